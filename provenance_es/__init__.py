@@ -1,0 +1,76 @@
+"""Owns an LLM agent's context window, and records every change so that a stranger can check it."""
+
+from provenance_es.api.editing import Proposal, Verdict
+from provenance_es.audit.findings import Finding, Report
+from provenance_es.audit.verify import verify
+from provenance_es.domain.policy import Policy
+from provenance_es.engine.aggregate import Record
+from provenance_es.engine.claims import Claim
+from provenance_es.engine.intake import Entry
+from provenance_es.engine.plugins import ScoreRequest
+from provenance_es.engine.views import View
+from provenance_es.errors import (
+    AnchorError,
+    CorruptLedgerError,
+    ErasedError,
+    InputError,
+    InvalidMessageError,
+    InvalidPolicyError,
+    KeysError,
+    LegalHoldError,
+    NotFoundError,
+    OneWayDoorError,
+    OrderDivergenceError,
+    PinnedOverflowError,
+    PluginError,
+    PolicyDriftError,
+    PremiseRemovedError,
+    ProvenanceError,
+    RefusedError,
+    RollbackError,
+    StoreError,
+    UnstablePruneError,
+)
+from provenance_es.ledger import Ledger
+from provenance_es.signing import LocalSigner, Signer
+from provenance_es.store.keys import Keys
+from provenance_es.window import Window
+
+__all__ = [
+    "AnchorError",
+    "Claim",
+    "CorruptLedgerError",
+    "Entry",
+    "ErasedError",
+    "Finding",
+    "InputError",
+    "InvalidMessageError",
+    "InvalidPolicyError",
+    "Keys",
+    "KeysError",
+    "Ledger",
+    "LegalHoldError",
+    "LocalSigner",
+    "NotFoundError",
+    "OneWayDoorError",
+    "OrderDivergenceError",
+    "PinnedOverflowError",
+    "PluginError",
+    "Policy",
+    "PolicyDriftError",
+    "PremiseRemovedError",
+    "Proposal",
+    "ProvenanceError",
+    "Record",
+    "RefusedError",
+    "Report",
+    "RollbackError",
+    "ScoreRequest",
+    "Signer",
+    "StoreError",
+    "UnstablePruneError",
+    "Verdict",
+    "View",
+    "Window",
+    "verify",
+]

@@ -1,0 +1,1 @@
+"""The calls of a window, by what they are for."""

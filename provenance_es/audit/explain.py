@@ -1,0 +1,238 @@
+"""The story of one message or summary, in plain words."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from provenance_es.domain import events as ev
+from provenance_es.domain import history as h
+from provenance_es.domain.state import EXCERPT, State
+from provenance_es.engine.aggregate import Record
+from provenance_es.engine.claims import name_of
+from provenance_es.engine.texts import Texts
+from provenance_es.errors import NotFoundError, PremiseRemovedError
+from provenance_es.formats.wording import span
+
+REASONS: dict[ev.Reason, str] = {
+    "score": "segments with higher scores filled the room",
+    "floor": "its weight was below the policy's floor",
+    "share": "its class had filled its share of the room",
+    "duplicate": "a later copy stayed in the view",
+    "size": "it was too large to stay whole",
+    "proposal": "a proposal to drop it was accepted",
+    "summary": "a summary took its place",
+}
+
+
+class Step(NamedTuple):
+    version: int
+    turn: int
+    text: str
+
+
+@dataclass(frozen=True)
+class Story:
+    """`status` is one of pinned, kept, excerpted, pruned, summarised, withdrawn and erased."""
+
+    name: int | str
+    role: str
+    label: str
+    status: str
+    tokens: int
+    steps: tuple[Step, ...]
+
+    def __str__(self) -> str:
+        subject = f"Message {self.name}" if isinstance(self.name, int) else f"Summary {self.name}"
+        heading = f"{subject} ({self.role}, {self.label}, {self.tokens} tokens) is {self.status}."
+        return "\n".join([heading, *(f"  Turn {step.turn}, event {step.version}: {step.text}" for step in self.steps)])
+
+
+def tell(texts: Texts, records: Sequence[Record], number: int) -> Story:
+    state = texts.state
+    if number < 0 and number not in state.summaries:
+        raise NotFoundError(f"there is no summary {name_of(number)}")
+    row = state.row(number) if number >= 0 else None
+    teller, steps, turn = _Teller(texts, number), list[Step](), 0
+    for record in records:
+        by = f" (by {record.actor})" if record.actor else ""
+        steps += (Step(record.version, turn, f"{text}{by}.") for text in teller.sentences(record.version, record.event))
+        turn += isinstance(record.event, ev.TurnTaken | ev.Observed)
+    label = _label(state, row) if row else "load-bearing"
+    return Story(
+        name_of(number), teller.role, label, _status(state, number, teller.last_reason), teller.tokens, tuple(steps)
+    )
+
+
+def _label(state: State, row: h.Segment) -> str:
+    if row.first in state.pins:
+        return "pinned"
+    if row.first in state.cited:
+        return "load-bearing"
+    return "presumed" if row.traits & h.PRESUMED else "negative" if state.unresolved(row) else "fact"
+
+
+def _status(state: State, number: int, last_reason: str | None) -> str:
+    traits = state.history[number].traits if number >= 0 else 0
+    if traits & h.ERASED or -1 - number in state.destroyed:
+        return "erased"
+    if traits & h.RETRACTED:
+        return "withdrawn"
+    key = state.key(number)
+    slot = state.slots.get(number) or state.slots.get(key)
+    if slot is None or (number >= 0 and number not in slot.segment.numbers):
+        return "summarised" if last_reason == "summary" else "pruned"
+    return "pinned" if key in state.pins else "excerpted" if slot.kind == EXCERPT else "kept"
+
+
+def _verb(reason: ev.Reason) -> str:
+    return "excerpted" if reason == "size" else "pruned"
+
+
+def _listed(keys: Sequence[int]) -> str:
+    pairs = h.spans(key for key in keys if key >= 0)
+    runs = [span(first, last) for first, last in zip(pairs[::2], pairs[1::2], strict=True)]
+    return ", ".join(runs + [f"summary {name_of(key)}" for key in keys if key < 0])
+
+
+class _Teller:
+    def __init__(self, texts: Texts, number: int) -> None:
+        self._texts, self._state, self._number, self._key = (texts, texts.state, number, texts.state.key(number))
+        self._request: ev.Request | None = None
+        self._requests: dict[int, ev.Request | None] = {}
+        self._sent = False
+        self.role, self.tokens = "assistant", 0
+        self.last_reason: ev.Reason | None = None
+
+    def _quoted(self, piece: ev.Piece | None) -> str:
+        text = piece and self._texts.get(piece.n)
+        return f'"{text}"' if text else "(erased)" if piece else "none given"
+
+    def _rests_on(self, cites: ev.Numbers) -> bool:
+        """Whether some citations reach the subject, directly or through any number of summaries."""
+        return self._number in cites or self._number in self._state.originals(cites)
+
+    def _grounds(self, cites: ev.Numbers) -> str:
+        through = [key for key in cites if key < 0]
+        originals = f", standing for {_listed(self._state.originals(through))}" if through else ""
+        return _listed(cites) + originals
+
+    def sentences(self, version: int, event: ev.Event) -> Iterator[str]:
+        number, key = self._number, self._key
+        match event:
+            case ev.Appended() if event.number == number:
+                self.role, self.tokens, self._sent = event.role, event.text.tokens, True
+                pinned = " and was pinned" if event.pin or event.role == "system" else ""
+                yield f"It arrived{pinned}" + (f", in one segment with message {key}" if key != number else "")
+            case ev.Appended() if (
+                event.same is not None and number >= 0 and event.same == self._state.history[number].same
+            ):
+                yield f"Message {event.number} has the same content"
+            case ev.Appended() if event.revises == number:
+                yield f"Message {event.number} is about the same rule, and stays as long as this does"
+            case ev.Repaired() if event.segment == key:
+                yield "Its segment was repaired in the view, so that the provider accepts it"
+            case ev.Stripped() if key in event.segments:
+                yield "Its thinking was stripped, because something before it was edited"
+            case ev.Repeated() if key in (self._state.key(event.earlier), self._state.key(event.number)):
+                yield f"Message {event.number} repeats the call behind message {event.earlier} (call {event.count})"
+            case ev.Recalled() if key in event.segments:
+                yield self._recalled(event)
+            case ev.Proposed():
+                self._request = event.request
+                if not event.accepted and key in event.request.targets:
+                    why = event.objection[0] if event.objection else ", ".join(guard for guard, _ in event.guards)
+                    yield f"A proposal to remove it was refused ({why})"
+                elif event.accepted and key in event.request.keep:
+                    yield f"A proposal to keep it was accepted; reason: {self._quoted(event.request.reason)}"
+            case ev.Escalated():
+                self._requests[version] = event.request
+            case ev.Resolved() if event.escalation in self._requests:
+                self._request = self._requests[event.escalation]
+            case ev.Pruned():
+                yield from self._pruned(event)
+            case ev.Pinned() if event.segment == key:
+                yield "It was pinned"
+            case ev.Released() if event.segment == key:
+                yield f"Its pin was released; reason: {self._quoted(event.reason)}"
+            case ev.Justified() if self._rests_on(event.cites):
+                yield f"The decision {self._quoted(event.decision)} was made because of {self._grounds(event.cites)}"
+            case ev.Amended() if self._rests_on(event.cites):
+                grounds = self._grounds(event.cites)
+                yield f"The policy was amended because of {grounds}; reason: {self._quoted(event.reason)}"
+            case ev.Rewound() if self._sent and event.to <= number and self._state.history[number].traits & h.RETRACTED:
+                self._sent = False
+                yield f"It was withdrawn by a rewind; reason: {self._quoted(event.reason)}"
+            case ev.Observed() if self._sent != (number in event.sent) and self.tokens:
+                self._sent = not self._sent
+                yield "The observed pruner " + ("sent it again" if self._sent else "left it out")
+            case ev.Erased() if self.tokens and (
+                event.messages is None or number in event.messages or -1 - number in event.pieces
+            ):
+                yield f"It was erased; reason: {self._quoted(event.reason)}"
+
+    def _recalled(self, event: ev.Recalled) -> str:
+        part = f" (part {event.part[0]} of 0-{event.part[1] - 1})" if event.part and event.part[1] > 1 else ""
+        if event.cause == "automatic":
+            score, queries = event.denominator.scores[self._key], _listed(event.denominator.queries)
+            return f"It was recalled for {queries}, where its score of {score} beat everything in the view"
+        asked = f" for the query {self._quoted(event.query)}" if event.query else ""
+        return f"It was {'read out' if event.cause == 'read' else 'recalled'} on request{asked}{part}"
+
+    def _pruned(self, event: ev.Pruned) -> Iterator[str]:
+        key, request = self._key, self._request if event.cause == "proposal" else None
+        summary = request.summary if request else None
+        reason = dict(event.removed).get(key)
+        if reason:
+            self.last_reason = reason
+            text = f"It was {_verb(reason)} under policy {event.policy[:12]}: {REASONS[reason]}"
+            scores = event.denominator.scores
+            if key in scores:
+                place = 1 + sum(score > scores[key] for score in scores.values())
+                queries = _listed([query for query in event.denominator.queries if query >= 0]) or "no query"
+                text += (
+                    f". Scored for {queries}, it had {scores[key]} and ranked {place} of {len(scores)}; the total was "
+                    f"{event.denominator.before} before the prune and {event.denominator.after} after it"
+                )
+            yield text + (f"; reason: {self._quoted(request.reason)}" if request and request.reason else "")
+        if doors := [door for subject, door in event.doors if subject == key]:
+            yield f"That was a one-way door ({', '.join(doors)}), so it was anchored"
+        if summary and (summary.text.key == key or self._number in h.unspan(summary.text.of)):
+            self.tokens = self.tokens or summary.text.tokens
+            name, text = name_of(summary.text.key), self._texts.spoken(summary.text.n) or "(erased)"
+            quoted = sorted({n for claim in summary.claims if claim.quoted for n in claim.cites})
+            cites = f", quoting {_listed(quoted)}" if quoted else ", with assertions only"
+            yield f"Summary {name} stands for {_listed(h.unspan(summary.text.of))}{cites}" + (
+                f". It reads: {text}" if summary.text.key == key else ""
+            )
+
+
+def missing_premise(state: State, records: Sequence[Record], number: int) -> PremiseRemovedError:
+    key, version, prune = state.key(number), 0, None
+    for record in records:
+        event = record.event
+        if isinstance(event, ev.Pruned) and key in dict(event.removed) and state.known(number):
+            version, prune = record.version, event
+        elif isinstance(event, ev.Erased | ev.Rewound) and not state.known(number):
+            version = version or record.version * _withdraws(event, number)
+    if prune:
+        reason = dict(prune.removed)[key]
+        how = f"was {_verb(reason)} at turn {prune.turn} (event {version}): {REASONS[reason]}. Recall or pin it"
+    else:
+        how = (
+            "was left out by the observed pruner"
+            if state.known(number)
+            else f"was erased or withdrawn (event {version})"
+        )
+    denominator = prune.denominator if prune else ev.Denominator()
+    return PremiseRemovedError(
+        f"message {number} {how}",
+        number=number,
+        version=version,
+        prune=prune,
+        queries=denominator.queries,
+        denominator=denominator.scores,
+    )
+
+
+def _withdraws(event: ev.Erased | ev.Rewound, number: int) -> bool:
+    return event.to <= number if isinstance(event, ev.Rewound) else event.messages is None or number in event.messages

@@ -1,0 +1,76 @@
+"""What verification reports."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Depth = Literal["chain", "decisions", "evidence"]
+Kind = Literal["chain", "signature", "truncated", "evidence", "policy-drift", "decision", "order", "unstable"]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Something that is wrong. `window` and `version` give its place; `actual` is what the record says."""
+
+    kind: Kind
+    message: str
+    window: str | None = None
+    version: int | None = None
+    expected: Any = None
+    actual: Any = None
+
+
+@dataclass(frozen=True)
+class Violation:
+    """Something that an observed pruner did. `subjects` are messages, places in its request, or its tokens."""
+
+    kind: str
+    window: str
+    version: int
+    turn: int
+    subjects: tuple[int, ...]
+
+
+@dataclass
+class Report:
+    """`keys` and `checkpoints` are what was trusted. `incomplete` lists what could not be checked at all.
+
+    `windows` gives the version that each window was checked to. `unanchored` counts events that no trusted
+    checkpoint covers. `not_recomputed` counts recorded inputs that had to be taken as they stand, by cause.
+    """
+
+    depth: Depth
+    keys: list[str] = field(default_factory=list)
+    checkpoints: list[str] = field(default_factory=list)
+    windows: dict[str, int] = field(default_factory=dict)
+    events: int = 0
+    decisions: int = 0
+    unanchored: int = 0
+    not_recomputed: Counter[str] = field(default_factory=Counter)
+    findings: list[Finding] = field(default_factory=list)
+    incomplete: list[str] = field(default_factory=list)
+    violations: list[Violation] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def verdict(self) -> Literal["verified", "broken", "incomplete"]:
+        return "broken" if self.findings else "incomplete" if self.incomplete else "verified"
+
+    @property
+    def exit_status(self) -> int:
+        return {"broken": 1, "incomplete": 3, "verified": 4 if self.violations else 0}[self.verdict]
+
+    def absorb(self, part: "Report") -> None:
+        self.windows |= part.windows
+        self.events += part.events
+        self.decisions += part.decisions
+        self.unanchored += part.unanchored
+        self.not_recomputed += part.not_recomputed
+        self.findings += part.findings
+        self.violations += part.violations
+        self.incomplete += [reason for reason in part.incomplete if reason not in self.incomplete]
+        self.notes += [note for note in part.notes if note not in self.notes]
+
+    def to_dict(self) -> dict[str, Any]:
+        lists = {"findings": list(map(vars, self.findings)), "violations": list(map(vars, self.violations))}
+        return {"verdict": self.verdict, **vars(self), "not_recomputed": dict(self.not_recomputed), **lists}

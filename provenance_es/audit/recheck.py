@@ -1,0 +1,251 @@
+"""Replay at `evidence` depth: the inputs of each decision are worked out again from the text.
+
+Where text was erased, or a user's counter or scorer had a say, the recorded input is used, and counted.
+"""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
+
+from provenance_es import jsontext
+from provenance_es.audit.findings import Report
+from provenance_es.audit.recorded import Divergence, Recorded
+from provenance_es.audit.replay import Replay
+from provenance_es.audit.rescoring import Rescoring
+from provenance_es.domain import events as ev
+from provenance_es.domain.inputs import Decision, Inputs
+from provenance_es.domain.prune import BUILT_IN_SCORER
+from provenance_es.domain.state import Line, Slot, State
+from provenance_es.engine import intake, observing, summaries
+from provenance_es.engine.answers import Answers
+from provenance_es.engine.memory import Prints
+from provenance_es.engine.plugins import Plugins
+from provenance_es.engine.texts import Fetch, Texts
+from provenance_es.errors import KeysError, StoreError
+from provenance_es.scoring.counters import BUILT_IN, estimate
+from provenance_es.signing import b64
+from provenance_es.store.sidecar import SALT, commitment
+
+ERASED_TEXT = "inputs that rest on erased text"
+USER_COUNTER = "counts of a user's counter"
+USER_SCORER = "scores of a user's scorer"
+T = TypeVar("T")
+_LINKS = ("same", "revises", "clash", "outcomes")
+
+
+def pieces_in(value: object) -> Iterator[ev.Piece]:
+    """The evidence that an event names."""
+    if isinstance(value, ev.Piece):
+        yield value
+    elif isinstance(value, ev.Value) and not isinstance(value, ev.Denominator):
+        yield from pieces_in(tuple(vars(value).values()))
+    elif isinstance(value, tuple):
+        for child in value:
+            if isinstance(child, ev.Value | tuple):
+                yield from pieces_in(child)
+
+
+class _StoredTexts(Texts):
+    """Generated text is salted as the stored text was, so that equal text gives an equal commitment."""
+
+    def __init__(self, state: State, fetch: Fetch) -> None:
+        super().__init__(state, fetch)
+        self.opened: dict[int, bytes] = {}
+        # Evidence that is not there, with the version that names it, until an erasure accounts for it.
+        self.gone: dict[int, int] = {}
+
+    def salt(self, piece: int) -> bytes:
+        return self.opened.get(piece, b"")[:SALT]
+
+    def missing(self, piece: int) -> None:
+        return None
+
+    def skip(self, *pieces: ev.Piece) -> None:
+        """Passes over pieces that are taken as recorded."""
+        self._next = max([self._next, *(piece.n + 1 for piece in pieces)])
+
+    def value(self, piece: ev.Piece) -> Any:
+        return jsontext.decode(self.opened[piece.n][SALT:]) if piece.n in self.opened else self.get(piece.n)
+
+    def readable(self, numbers: Iterable[int]) -> bool:
+        return not self.gone or not any(self.state.history[n].piece in self.gone for n in numbers)
+
+
+class _Rechecked:
+    """Answers from the text where that can be done, and else from the record."""
+
+    def __init__(self, texts: _StoredTexts, recorded: Recorded, report: Report) -> None:
+        self._texts, self._recorded, self._skipped, self._state = (texts, recorded, report.not_recomputed, texts.state)
+        self.counted_by_user = self._state.policy.counter not in BUILT_IN
+        self.answers = Answers(
+            texts, Plugins(counters={self._state.policy.counter: estimate} if self.counted_by_user else {})
+        )
+        self._rescoring = Rescoring(texts, self.answers.memory, recorded, texts.readable, self._count_erased)
+
+    def _count_erased(self) -> None:
+        self._skipped[ERASED_TEXT] += 1
+
+    def can_recompute(self, numbers: Iterable[int] = (), *pieces: ev.Piece | None) -> bool:
+        texts = self._texts
+        if self.counted_by_user:
+            self._skipped[USER_COUNTER] += 1
+        elif texts.readable(numbers) and not any(piece and piece.n in texts.gone for piece in pieces):
+            return True
+        else:
+            self._count_erased()
+        return False
+
+    def _ask(self, numbers: Iterable[int], question: Callable[[Inputs], T]) -> T:
+        if self.can_recompute(numbers):
+            return question(self.answers)
+        answer = question(self._recorded)
+        self._texts.skip(*pieces_in(answer))
+        return answer
+
+    def repair(self, slot: Slot) -> ev.Piece | None:
+        return self._ask(slot.segment.numbers, lambda inputs: inputs.repair(slot))
+
+    def excerpt(self, slot: Slot, limit: int) -> ev.Piece:
+        return self._ask(slot.segment.numbers, lambda inputs: inputs.excerpt(slot, limit))
+
+    def part(self, keys: ev.Numbers, index: int, limit: int) -> tuple[ev.Piece, int]:
+        return self._ask(self._state.originals(keys), lambda inputs: inputs.part(keys, index, limit))
+
+    def receipt(self, lines: Sequence[Line], limit: int) -> ev.Piece | None:
+        numbers = self._state.originals(line.number for line in lines) if self._texts.gone else ()
+        return self._ask(numbers, lambda inputs: inputs.receipt(lines, limit))
+
+    def markers(self, markers: Sequence[tuple[int, int, int]]) -> ev.Numbers:
+        return (self.answers if self.can_recompute() else self._recorded).markers(markers)
+
+    def marker_price(self) -> int:
+        recorded = self._recorded.marker_price()
+        return self.answers.marker_price() if self.can_recompute() else recorded
+
+    def score(self, keys: ev.Numbers, kept: frozenset[int]) -> ev.Scoring:
+        if self._state.policy.scorer != BUILT_IN_SCORER:
+            self._skipped[USER_SCORER] += len(keys)
+            return self._recorded.score(keys, kept)
+        if not self._texts.gone:
+            return self.answers.score(keys, kept)
+        return self._rescoring.rescore(keys, kept)
+
+    def search(self, query: ev.Piece | None) -> ev.Denominator | None:
+        if query and query.n in self._texts.opened:
+            self._texts.put(self._texts.value(query))
+        elif query:
+            self._texts.skip(query)
+        return self._rescoring.research(query) if self._texts.gone else self.answers.search(query)
+
+
+class Recheck(Replay):
+    _rechecked: _Rechecked
+
+    def __init__(self, window: str, report: Report, authored: Collection[str], fetch: Fetch) -> None:
+        super().__init__(window, report, authored)
+        self._fetch = fetch
+        self.texts = _StoredTexts(self.state, fetch)
+        self._prints: Prints | None = None
+
+    def is_fatal(self, error: Exception) -> bool:
+        return isinstance(error, StoreError | KeysError)
+
+    def commit(self, events: list[ev.Event]) -> None:
+        texts = self.texts
+        texts.opened = {}
+        for version, event in enumerate(events, self.state.version + 1):
+            for piece in () if type(event) is ev.TurnTaken else pieces_in(event):
+                if piece.n >= self.state.pieces and piece.n not in texts.opened:
+                    self._open(piece, version)
+        super().commit(events)
+        texts.settle(committed=True)
+
+    def _open(self, piece: ev.Piece, version: int) -> None:
+        salted = self._fetch(piece.n, 1).get(piece.n)
+        if salted is None:
+            self.texts.gone[piece.n] = version
+        elif (found := b64(commitment(salted))) != piece.commitment:
+            raise Divergence(f"evidence {piece.n} does not match its commitment", piece.commitment, found, "evidence")
+        else:
+            self.texts.opened[piece.n] = salted
+
+    def accept(self, event: ev.Event) -> None:
+        super().accept(event)
+        if isinstance(event, ev.Appended):
+            memory = self._rechecked.answers.memory
+            if self._prints:
+                memory.remember(self.state.history[event.number], self._prints)
+            memory.catch_up()
+        elif isinstance(event, ev.Opened):
+            self.inputs = self._rechecked = _Rechecked(self.texts, self.recorded, self.report)
+        elif isinstance(event, ev.Erased):
+            if kept := [piece for piece in event.pieces if piece not in self.texts.gone]:
+                raise Divergence("evidence that was erased is still there", [], kept, "evidence")
+            for piece in event.pieces:
+                del self.texts.gone[piece]
+            # The writer rebuilt its memory from what was left, and so must replay.
+            self.inputs = self._rechecked = _Rechecked(self.texts, self.recorded, self.report)
+            self._rechecked.answers.memory.catch_up()
+
+    def decide(self, event: ev.Event) -> Decision:
+        if self.state.version:
+            self.texts.settle(committed=True)
+            event = self._again(event)
+        return super().decide(event)
+
+    def _again(self, event: ev.Event) -> ev.Event:
+        """An event that carries its own inputs, with those read off the text again."""
+        match event:
+            case ev.Appended():
+                return self._message(event)
+            case ev.Framed() if self._rechecked.can_recompute((), event.system, event.tools):
+                values = (piece and self.texts.value(piece) for piece in (event.system, event.tools))
+                return event.model_copy(update={"tokens": intake.frame_tokens(self._rechecked.answers, *values)})
+            case ev.Proposed():
+                return event.model_copy(update={"request": self._request(event.request)})
+            case ev.Observed() if event.added and self._rechecked.can_recompute((), *pieces_in(event)):
+                present = tuple(number for number in event.sent if number >= 0)
+                messages = [self.texts.value(addition.text)[0] for addition in event.added]
+                added = tuple(observing.addition(self._rechecked.answers, each, present) for each in messages)
+                return event.model_copy(update={"added": added})
+        return event
+
+    def _message(self, event: ev.Appended) -> ev.Appended:
+        texts, rechecked, before = self.texts, self._rechecked, self.state.open_segment
+        self._prints = None
+        if before and not texts.readable(before.numbers):
+            before = None
+        if event.text.n not in texts.opened or (event.joins and not before and texts.gone):
+            self.report.not_recomputed[ERASED_TEXT] += 1
+            return event
+        data = texts.opened[event.text.n][SALT:]
+        message = jsontext.decode(data)
+        prepared = intake.Prepared(data, message, texts.format.read(message), event.label, event.pin)
+        again, self._prints = intake.described(rechecked.answers, prepared, before)
+        taken: dict[str, Any] = {"attachment": event.attachment} if event.attachment else {}
+        if event.attachment and event.attachment.of != (event.number, event.number):
+            raise Divergence("an attachment is not recorded as derived from its message")
+        if texts.gone:
+            taken |= {link: getattr(event, link) for link in _LINKS}
+        if rechecked.counted_by_user and not rechecked.can_recompute():
+            taken |= {"text": again.text.model_copy(update={"tokens": event.text.tokens}), "thinking": event.thinking}
+            taken["words"] = event.words if bool(event.words) == bool(again.words) else again.words
+        return again.model_copy(update=taken) if taken else again
+
+    def _request(self, request: ev.Request) -> ev.Request:
+        texts, pieces = self.texts, list(pieces_in(request))
+        if any(piece.n in texts.gone for piece in pieces):
+            self.report.not_recomputed[ERASED_TEXT] += 1
+            texts.skip(*pieces)
+            return request
+        reason, said = (texts.value(piece) if piece else None for piece in (request.reason, request.said))
+        shown = [texts.value(piece) for piece in request.shown]
+        again = summaries.request(self._rechecked.answers, request, reason, shown, said or ())
+        if again.summary and request.summary and not self._rechecked.can_recompute():
+            text = again.summary.text.model_copy(update={"tokens": request.summary.text.tokens})
+            summary = again.summary.model_copy(update={"text": text, "asserted": request.summary.asserted})
+            again = again.model_copy(update={"summary": summary})
+        return again
+
+    def unaccounted(self) -> tuple[int, int] | None:
+        """The first evidence that is missing with no erasure to account for it, and the version that names it."""
+        return min(self.texts.gone.items(), default=None)

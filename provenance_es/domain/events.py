@@ -1,0 +1,395 @@
+"""The events of a window's chain, and the values inside them. None holds conversation text.
+
+A segment goes by the number of its first message. A summary or a recalled part goes by -1 - n, where n
+is the number of its evidence.
+"""
+
+from typing import ClassVar, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from provenance_es.domain.policy import Door
+
+Numbers = tuple[int, ...]
+Role = Literal["system", "user", "assistant", "tool"]
+Label = Literal["presumed", "negative", "load-bearing", "fact"]
+Reason = Literal["score", "floor", "share", "duplicate", "size", "proposal", "summary"]
+Guard = Literal["pinned-text", "load-bearing", "last-negative", "unsupported-decision", "user-words"]
+Objection = Literal[
+    "policy", "stale", "unknown", "absent", "newest", "empty", "too-large", "no-gain", "assertion", "order"
+]
+Breach = Literal["lost-pin", "lost-user-words", "lost-negative", "uncited-text", "over-budget"]
+
+
+class Value(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", strict=True, defer_build=True)
+
+
+class Piece(Value):
+    """Stands for one piece of evidence. `of` lists the messages that it derives from, as first-last pairs."""
+
+    n: int
+    commitment: str
+    tokens: int = 0
+    of: Numbers = ()
+
+    @property
+    def key(self) -> int:
+        return -1 - self.n
+
+
+class Outcome(Value):
+    """A tool result that failed, or whose call was made before. `call` names the first result of that call."""
+
+    call: int
+    failed: bool = False
+
+
+class Match(Value):
+    """How well each scored segment matches one query.
+
+    `query` is a message number, or from -1 down a query of the policy or of the caller. `terms` holds the
+    corpus statistics of each term used: its place among the query's sorted terms, how many postings were
+    read, and the oldest of them.
+    """
+
+    query: int
+    terms: Numbers
+    total: int
+    hits: Numbers
+
+
+class Scoring(Value):
+    """One pass of a scorer over some segments."""
+
+    scores: Numbers
+    matches: tuple[Match, ...] = ()
+
+
+class Denominator(Value):
+    """The segments scored in one decision, each pass over them, and the total score before and after."""
+
+    segments: Numbers = ()
+    passes: tuple[Scoring, ...] = ()
+    stable: bool = True
+    before: int = 0
+    after: int = 0
+
+    @property
+    def applied(self) -> Scoring:
+        """The pass that decided: the one that settled, or else the first."""
+        return self.passes[-1 if self.stable else 0] if self.passes else Scoring(scores=())
+
+    @property
+    def scores(self) -> dict[int, int]:
+        return dict(zip(self.segments, self.applied.scores, strict=True))
+
+    @property
+    def queries(self) -> Numbers:
+        return tuple(match.query for match in self.applied.matches)
+
+
+class Layout(Value):
+    """A view laid out afresh: what it keeps, new excerpts, each gap marker's tokens, and the receipt."""
+
+    kept: Numbers
+    excerpts: tuple[tuple[int, Piece], ...] = ()
+    gaps: Numbers = ()
+    receipt: Piece | None = None
+
+
+class ClaimFacts(Value):
+    """One claim of a summary: the original messages that it cites, and whether it quotes one verbatim."""
+
+    cites: Numbers = ()
+    quoted: bool = False
+    decision: bool = False
+
+
+class SummaryFacts(Value):
+    """A summary as it would stand in the view. `asserted` counts the tokens of its unquoted claims."""
+
+    text: Piece
+    claims: tuple[ClaimFacts, ...]
+    asserted: int
+
+
+class Request(Value):
+    """A proposal, less its text. `said` is the summary as given; `shown` is what a summariser was shown."""
+
+    policy: str
+    turn: int
+    drop: Numbers = ()
+    keep: Numbers = ()
+    summarise: Numbers = ()
+    reason: Piece | None = None
+    shown: tuple[Piece, ...] = ()
+    said: Piece | None = None
+    summary: SummaryFacts | None = None
+
+    @property
+    def targets(self) -> Numbers:
+        return self.drop + self.summarise
+
+
+class Residues(Value):
+    """What is left by A then B, by B then A, and by both together: each segment with its tokens."""
+
+    a_then_b: tuple[tuple[int, int], ...]
+    b_then_a: tuple[tuple[int, int], ...]
+    together: tuple[tuple[int, int], ...]
+
+    @property
+    def commute(self) -> bool:
+        return self.a_then_b == self.b_then_a == self.together
+
+
+class Addition(Value):
+    """A message of an observed pruner's own. `quotes` lists lost messages whose words it holds whole."""
+
+    text: Piece
+    verbatim: bool = False
+    quotes: Numbers = ()
+
+
+REGISTRY: dict[str, type["Event"]] = {}
+
+
+class Event(Value):
+    """Subclasses are registered under their wire name, and nothing else is ever read from a row."""
+
+    name: ClassVar[str]
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **kwargs: object) -> None:
+        REGISTRY[cls.name] = cls
+
+
+class Opened(Event):
+    name = "opened.1"
+    format: str
+    policy: str
+    salt: str
+
+
+class Appended(Event):
+    """A message, and what was read off it. `same`, `revises` and `clash` point at earlier messages."""
+
+    name = "appended.1"
+    number: int
+    role: Role
+    text: Piece
+    joins: bool = False
+    thinking: int = 0
+    words: int = 0
+    rank: int = 0
+    traits: int = 0
+    same: int | None = None
+    revises: int | None = None
+    clash: int | None = None
+    outcomes: tuple[Outcome, ...] = ()
+    pin: bool = False
+    label: Label | None = None
+    attachment: Piece | None = None
+
+
+class Framed(Event):
+    """The system prompt or the tools changed. `tokens` covers both, and the policy's instructions."""
+
+    name = "framed.1"
+    system: Piece | None = None
+    tools: Piece | None = None
+    tokens: int
+
+
+class Repaired(Event):
+    name = "repaired.1"
+    segment: int
+    text: Piece
+
+
+class Stripped(Event):
+    """Signed thinking left these segments, because something before them was edited."""
+
+    name = "stripped.1"
+    segments: Numbers
+
+
+class Repeated(Event):
+    """A tool call was made again after its earlier result had left the view."""
+
+    name = "repeated.1"
+    number: int
+    earlier: int
+    count: int
+    reason: Reason
+    receipt: Piece | None = None
+
+
+class Recalled(Event):
+    """Segments came back, whole or as part i of n of their text. A `read` leaves the view as it is.
+
+    `markers` holds the tokens of the lines that enclose them.
+    """
+
+    name = "recalled.1"
+    cause: Literal["automatic", "request", "read"]
+    segments: Numbers
+    query: Piece | None = None
+    denominator: Denominator = Denominator()
+    part: tuple[int, int] | None = None
+    text: Piece | None = None
+    markers: Numbers = ()
+
+
+class Pruned(Event):
+    name = "pruned.1"
+    cause: Literal["budget", "proposal"]
+    turn: int
+    policy: str
+    before: str
+    marker: int = 0
+    denominator: Denominator = Denominator()
+    removed: tuple[tuple[int, Reason], ...]
+    doors: tuple[tuple[int, Door], ...] = ()
+    layout: Layout
+    evidence: str
+    after: str
+
+
+class TurnTaken(Event):
+    name = "turn-taken.1"
+    turn: int
+    tokens: int
+    view: str
+
+
+class TurnRefused(Event):
+    """`stored` is how many of the newest messages came with the refused turn."""
+
+    name = "turn-refused.1"
+    cause: Literal["overflow", "door", "unstable"]
+    policy: str
+    stored: int
+    marker: int
+    denominator: Denominator = Denominator()
+    segments: Numbers = ()
+    needed: int = 0
+    escalation: int | None = None
+
+
+class Pinned(Event):
+    name = "pinned.1"
+    segment: int
+    layout: Layout | None = None
+
+
+class Released(Event):
+    name = "released.1"
+    segment: int
+    reason: Piece
+
+
+class Rewound(Event):
+    """The conversation went back: messages from `to` on are no longer part of it."""
+
+    name = "rewound.1"
+    to: int
+    reason: Piece
+
+
+class Rearranged(Event):
+    name = "rearranged.1"
+    layout: Layout
+
+
+class Justified(Event):
+    name = "justified.1"
+    decision: Piece
+    cites: Numbers
+
+
+class Proposed(Event):
+    """A proposal and its verdict. It is accepted if it has no objection and trips no guard."""
+
+    name = "proposed.1"
+    request: Request
+    objection: tuple[Objection, Numbers] | None = None
+    guards: tuple[tuple[Guard, Numbers], ...] = ()
+    residues: Residues | None = None
+
+    @property
+    def accepted(self) -> bool:
+        return self.objection is None and not self.guards
+
+
+class SummaryFailed(Event):
+    name = "summary-failed.1"
+    cause: Literal["error", "timeout", "empty"]
+    segments: Numbers
+    shown: tuple[Piece, ...]
+
+
+class Escalated(Event):
+    """Something for a person to look at. It goes by its own version in the chain."""
+
+    name = "escalated.1"
+    cause: Literal["door", "halt", "guard", "assertion"]
+    subjects: tuple[tuple[int, str], ...]
+    request: Request | None = None
+
+
+class Resolved(Event):
+    name = "resolved.1"
+    escalation: int
+    approved: bool
+    reason: Piece
+
+
+class Drafted(Event):
+    name = "drafted.1"
+    parent: str
+    policy: str
+    reason: Piece
+    cites: Numbers = ()
+
+
+class Amended(Event):
+    """`approval` is an approver's verifier key and signature."""
+
+    name = "amended.1"
+    parent: str
+    policy: str
+    diff: tuple[tuple[str, str, str], ...]
+    reason: Piece
+    cites: Numbers = ()
+    draft: int | None = None
+    approval: tuple[str, str] | None = None
+
+
+class Observed(Event):
+    """A turn of another pruner. `sent` holds message numbers, and -1 - n for its own evidence piece n."""
+
+    name = "observed.1"
+    turn: int
+    policy: str
+    sent: Numbers
+    added: tuple[Addition, ...] = ()
+    tokens: int
+    violations: tuple[tuple[Breach, Numbers], ...] = ()
+    view: str
+
+
+class HoldSet(Event):
+    name = "hold-set.1"
+    held: bool
+    reason: Piece
+
+
+class Erased(Event):
+    """`messages` is None for the whole window. `pieces` lists the evidence destroyed."""
+
+    name = "erased.1"
+    messages: Numbers | None
+    pieces: Numbers
+    reason: Piece

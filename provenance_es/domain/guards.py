@@ -1,0 +1,60 @@
+"""The guards: what a model may not remove or claim without a person's approval."""
+
+from collections.abc import Collection
+
+from provenance_es.domain import history as h
+from provenance_es.domain.events import Guard, Numbers, Request
+from provenance_es.domain.plan import Scene
+from provenance_es.domain.state import POLICY_TEXT, State
+
+
+def tripped(
+    state: State, scene: Scene, request: Request, also_gone: Collection[int] = ()
+) -> tuple[tuple[Guard, Numbers], ...]:
+    """Each guard that a request trips, with the segments or claims that trip it."""
+    policy, guards = state.policy, state.policy.guards
+    targets = [slot for slot in scene.slots if slot.key in request.targets]
+    others = [slot for slot in scene.slots if slot.key not in request.targets and slot.key not in also_gone]
+    results = {result for slot in others for result in state.negatives(slot.segment)}
+    texts = {slot.segment.same for slot in others}
+    claims = request.summary.claims if request.summary else ()
+    checks: tuple[tuple[Guard, bool, list[int]], ...] = (
+        ("pinned-text", True, [key for key in request.targets if key in state.pins or key == POLICY_TEXT]),
+        (
+            "load-bearing",
+            guards.load_bearing or "load-bearing" in policy.halt_on,
+            [slot.key for slot in targets if slot.key in scene.cited],
+        ),
+        (
+            "last-negative",
+            guards.last_negative or "negative-result" in policy.halt_on,
+            [slot.key for slot in targets if not results.issuperset(state.negatives(slot.segment))],
+        ),
+        (
+            "unsupported-decision",
+            guards.unsupported_decision,
+            [
+                place
+                for place, claim in enumerate(claims)
+                if claim.decision and not (claim.cites and all(map(state.known, claim.cites)))
+            ],
+        ),
+        (
+            "user-words",
+            guards.user_words or "user-words" in policy.halt_on,
+            [
+                slot.key
+                for slot in targets
+                if slot.segment.traits & h.PRESUMED
+                and slot.segment.same not in texts
+                and (slot.segment.rank > h.ACKNOWLEDGEMENT or policy.doors == "all")
+            ],
+        ),
+    )
+    return tuple((guard, tuple(subjects)) for guard, on, subjects in checks if on and subjects)
+
+
+def cited_by(state: State, request: Request) -> set[int]:
+    """The segments that become load-bearing if a request is accepted."""
+    claims = request.summary.claims if request.summary else ()
+    return {*request.keep, *(state.key(n) for claim in claims for n in claim.cites if state.known(n))}

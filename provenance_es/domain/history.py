@@ -1,0 +1,102 @@
+"""What is known of every message that a window ever held, in a few dozen bytes each."""
+
+from array import array
+from collections.abc import Iterable
+from typing import NamedTuple
+
+# Traits of a message. Those in FROM_TEXT are read off its text, and are the bits of `Appended.traits`.
+CALLS, NEGATIVE, COMMITMENT, REPLY, CUED, FROM_TOOL, SURROGATES = (1 << bit for bit in range(7))
+FROM_TEXT = (1 << 7) - 1
+SYSTEM, USER, ASSISTANT, TOOL, PRESUMED, CLASH, ATTACHED, ERASED, RETRACTED = (1 << bit for bit in range(7, 16))
+
+# Ranks of the user's words, for when they overflow their share. Cues add to RULE.
+ACKNOWLEDGEMENT = 10
+QUESTION = 20
+PASTED = 30
+STATEMENT = 40
+RULE = 50
+TASK = 100
+
+
+class Segment(NamedTuple):
+    """Messages `first` to `last`, or one message. `prev` is the message before them, or -1.
+
+    `same` is the first message with the same content. `piece` is the evidence of message `first`.
+    """
+
+    first: int
+    last: int
+    prev: int
+    tokens: int
+    thinking: int
+    words: int
+    rank: int
+    traits: int
+    same: int
+    piece: int
+    turn: int
+
+    @property
+    def numbers(self) -> range:
+        return range(self.first, self.last + 1)
+
+    def joined(self, message: "Segment") -> "Segment":
+        return Segment(
+            self.first,
+            message.last,
+            self.prev,
+            self.tokens + message.tokens,
+            self.thinking + message.thinking,
+            self.words + message.words,
+            max(self.rank, message.rank),
+            self.traits | message.traits,
+            message.same,
+            self.piece,
+            self.turn,
+        )
+
+
+WIDTH = len(Segment._fields)
+
+
+class History:
+    """A table with one row a message. A row's `first` names its segment, and its `last` is its own number."""
+
+    def __init__(self, cells: bytes = b"") -> None:
+        self.cells = array("i", cells)
+
+    def __len__(self) -> int:
+        return len(self.cells) // WIDTH
+
+    def __getitem__(self, number: int) -> Segment:
+        return tuple.__new__(Segment, self.cells[number * WIDTH : (number + 1) * WIDTH])
+
+    def first(self, number: int) -> int:
+        return self.cells[number * WIDTH]
+
+    def segment(self, number: int) -> Segment:
+        """The whole segment that a message is in."""
+        first = self.first(number)
+        segment, end = self[first], len(self)
+        while segment.last + 1 < end and self.first(segment.last + 1) == first:
+            segment = segment.joined(self[segment.last + 1])
+        return segment
+
+    @staticmethod
+    def cell(number: int, field: str) -> int:
+        return number * WIDTH + Segment._fields.index(field)
+
+
+def spans(numbers: Iterable[int]) -> tuple[int, ...]:
+    """Numbers as first-last pairs, flattened: 1, 2, 3, 7 is (1, 3, 7, 7)."""
+    pairs: list[int] = []
+    for number in sorted(set(numbers)):
+        if pairs and pairs[-1] == number - 1:
+            pairs[-1] = number
+        else:
+            pairs += (number, number)
+    return tuple(pairs)
+
+
+def unspan(pairs: tuple[int, ...]) -> list[int]:
+    return [n for first, last in zip(pairs[::2], pairs[1::2], strict=True) for n in range(first, last + 1)]

@@ -1,0 +1,75 @@
+"""Lays a view out in the order of the conversation, with a marker in every gap."""
+
+import hashlib
+from base64 import b64decode
+from collections.abc import Iterable, Mapping
+
+from provenance_es.domain.events import Layout, Piece
+from provenance_es.domain.history import Segment
+from provenance_es.domain.state import EXCERPT, GAP, NOTES, RECEIPT, Slot, State, blank
+from provenance_es.signing import b64
+
+
+def gather(state: State, keys: Iterable[int], extra: Mapping[int, Slot] | None = None) -> list[Slot]:
+    """The slots for some segments, without thinking. One that is not in the view is taken whole."""
+    slots = []
+    for key in keys:
+        slot = state.slots.get(key) or (extra or {}).get(key)
+        if slot is None or slot.thinking:
+            slot = state.whole(state.history.segment(key), bare=True)
+        slots.append(slot)
+    return slots
+
+
+def in_order(slots: Iterable[Slot]) -> list[Slot]:
+    return sorted(slots, key=lambda slot: (slot.segment.last, -slot.key))
+
+
+def gaps(slots: Iterable[Slot]) -> list[tuple[int, int]]:
+    """The first and last message of each run that some slots, in order, leave out."""
+    found, last = [], -1
+    for slot in slots:
+        if slot.key >= 0:
+            if slot.segment.prev != last:
+                found.append((last + 1, slot.segment.prev))
+            last = slot.segment.last
+    return found
+
+
+def arrange(state: State, layout: Layout, extra: Mapping[int, Slot] | None = None) -> list[Slot]:
+    """The view that a layout describes. It need not have been applied yet."""
+    excerpts = dict(layout.excerpts)
+    slots = [
+        showing(state, slot.key, EXCERPT, slot.segment, excerpts[slot.key]) if slot.key in excerpts else slot
+        for slot in gather(state, layout.kept, extra)
+    ]
+    markers = [
+        state.slot(NOTES - 1 - place, GAP, blank(first, last), tokens)
+        for place, ((first, last), tokens) in enumerate(zip(gaps(slots), layout.gaps, strict=True))
+    ]
+    newest = 2 * state.newest
+    places = {slot.key: 2 * slot.key + 1 if slot.key >= 0 else min(2 * slot.segment.last + 1, newest) for slot in slots}
+    places |= {marker.key: 2 * marker.segment.first for marker in markers}
+    if layout.receipt:
+        places[NOTES] = places[markers[-1].key] if markers else newest
+        markers.append(showing(state, NOTES, RECEIPT, blank(-1, -1), layout.receipt))
+    return sorted(markers + slots, key=lambda slot: places[slot.key])
+
+
+def showing(state: State, key: int, kind: int, segment: Segment, piece: Piece) -> Slot:
+    """A slot for a piece of evidence that the state may not hold yet."""
+    slot = state.slot(key, kind, segment, piece.tokens)
+    return slot._replace(piece=piece.n, mark=slot.mark + b64decode(piece.commitment))
+
+
+def evidence_digest(state: State, removed: Iterable[Slot], queries: Iterable[int], reason: Piece | None) -> str:
+    """Commits to what a prune removed, the queries that it scored for, and its justification."""
+    digest = hashlib.sha256()
+    for slot in removed:
+        digest.update(slot.mark)
+    for query in queries:
+        if query >= 0:
+            digest.update(state.commitment(state.history[query].piece))
+    if reason:
+        digest.update(b64decode(reason.commitment))
+    return b64(digest.digest())

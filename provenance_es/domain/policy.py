@@ -1,0 +1,212 @@
+"""The policy: validated data that settles every decision."""
+
+import hashlib
+import json
+import tomllib
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import rfc8785
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+
+from provenance_es.errors import InvalidPolicyError
+from provenance_es.signing import VerifierKey
+
+
+def _in_thousandths(value: float) -> float:
+    if round(value, 3) != value:
+        raise ValueError("give at most three decimal places")
+    return value
+
+
+def _verifier_key(text: str) -> str:
+    return str(VerifierKey.parse(text))
+
+
+Fraction = Annotated[float, Field(ge=0, le=1, strict=True), AfterValidator(_in_thousandths)]
+Count = Annotated[int, Field(ge=0, le=10**9, strict=True)]
+Cost = Annotated[int, Field(ge=0, le=10**4, strict=True)]
+Text = Annotated[str, Field(max_length=100_000)]
+Name = Annotated[str, Field(min_length=1, max_length=200)]
+Switch = Annotated[bool, Field(strict=True)]
+Door = Literal["user-words", "negative-result", "load-bearing"]
+
+
+def part(fraction: float, whole: int) -> int:
+    """A fraction of a whole number. Fractions are exact thousandths, so this is integer arithmetic."""
+    return round(fraction * 1000) * whole // 1000
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class Shares(_Section):
+    """Fractions of the room that is left after pins, tools and receipts."""
+
+    presumed: Fraction = Field(default=0.4, description="Kept for the user's own words.")
+    negative: Fraction = Field(default=0.1, description="Kept for the last copies of negative results.")
+    newest: Fraction = Field(default=0.35, description="What an oversized newest segment is excerpted to.")
+    scored: Fraction = Field(default=0.1, description="Left to scored segments even above the low-water mark.")
+    recall: Fraction = Field(default=0.5, description="The most that one automatic recall brings back.")
+    part: Fraction = Field(default=0.25, description="The size of one part of a large message.")
+    receipts: Fraction = Field(default=0.06, description="The most that receipts take, of the room before them.")
+    summary: Fraction = Field(default=0.2, description="The largest summary.")
+
+
+class Costs(_Section):
+    """What a wrong deletion costs, in percent. It multiplies a segment's score."""
+
+    fact: Cost = 100
+    commitment: Cost = 150
+    presumed: Cost = 100
+    negative: Cost = 150
+    load_bearing: Cost = 1000
+    tools: dict[Name, Cost] = Field(default={}, description="A further factor for the results of a named tool.")
+
+
+class Recall(_Section):
+    automatic: Switch = Field(default=True, description="Bring pruned material back when new user text needs it.")
+    segments: Annotated[int, Field(ge=1, le=32, strict=True)] = Field(default=3, description="The most per recall.")
+    terms: Annotated[int, Field(ge=1, le=256, strict=True)] = Field(default=16, description="Rarest terms per query.")
+
+
+class Summaries(_Section):
+    summariser: Name | None = Field(default=None, description="Summarises what a prune removes. Given to the Ledger.")
+    instructions: Text = Field(
+        default="Summarise the messages below. Keep decisions with their reasons, failures and identifiers. "
+        'Answer with a JSON list of claims: [{"text": "...", "cites": [message numbers], '
+        '"quote": "exact words from a cited message", "decision": false}].',
+        description="What the summariser is told.",
+    )
+    window: Annotated[int, Field(ge=64, le=10**9, strict=True)] = Field(
+        default=8000, description="The most tokens that the summariser is shown in one call."
+    )
+    timeout: Annotated[int, Field(ge=1, le=3600, strict=True)] = Field(default=60, description="Seconds per call.")
+
+
+class ProvenanceBudget(_Section):
+    unanchored: Count = Field(default=100_000, description="Tokens that may be removed before an anchor is due.")
+    assertion: Count = Field(default=2000, description="Tokens of unquoted summary text that a view may hold.")
+    on_excess: Literal["anchor", "halt"] = "anchor"
+
+
+class Guards(_Section):
+    """Which guards refuse a proposal. The guard on pinned text cannot be switched off."""
+
+    load_bearing: Switch = True
+    last_negative: Switch = True
+    unsupported_decision: Switch = True
+    user_words: Switch = True
+
+
+class Policy(_Section):
+    """How a window is kept within its budget. `Policy(budget=...)` alone is a good policy."""
+
+    version: Literal[1] = Field(default=1, description="The version of the rules and of these defaults.")
+    budget: Annotated[int, Field(ge=1, le=10**9, strict=True)] = Field(description="Tokens in a view.")
+    counter: Name = Field(default="estimate", description="estimate, chars/4, or a counter given to the Ledger.")
+    scorer: Name = Field(default="relevance", description="relevance, or a scorer given to the Ledger.")
+    instructions: Text = Field(default="", description="Pinned text, added to the system prompt of every view.")
+    low_water: Fraction = Field(default=0.55, description="The part of the room that a prune cuts to.")
+    floor: Fraction = Field(default=0.0, description="The least share of the kept total that a survivor may have.")
+    horizon: Annotated[tuple[Text, ...], Field(max_length=32)] = Field(default=(), description="Expected queries.")
+    shares: Shares = Shares()
+    costs: Costs = Costs()
+    recall: Recall = Recall()
+    summaries: Summaries = Summaries()
+    provenance: ProvenanceBudget = ProvenanceBudget()
+    guards: Guards = Guards()
+    doors: Literal["cued", "all"] = Field(default="cued", description="Which of the user's words are one-way doors.")
+    halt_on: tuple[Door, ...] = Field(default=(), description="The one-way doors that refuse the turn.")
+    on_unstable: Literal["apply", "halt"] = Field(default="apply", description="When a scorer does not settle.")
+    approvers: tuple[Annotated[str, AfterValidator(_verifier_key)], ...] = Field(
+        default=(), description="Verifier keys. If any is named, every amendment needs the signature of one."
+    )
+
+    def __init__(self, /, **fields: Any) -> None:
+        try:
+            super().__init__(**fields)
+        except ValidationError as error:
+            causes = (
+                ".".join(map(str, problem["loc"]))
+                + ": "
+                + ("unknown key" if problem["type"] == "extra_forbidden" else problem["msg"])
+                for problem in error.errors()
+            )
+            raise InvalidPolicyError("invalid policy: " + "; ".join(causes)) from None
+
+    @classmethod
+    def strict(cls, **fields: Any) -> Self:
+        """A policy that halts at every one-way door, and counts all of the user's words as one."""
+        halts = {
+            "doors": "all",
+            "halt_on": ("user-words", "negative-result", "load-bearing"),
+            "on_unstable": "halt",
+            "provenance": {"on_excess": "halt"},
+        }
+        return cls(**_merged(halts, fields))
+
+    @classmethod
+    def load(cls, path: str | PathLike[str]) -> Self:
+        """Reads a policy from a TOML or JSON file."""
+        try:
+            text = Path(path).read_text("utf-8-sig")
+            is_json = text.lstrip().startswith("{") or Path(path).suffix.lower() == ".json"
+            fields = json.loads(text, object_pairs_hook=_no_repeats) if is_json else tomllib.loads(text)
+            return cls(**fields)
+        except (OSError, ValueError, TypeError, RecursionError) as error:
+            raise InvalidPolicyError(f"{path}: {error}") from None
+
+    def changed(self, **fields: Any) -> Self:
+        """This policy with some fields changed. A section is merged, not replaced."""
+        return type(self)(**_merged(self.model_dump(mode="json"), fields))
+
+    def canonical(self) -> str:
+        """The RFC 8785 form, which is what is stored and hashed."""
+        return rfc8785.dumps(self.model_dump(mode="json")).decode()
+
+    @cached_property
+    def hash(self) -> str:
+        return hashlib.sha256(self.canonical().encode()).hexdigest()
+
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        """Validates the copy, so that it cannot keep the hash of the original."""
+        return type(self)(**{**self.model_dump(), **(update or {})})
+
+    def diff(self, other: "Policy") -> tuple[tuple[str, str, str], ...]:
+        """Each field that differs: its dotted name, and the old and the new value as JSON."""
+        old, new = (dict(_flat(policy.model_dump(mode="json"))) for policy in (self, other))
+        return tuple(
+            (name, old.get(name, "null"), new.get(name, "null"))
+            for name in sorted(old.keys() | new.keys())
+            if old.get(name) != new.get(name)
+        )
+
+
+def _merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for name, value in changes.items():
+        both = isinstance(value, dict) and isinstance(base.get(name), dict)
+        merged[name] = {**base[name], **value} if both else value
+    return merged
+
+
+def _flat(fields: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    for name, value in fields.items():
+        if isinstance(value, dict):
+            yield from _flat(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, rfc8785.dumps(value).decode()
+
+
+def _no_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    for name, value in pairs:
+        if name in fields:
+            raise ValueError(f"the key {name!r} is given twice")
+        fields[name] = value
+    return fields

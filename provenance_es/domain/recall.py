@@ -1,0 +1,74 @@
+"""Brings pruned segments back, by itself or on request."""
+
+from typing import Literal
+
+from provenance_es.domain import events as ev
+from provenance_es.domain.history import spans
+from provenance_es.domain.inputs import Decision, Inputs
+from provenance_es.domain.policy import part
+from provenance_es.domain.state import RECALL_END, RECALL_START, REPAIRED, State
+from provenance_es.errors import NotFoundError
+
+
+def recall_for_new_text(state: State, inputs: Inputs) -> Decision:
+    """Recalls what is worth more to the user's newest words than anything in the view."""
+    found = inputs.search(None)
+    if found:
+        bar = max((score for key, score in found.scores.items() if key in state.slots), default=0)
+        keys = _fitting(state, [key for key in _best(found, bar) if key not in state.slots])
+        if keys:
+            yield ev.Recalled(
+                cause="automatic", segments=keys, denominator=found, markers=_markers(state, inputs, keys)
+            )
+
+
+def recall(
+    state: State, inputs: Inputs, wanted: int | ev.Piece, index: int | None, cause: Literal["request", "read"]
+) -> Decision:
+    """Recalls a message's segment, or what matches a query. What is too large comes back in parts."""
+    query, found = (wanted, inputs.search(wanted)) if isinstance(wanted, ev.Piece) else (None, None)
+    if isinstance(wanted, int):
+        best = [state.surviving(wanted)]
+    else:
+        best = _best(found, 0) if found else []
+    if query:
+        query = query.model_copy(update={"of": spans(state.originals(best))})
+    if cause == "request":
+        state.require_managed()
+        best = [key for key in best if key not in state.slots or state.slots[key].kind > REPAIRED]
+    whole = _fitting(state, [key for key in best if key != state.newest])
+    keys = whole if best and best[0] in whole else tuple(best[:1])
+    event = ev.Recalled(cause=cause, segments=keys, query=query, denominator=found or ev.Denominator())
+    if not keys:
+        yield from [event] if query else []
+    elif cause == "request" and keys == whole and index is None:
+        yield event.model_copy(update={"markers": _markers(state, inputs, keys)})
+    else:
+        text, count = inputs.part(keys, index or 0, part(state.policy.shares.part, state.room))
+        if not 0 <= (index or 0) < count:
+            raise NotFoundError(f"there are {count} parts, numbered from 0: there is no part {index}")
+        span = (RECALL_START, text.of[0], text.of[-1])
+        markers = inputs.markers([span, (RECALL_END, -1, -1)]) if cause == "request" else ()
+        yield event.model_copy(update={"part": (index or 0, count), "text": text, "markers": markers})
+
+
+def _best(found: ev.Denominator, bar: int) -> list[int]:
+    ranking = sorted(((score, key) for key, score in found.scores.items() if score > bar), reverse=True)
+    return [key for _, key in ranking]
+
+
+def _fitting(state: State, best: list[int]) -> ev.Numbers:
+    """The best that fit the share for recall, in the order of the conversation."""
+    room, keys = part(state.policy.shares.recall, state.room), list[int]()
+    for key in best:
+        segment = state.history.segment(key)
+        size = segment.tokens - segment.thinking
+        if size <= room and len(keys) < state.policy.recall.segments and state.known(key):
+            keys.append(key)
+            room -= size
+    return tuple(sorted(keys))
+
+
+def _markers(state: State, inputs: Inputs, keys: ev.Numbers) -> ev.Numbers:
+    starts = [(RECALL_START, key, state.history.segment(key).last) for key in keys]
+    return inputs.markers([*starts, (RECALL_END, -1, -1)])

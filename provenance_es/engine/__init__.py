@@ -1,0 +1,1 @@
+"""Where text meets decisions: reads messages, answers what a decision asks, and assembles views."""

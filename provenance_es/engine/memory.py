@@ -1,0 +1,173 @@
+"""What a window remembers of its messages' text, and the facts that it reads off a new one."""
+
+import hashlib
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
+
+from provenance_es import jsontext
+from provenance_es.domain import history as h
+from provenance_es.domain.apply import RESULTS_PER_MESSAGE
+from provenance_es.domain.events import Outcome
+from provenance_es.domain.history import Segment
+from provenance_es.engine.plugins import Meter
+from provenance_es.engine.texts import Texts
+from provenance_es.formats.base import Block, Reading
+from provenance_es.scoring.cues import Said, is_error
+from provenance_es.scoring.index import Index
+from provenance_es.scoring.terms import terms
+
+_SWEEP_EVERY = 4096
+_READ_AHEAD = 256
+
+
+class Prints(NamedTuple):
+    """A message's terms, and fingerprints of its content, its call ids, and the call behind each result."""
+
+    terms: set[bytes]
+    content: int
+    ids: list[int]
+    calls: list[int | None]
+
+
+def _fingerprint(*parts: str) -> int:
+    return int.from_bytes(hashlib.sha256(jsontext.utf8("\0".join(parts))).digest()[:8], "big", signed=True)
+
+
+def _call_print(call: Block) -> int:
+    try:
+        return _fingerprint("call", call.name, jsontext.canonical(jsontext.arguments(call.text)))
+    except ValueError:
+        return _fingerprint("call", call.name, call.text)
+
+
+class Memory:
+    """Derived from the text alone, so it is built when first needed, and again after an erasure."""
+
+    def __init__(self, texts: Texts) -> None:
+        self._texts, self._state = texts, texts.state
+        self.index = Index()
+        # A fingerprint, and the first message or result that had it.
+        self.seen: dict[int, int] = {}
+        # A term, and the latest of the user's rules that holds it.
+        self.rules: dict[bytes, int] = {}
+        self.messages = 0
+        self._swept = 0
+
+    def catch_up(self) -> None:
+        history = self._state.history
+        while True:
+            if self.messages - self._swept >= _SWEEP_EVERY:
+                self.index.sweep()
+                self._swept = self.messages
+            if self.messages == len(history):
+                return
+            row = history[self.messages]
+            if reading := self._texts.reading(row.last, _READ_AHEAD):
+                before = row._replace(last=row.last - 1) if row.first < row.last else None
+                self.remember(row, self.prints(reading, self._texts.message(row.last), before))
+            else:
+                self.messages += 1
+
+    def prints(self, reading: Reading, message: Any, before: Segment | None) -> Prints:
+        """`before` is the part of its segment that precedes the message."""
+        text = reading.text()
+        if len(reading.blocks) == 1 and reading.blocks[0].kind == "text" and before is None:
+            return Prints(terms(text), _fingerprint(reading.role, text), [], [])
+        earlier = self._texts.readings(before) if before else []
+        made: dict[str, list[Block]] = {}
+        for block in (block for each in earlier for block in each.blocks):
+            if block.kind == "call":
+                made.setdefault(block.call, []).append(block)
+            elif block.kind == "result" and made.get(block.call):
+                made[block.call].pop(0)
+        calls = [_call_print(made[call].pop(0)) if made.get(call) else None for call in reading.ids("result")]
+        # A segment is a duplicate only if all of its results are, so each one's print covers the one before.
+        run = [self._state.history[before.last].same] if before and earlier and earlier[-1].role == reading.role else []
+        media = [jsontext.dumps(message)] if any(block.kind == "media" for block in reading.blocks) else []
+        failed = ["failed" for block in reading.blocks if block.error]
+        content = _fingerprint(reading.role, text, *map(str, calls + run), *media, *failed)
+        named = reading.ids("call") + [
+            call for call, known in zip(reading.ids("result"), calls, strict=True) if not known
+        ]
+        ids = [_fingerprint("id", call) for call in named] if self._texts.format.unique_ids else []
+        return Prints(terms(text), content, ids, calls)
+
+    def remember(self, row: Segment, prints: Prints) -> None:
+        state, number = self._state, row.last
+        added = self.index.add(row.first, prints.terms, row.first < number)
+        firsts = [(prints.content, row.same), *((each, number) for each in prints.ids)]
+        firsts += ((call, _result_key(number, place)) for place, call in enumerate(prints.calls) if call)
+        for fingerprint, first in firsts:
+            if fingerprint not in self.seen:
+                state.put(self.seen, fingerprint, first)
+        if row.traits & h.CUED and row.rank >= h.RULE and not row.traits & h.TOOL:
+            for term in prints.terms:
+                state.put(self.rules, term, number)
+        self.messages = number + 1
+        if state.undo is not None:
+            state.undo.append(lambda: self._forget(number, added))
+
+    def _forget(self, number: int, added: Collection[bytes]) -> None:
+        self.index.remove(added)
+        self.messages = number
+
+    def describe(
+        self, reading: Reading, message: Any, meter: Meter, before: Segment | None
+    ) -> tuple[dict[str, Any], int, Prints]:
+        """The fields of the next message's event, its tokens, and its prints. It may join `before`."""
+        state, texts = self._state, self._texts
+        may_join = before is not None and before.traits & h.ASSISTANT and reading.role != "system"
+        if not (before and may_join and texts.format.joins(texts.readings(before), reading)):
+            before = None
+        prints, tokens = self.prints(reading, message, before), meter.reading(reading)
+        facts: dict[str, Any] = {"number": len(state.history), "role": reading.role, "joins": before is not None}
+        kinds = {block.kind for block in reading.blocks}
+        traits = h.CALLS if "call" in kinds else 0
+        if reading.role == "user" and (words := reading.text("user")):
+            rank, cues = Said(words).user_cues()
+            traits |= cues
+            facts.update(words=max(1, meter.text(words)), rank=rank)
+            if rank > h.ACKNOWLEDGEMENT and "result" not in kinds:
+                facts["revises"] = self._revised(prints.terms)
+        elif reading.role == "assistant" and (words := reading.text("assistant")):
+            traits |= Said(words).assistant_traits()
+        if "thinking" in kinds:
+            facts["thinking"] = max(1, tokens - (meter.reading(reading, False) if len(kinds) > 1 else 0))
+        if any(block.trust == "tool" for block in reading.blocks):
+            failures = _failures(reading.blocks)
+            traits |= h.FROM_TOOL | (h.NEGATIVE if any(failures) else 0)
+            facts["outcomes"] = self._outcomes(facts["number"], prints, failures)
+        clash = next((self.seen[each] for each in prints.ids if each in self.seen), None)
+        facts.update(traits=traits, same=self.seen.get(prints.content), clash=clash)
+        return facts, max(tokens, facts.get("thinking", 0)), prints
+
+    def _outcomes(self, number: int, prints: Prints, failures: Sequence[bool]) -> tuple[Outcome, ...]:
+        outcomes = []
+        for place, (call, failed) in enumerate(zip(prints.calls, failures, strict=True)):
+            first = self.seen.get(call) if call else None
+            if failed or first is not None:
+                outcomes.append(Outcome(call=_result_key(number, place) if first is None else first, failed=failed))
+        return tuple(outcomes)
+
+    def _revised(self, words: set[bytes]) -> int | None:
+        """The rule that the user's new words are about, if they share enough of their terms with one."""
+        votes: dict[int, int] = {}
+        for term in words & self.rules.keys():
+            votes[self.rules[term]] = votes.get(self.rules[term], 0) + 1
+        count, rule = max(((count, rule) for rule, count in votes.items()), default=(0, -1))
+        return rule if count >= 2 and 5 * count >= 2 * len(words) else None
+
+
+def _result_key(number: int, place: int) -> int:
+    return number * RESULTS_PER_MESSAGE + min(place, RESULTS_PER_MESSAGE - 1)
+
+
+def _failures(blocks: Sequence[Block]) -> list[bool]:
+    """Whether each result failed, by its own flag or by its text."""
+    failures: list[bool] = []
+    for block in blocks:
+        if block.kind == "result":
+            failures.append(block.error)
+        elif failures and block.kind == "text" and block.trust == "tool" and is_error(block.text):
+            failures[-1] = True
+    return failures

@@ -1,0 +1,158 @@
+"""What all formats have in common: a message reads as a role and some blocks."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
+
+from provenance_es.domain.events import Role
+from provenance_es.errors import InvalidMessageError
+from provenance_es.formats.media import media_tokens
+from provenance_es.jsontext import Message, dumps
+
+NO_RESULT = "[No result was recorded]"
+EMPTY = "[empty]"
+UNKNOWN_TOOL = "unrecorded_call"
+T = TypeVar("T")
+
+
+class Block(NamedTuple):
+    """Part of a message. `holder[key]` is where its text stands, so that an excerpt can replace it.
+
+    A `result` block has no text: it opens a tool result, whose content follows with the same `call`.
+    """
+
+    kind: Literal["text", "call", "result", "thinking", "media", "opaque"]
+    trust: Role
+    text: str = ""
+    holder: Any = None
+    key: str = ""
+    call: str = ""
+    name: str = ""
+    error: bool = False
+    cost: int = 0
+
+
+class Reading(NamedTuple):
+    role: Role
+    blocks: list[Block]
+
+    def ids(self, kind: str) -> list[str]:
+        return [block.call for block in self.blocks if block.kind == kind]
+
+    def text(self, trust: Role | None = None) -> str:
+        """What the message says, or only what one party says in it in prose."""
+        if trust:
+            return "\n".join([b.text for b in self.blocks if b.kind == "text" and b.trust == trust])
+        said = (b for b in self.blocks if b.kind != "thinking" and (b.text or b.name))
+        return "\n".join([f"{b.name} {b.text}" if b.kind == "call" else b.text for b in said])
+
+
+def field(holder: Any, key: str, kind: type[T], where: str) -> T:
+    if not isinstance(holder, dict):
+        raise InvalidMessageError(f"{where} must be an object, not {type(holder).__name__}")
+    value = holder.get(key)
+    if not isinstance(value, kind):
+        found = "it is missing" if value is None else f"it is {type(value).__name__}"
+        raise InvalidMessageError(f"{where} needs {key!r} of type {kind.__name__}, and {found}")
+    return value
+
+
+def unanswered(readings: Sequence[Reading]) -> list[str]:
+    waiting: list[str] = []
+    for reading in readings:
+        for block in reading.blocks:
+            if block.kind == "call":
+                waiting.append(block.call)
+            elif block.kind == "result" and block.call in waiting:
+                waiting.remove(block.call)
+    return waiting
+
+
+class Pairing:
+    """Gives each call of a segment an id of its own, and each result the id of the call that it answers."""
+
+    def __init__(self, number: int, rename: bool) -> None:
+        self._unique = f"_m{number}"
+        self._suffix = self._unique if rename else ""
+        self._taken: set[str] = set()
+        self.waiting: list[tuple[str, str]] = []
+
+    def fresh(self, given: str) -> str:
+        stem = new = (given or "call") + (self._suffix if given and given not in self._taken else self._unique)
+        copies = 1
+        while new in self._taken:
+            copies += 1
+            new = f"{stem}_{copies}"
+        self._taken.add(new)
+        return new
+
+    def call(self, given: str) -> str:
+        self.waiting.append((given, self.fresh(given)))
+        return self.waiting[-1][1]
+
+    def answer(self, given: str) -> str | None:
+        for place, (old, new) in enumerate(self.waiting):
+            if old == given:
+                del self.waiting[place]
+                return new
+        return None
+
+
+class Format(ABC):
+    name: ClassVar[str]
+    # Whether a request takes the system prompt apart from the messages, and under which keys it takes both.
+    system_key: ClassVar[str | None] = None
+    messages_key: ClassVar[str] = "messages"
+    # Whether a tool-call id may stand only once in a request.
+    unique_ids: ClassVar[bool] = True
+    _texts: ClassVar[dict[str, str]] = {"text": "text"}
+    _media: ClassVar[frozenset[str]] = frozenset()
+
+    @abstractmethod
+    def read(self, message: Message) -> Reading:
+        """Raises `InvalidMessageError` for what is no message of this format."""
+
+    @abstractmethod
+    def unwrap(self, reply: Message) -> list[Message]:
+        """The messages in a provider's whole response, or else the message itself."""
+
+    @abstractmethod
+    def joins(self, segment: Sequence[Reading], reading: Reading) -> bool:
+        """Whether a message belongs to the segment before it."""
+
+    @abstractmethod
+    def repair(self, messages: list[Message], pairing: Pairing, opens: bool) -> list[Message]:
+        """A segment as the provider accepts it, leaving the originals alone. `opens` says that it comes first."""
+
+    @abstractmethod
+    def exchange(self, call: str, name: str, text: str) -> list[Message]:
+        """A synthetic call with some text as its result."""
+
+    def say(self, role: Role, text: str) -> Message:
+        return {"role": role, "content": text}
+
+    def text_part(self, text: str) -> Message:
+        return {"type": "text", "text": text}
+
+    def without_thinking(self, messages: list[Message]) -> list[Message]:
+        return messages
+
+    def content(self, holder: Message, key: str, trust: Role, call: str = "") -> list[Block]:
+        """Reads a field that holds text or a list of parts."""
+        value = holder.get(key)
+        if isinstance(value, str):
+            return [Block("text", trust, value, holder, key, call)]
+        if value is None:
+            return []
+        if not isinstance(value, list):
+            raise InvalidMessageError(f"{key!r} must be text or a list of parts, not {type(value).__name__}")
+        return [block for part in value for block in self.part(part, trust, call)]
+
+    def part(self, part: Any, trust: Role, call: str) -> list[Block]:
+        kind = field(part, "type", str, "a content part")
+        if kind in self._texts:
+            key = self._texts[kind]
+            return [Block("text", trust, field(part, key, str, f"a {kind} part"), part, key, call)]
+        if kind in self._media:
+            return [Block("media", trust, "", part, call=call, cost=media_tokens(part))]
+        return [Block("opaque", trust, dumps(part), call=call)]

@@ -1,0 +1,149 @@
+"""A ledger: a store of windows, with its keys and anchors."""
+
+import os
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from os import PathLike
+from typing import Any, Self
+
+from provenance_es import limits
+from provenance_es.api.erasure import Eraser, Erasure
+from provenance_es.api.handle import Listener, Windows
+from provenance_es.audit.findings import Report
+from provenance_es.audit.verify import verify
+from provenance_es.domain import commands
+from provenance_es.domain.events import Opened
+from provenance_es.domain.inputs import Decision
+from provenance_es.domain.policy import Policy
+from provenance_es.engine.aggregate import Aggregate
+from provenance_es.engine.plugins import Plugins, Scorer, Summariser
+from provenance_es.errors import CorruptLedgerError, InputError, KeysError, NotFoundError, PolicyDriftError
+from provenance_es.formats import format_named
+from provenance_es.store.custody import AnchorsGiven, KeysGiven, custody
+from provenance_es.store.database import LEDGER, connect
+from provenance_es.store.keys import Keys
+from provenance_es.store.note import Checkpoint
+from provenance_es.store.store import Store
+from provenance_es.window import Window
+
+
+class Ledger:
+    """Opens a ledger, or creates it. One `Ledger` can be shared by threads and tasks.
+
+    `keys` is a folder or a `Keys`, and defaults to the folder `<file>.keys`, which is also the first anchor.
+    `on_commit` is called with the record of each event that this object commits.
+    """
+
+    def __init__(
+        self,
+        location: str | PathLike[str],
+        keys: KeysGiven = None,
+        *,
+        anchors: AnchorsGiven = (),
+        counters: Mapping[str, Callable[[str], int]] | None = None,
+        scorers: Mapping[str, Scorer] | None = None,
+        summarisers: Mapping[str, Summariser] | None = None,
+        on_commit: Listener | None = None,
+        read_only: bool = False,
+        windows_in_memory: int = 64,
+    ) -> None:
+        plugins = Plugins(dict(counters or {}), dict(scorers or {}), dict(summarisers or {}))
+        folder, found, self._anchors = custody(location, keys, anchors)
+        self._database = connect(location, "read" if read_only else "create")
+        self._opened: Windows | CorruptLedgerError
+        try:
+            # Keys come before a ledger's first row, so they are looked for again once that row has been seen.
+            if found is None and folder and not read_only and self._database.last(LEDGER) is None:
+                found = Keys.create(folder)
+            found = found or (Keys.load(folder) if folder else None)
+            if not found:
+                raise KeysError(f"the ledger's keys are not in {folder}: restore that folder, or say where they are")
+            self._keys = found
+            try:
+                store = Store(self._database, found, self._anchors, writable=not read_only)
+                self._opened = Windows(store, plugins, [on_commit] if on_commit else [], max(1, windows_in_memory))
+            except CorruptLedgerError as error:
+                # A damaged ledger can still be verified, which is how to learn what happened to it.
+                self._opened = error
+        except BaseException:
+            self._database.close()
+            raise
+        if isinstance(self._opened, Windows):
+            weakref.finalize(self, self._opened.store.checkpoint_or_warn)
+
+    @property
+    def _windows(self) -> Windows:
+        if isinstance(self._opened, CorruptLedgerError):
+            raise self._opened
+        return self._opened
+
+    @property
+    def key(self) -> str:
+        """The public verifier key."""
+        return str(self._keys.signer.key)
+
+    def windows(self) -> list[str]:
+        return self._windows.store.database.windows()
+
+    def window(
+        self, id: str, policy: Policy | None = None, format: str | None = None, *, actor: str | None = None
+    ) -> Window:
+        """Reopens a window, or with a policy creates it. A policy must be one of the window's lineage."""
+        limits.check_name("a window id", id)
+        if not isinstance(policy, Policy | None):
+            raise InputError(f"expected a Policy, not {type(policy).__name__}")
+        form, window = format_named(format or "openai-chat"), Window(self._windows, id)
+
+        def command(aggregate: Aggregate) -> Decision:
+            if aggregate.state.version == 0:
+                if policy is None:
+                    raise NotFoundError(f"there is no window {id!r}: give a policy to create it", window=id)
+                self._windows.plugins.require(policy)
+                opened = Opened(format=form.name, policy=policy.canonical(), salt=os.urandom(16).hex())
+                yield from commands.open_window(aggregate.state, opened)
+
+        if window._read(lambda aggregate: aggregate.state.version) == 0:
+            window._write(command, actor, None, Opened)
+        lineage, pinned_format = window.lineage(), window.format
+        if policy and policy.hash not in [each.hash for each in lineage]:
+            changes = ", ".join(f"{name} is {old[:40]}, not {new[:40]}" for name, old, new in lineage[-1].diff(policy))
+            raise PolicyDriftError(
+                f"window {id!r} is pinned to another policy ({changes}): reopen it without one, or amend it",
+                expected=lineage[-1].hash,
+                actual=policy.hash,
+            )
+        if format and format != pinned_format:
+            raise InputError(f"window {id!r} holds {pinned_format} messages, not {format}")
+        return window
+
+    def verify(self, window: str | None = None, **options: Any) -> Report:
+        """Replays the ledger, or one window, read-only. It takes the options of `provenance_es.verify`."""
+        return verify(self._database.location, window, keys=self._keys, anchors=self._anchors, **options)
+
+    def checkpoint(self) -> Checkpoint | None:
+        """Signs a checkpoint of every window, whoever wrote to it, and sends it to the anchors."""
+        return self._windows.store.checkpoint(everything=True)
+
+    def erase(
+        self,
+        window: str,
+        messages: int | Sequence[int] | None = None,
+        *,
+        actor: str,
+        reason: str,
+        key: str | None = None,
+    ) -> Erasure:
+        """Destroys some messages, or a whole window's text, and everything recorded as derived from them."""
+        return Eraser(self._windows, self.window(window).id).erase(messages, actor, reason, key)
+
+    def close(self) -> None:
+        """Anchors what was written."""
+        if isinstance(self._opened, Windows) and not self._opened.closed:
+            self._opened.close()
+        self._database.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

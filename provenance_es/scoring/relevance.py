@@ -1,0 +1,104 @@
+"""The built-in score: relevance to the query horizon, plus recency, times the cost of a wrong deletion."""
+
+from collections.abc import Iterable, Sequence
+
+from provenance_es.domain import history as h
+from provenance_es.domain.events import Match
+from provenance_es.domain.history import Segment
+from provenance_es.domain.state import State
+
+_RECENCY = 1500
+_HALF_LIFE = 3
+# A query with little to go on must not make a weak match look perfect.
+_QUERY_PRIOR = 24
+# The part of a query's weight, in thousandths, that a segment must hold to be recalled without being asked for.
+_RECALL_THRESHOLD = 300
+_TYPICAL_TOKENS = 200
+
+
+def horizon(state: State) -> list[tuple[int, int]]:
+    """The queries that a prune scores for, each with its weight. The policy's own go from -1 down."""
+    weights = {-1 - place: 10 for place in range(len(state.policy.horizon))}
+    if state.task >= 0:
+        weights[state.task] = 4
+    weights.update(zip(state.queries, (10, 5, 3), strict=False))
+    weights.update(zip(last_replies(state, 2), (10, 5), strict=False))
+    return list(weights.items())
+
+
+def last_replies(state: State, most: int) -> list[int]:
+    """The assistant's latest messages, which name what its next step will use."""
+    found, number = list[int](), state.tip
+    for _ in range(8 * most):
+        if number < 0 or len(found) == most:
+            break
+        row = state.history[number]
+        if row.traits & h.ASSISTANT and not row.traits & h.ERASED:
+            found.append(number)
+        number = row.prev
+    return found
+
+
+def recall_queries(state: State) -> list[tuple[int, int]]:
+    """The user's newest words and, if they are only a reply, what they answer."""
+    query = state.queries[0]
+    answers = last_replies(state, 1) if state.history[query].traits & h.REPLY else []
+    return [(query, 10), *((number, 10) for number in answers)]
+
+
+def share(hits: int, total: int) -> int:
+    return 1000 * hits // (total + _QUERY_PRIOR)
+
+
+def least_hits(total: int) -> int:
+    return -(-_RECALL_THRESHOLD * (total + _QUERY_PRIOR) // 1000)
+
+
+def relevances(state: State, keys: Sequence[int], matches: Iterable[Match], weights: Iterable[int]) -> list[int]:
+    """A segment gains nothing from being the query itself."""
+    sums = [0] * len(keys)
+    for match, weight in zip(matches, weights, strict=True):
+        own, whole = state.key(match.query) if match.query >= 0 else None, match.total + _QUERY_PRIOR
+        for place, hits in enumerate(match.hits):
+            if hits and keys[place] != own:
+                sums[place] += 100 * weight * hits // whole
+    return sums
+
+
+def cost(state: State, key: int, segment: Segment, tools: Iterable[str]) -> int:
+    """What a wrong deletion would cost, in percent."""
+    costs = state.policy.costs
+    if key in state.cited or key in state.summaries:
+        by_class = costs.load_bearing
+    elif state.negatives(segment):
+        by_class = costs.negative
+    elif segment.traits & h.PRESUMED:
+        by_class = costs.presumed
+    else:
+        by_class = costs.commitment if segment.traits & h.COMMITMENT else costs.fact
+    return by_class * max((costs.tools.get(name, 100) for name in tools), default=100) // 100
+
+
+def superseded(state: State, segment: Segment) -> bool:
+    """Whether the same content came again later."""
+    later = state.latest.get(segment.same, -1)
+    return later > segment.last and state.known(later)
+
+
+def _per_size(relevance: int, segment: Segment) -> int:
+    """A long segment holds many terms by chance."""
+    return relevance * 8 * _TYPICAL_TOKENS // (7 * _TYPICAL_TOKENS + max(segment.tokens, _TYPICAL_TOKENS))
+
+
+def keep_score(state: State, segment: Segment, relevance: int, percent: int) -> int:
+    if segment.traits & h.ERASED or superseded(state, segment):
+        return 0
+    age = (state.tip - segment.last) // 2
+    return (_RECENCY * _HALF_LIFE // (_HALF_LIFE + age) + _per_size(relevance, segment)) * percent // 100
+
+
+def recall_score(state: State, segment: Segment, relevance: int, percent: int) -> int:
+    """Age does not count against what a query asks for, and text that left by a one-way door counts double."""
+    if superseded(state, segment):
+        return 0
+    return _per_size(relevance, segment) * percent * (2 if segment.first in state.doors else 1) // 100

@@ -1,0 +1,74 @@
+"""What the ledger needs of a database: numbered rows in named streams, written atomically."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from os import PathLike, fspath
+from typing import Literal
+
+from provenance_es.store.chain import Row
+
+# Streams. A window has its events, its evidence, and its marks, which say how far the log covers it.
+LEDGER = "ledger"
+LOG = "log"
+EVENTS, EVIDENCE, MARKS = "w/", "e/", "m/"
+PAGE = 512
+
+# `read` changes no byte of the ledger, `write` needs it to exist, and `create` makes it if need be.
+Mode = Literal["read", "write", "create"]
+
+
+class Database(ABC):
+    """Safe to share between threads, and to use after a fork. Failures are `StoreError`."""
+
+    location: str
+
+    @abstractmethod
+    def insert(self, rows: Sequence[tuple[str, Row]]) -> None:
+        """Durably adds all of the rows or none. Raises `ConflictError` if one's place is taken."""
+
+    @abstractmethod
+    def select(
+        self, stream: str, after: int = 0, limit: int = PAGE, upto: int | None = None, newest: bool = False
+    ) -> list[Row]: ...
+
+    @abstractmethod
+    def streams(self) -> Iterator[str]:
+        """The names of all streams, in a fixed order."""
+
+    @abstractmethod
+    def erase(self, rows: Sequence[tuple[str, Row]], window: str, evidence: Sequence[int]) -> None:
+        """Inserts as `insert` does, and with it destroys some rows of evidence and the window's snapshot."""
+
+    @abstractmethod
+    def snapshot(self, window: str) -> Row | None: ...
+
+    @abstractmethod
+    def put_snapshot(self, window: str, row: Row) -> None:
+        """Replaces the snapshot, unless the window has moved past it: an erasure may be among what followed."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def rows(self, stream: str, after: int = 0, upto: int | None = None) -> Iterator[Row]:
+        """Streams a page at a time."""
+        while True:
+            page = self.select(stream, after, PAGE, upto)
+            yield from page
+            if len(page) < PAGE or page[-1].version <= after:
+                return
+            after = page[-1].version
+
+    def row(self, stream: str, version: int) -> Row | None:
+        return next(iter(self.select(stream, version - 1, 1, version)), None)
+
+    def last(self, stream: str) -> Row | None:
+        return next(iter(self.select(stream, limit=1, newest=True)), None)
+
+    def windows(self) -> list[str]:
+        return [name.removeprefix(EVENTS) for name in self.streams() if name.startswith(EVENTS)]
+
+
+def connect(location: str | PathLike[str], mode: Mode) -> Database:
+    from provenance_es.store.sqlite import SQLite
+
+    return SQLite(fspath(location), mode)

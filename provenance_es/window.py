@@ -1,0 +1,193 @@
+"""A window: one conversation, kept within its budget, with every change on its chain."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from provenance_es.api.editing import Editing
+from provenance_es.api.handle import stated
+from provenance_es.api.turns import Turns
+from provenance_es.audit.explain import Story, missing_premise, tell
+from provenance_es.domain import commands, recall
+from provenance_es.domain import events as ev
+from provenance_es.domain import history as h
+from provenance_es.domain.inputs import Decision
+from provenance_es.domain.state import REPAIRED
+from provenance_es.engine import intake
+from provenance_es.engine.aggregate import Aggregate, Record
+from provenance_es.engine.claims import key_of
+from provenance_es.engine.intake import Entry
+from provenance_es.errors import ErasedError
+from provenance_es.jsontext import Message, clone
+
+
+@dataclass(frozen=True)
+class Recollection:
+    """What a recall found: the segments, which part of how many it is, and its text if it came as text."""
+
+    segments: tuple[int, ...] = ()
+    part: int = 0
+    parts: int = 1
+    text: str | None = None
+
+
+@dataclass(frozen=True)
+class Status:
+    """A window at a glance. `unanchored` and `asserted` are the two sides of the provenance budget, in tokens."""
+
+    events: int
+    messages: int
+    turns: int
+    prunes: int
+    tokens: int
+    pins: tuple[int, ...]
+    escalations: int
+    repeated_calls: int
+    unanchored: int
+    asserted: int
+    observing: bool
+    on_hold: bool
+
+
+class Window(Turns, Editing):
+    """Get one from `Ledger.window`. Writes take an `actor`, which is public, and an idempotency `key`."""
+
+    def status(self) -> Status:
+        def look(aggregate: Aggregate) -> Status:
+            state, mark = aggregate.state, aggregate.store.log.mark(aggregate.stream)
+            pending = aggregate.store.is_pending(aggregate.stream)
+            return Status(
+                events=state.version,
+                messages=len(state.history),
+                turns=state.turn,
+                prunes=len(state.pruned_at),
+                tokens=state.tokens,
+                pins=tuple(sorted(state.pins)),
+                escalations=len(state.escalations),
+                repeated_calls=state.rereads,
+                unanchored=aggregate.unanchored_tokens if pending else state.removed_after(mark.version if mark else 0),
+                asserted=state.asserted,
+                observing=state.observing,
+                on_hold=state.on_hold,
+            )
+
+        return self._read(look)
+
+    def message(self, number: int) -> Message:
+        """A message as it was given, whatever has become of it in the view."""
+        return self._read(lambda aggregate: _original(aggregate, number))
+
+    def attachment(self, number: int) -> Any:
+        """What was kept beside a message, or None."""
+        return self._read(lambda aggregate: _attachment(aggregate, number))
+
+    def conversation(self, start: int = 0) -> list[int]:
+        """The numbers, from `start` on, of the messages that no rewind has withdrawn."""
+
+        def look(aggregate: Aggregate) -> list[int]:
+            numbers, number = [], aggregate.state.tip
+            while number >= max(start, 0):
+                numbers.append(number)
+                number = aggregate.state.history[number].prev
+            return numbers[::-1]
+
+        return self._read(look)
+
+    def explain(self, number: int | str) -> Story:
+        """The whole story of a message or a summary. `str` of it is plain words."""
+        return self._read(lambda aggregate: tell(aggregate.texts, aggregate.records(), key_of(number)))
+
+    def require(self, number: int) -> None:
+        """Raises `PremiseRemovedError` unless a message is whole in the view."""
+
+        def look(aggregate: Aggregate) -> None:
+            state = aggregate.state
+            key = number if state.observing and number in state.slots else state.row(number).first
+            slot = state.slots.get(key)
+            if not (slot and slot.kind <= REPAIRED and number in slot.segment.numbers and state.known(number)):
+                raise missing_premise(state, aggregate.records(), number)
+
+        self._read(look)
+
+    def recall(
+        self,
+        wanted: int | str,
+        *,
+        part: int | None = None,
+        as_text: bool = False,
+        actor: str | None = None,
+        key: str | None = None,
+    ) -> Recollection:
+        """Brings a message, or what matches a query, into the next view. What is large comes in parts.
+
+        With `as_text` the view is left alone and the text is returned, as a tool would return it.
+        """
+        cause: Literal["read", "request"] = "read" if as_text else "request"
+        found = [Recollection()]
+
+        def command(aggregate: Aggregate) -> Decision:
+            query = aggregate.texts.put(stated("a query", wanted)) if isinstance(wanted, str) else key_of(wanted)
+            return recall.recall(aggregate.state, aggregate.answers, query, part, cause)
+
+        def conclude(aggregate: Aggregate, records: list[Record], wrote: bool) -> None:
+            for event in (record.event for record in records if isinstance(record.event, ev.Recalled)):
+                text = aggregate.texts.spoken(event.text.n) if event.text else None
+                found[0] = Recollection(event.segments, *(event.part or (0, 1)), text=text)
+
+        self._write(command, actor, key, ev.Recalled, conclude)
+        return found[0]
+
+    def pin(self, number: int, *, actor: str | None = None, key: str | None = None) -> None:
+        """Keeps a message, with its segment, verbatim in every later view."""
+        self._write(lambda a: commands.pin(a.state, a.answers, number), actor, key, ev.Pinned)
+
+    def release(self, number: int, *, actor: str, reason: str, key: str | None = None) -> None:
+        """Unpins a message, which is then scored like any other."""
+
+        def command(aggregate: Aggregate) -> Decision:
+            segment = aggregate.state.history.segment(aggregate.state.row(number).first)
+            text = aggregate.texts.put(stated("a reason", reason), of=(segment.first, segment.last))
+            return commands.release(aggregate.state, ev.Released(segment=segment.first, reason=text))
+
+        self._write(command, stated("an actor", actor), key, ev.Released)
+
+    def rewind(self, to: int, *, reason: str, actor: str | None = None, key: str | None = None) -> list[int]:
+        """Withdraws the messages from `to` on. They stay on the record, and are never shown or recalled again.
+
+        A segment goes as one, so its messages before `to` are appended again. Returns their new numbers.
+        """
+
+        def command(aggregate: Aggregate) -> Decision:
+            state, answers = aggregate.state, aggregate.answers
+            first = state.row(to).first
+            again = [
+                Entry(_original(aggregate, n), pin=first in state.pins, attachment=_attachment(aggregate, n))
+                for n in range(first, to)
+                if state.known(n)
+            ]
+            event = ev.Rewound(to=first, reason=aggregate.texts.put(stated("a reason", reason)))
+            yield from commands.rewind(state, answers, event)
+            yield from intake.append(answers, intake.prepare(aggregate.texts.format, again))
+
+        records = self._write(command, actor, key, ev.Rewound)
+        return [record.event.number for record in records if isinstance(record.event, ev.Appended)]
+
+    def hold(self, held: bool = True, *, actor: str, reason: str, key: str | None = None) -> None:
+        """Places or lifts a legal hold, which blocks erasure."""
+
+        def command(aggregate: Aggregate) -> Decision:
+            yield ev.HoldSet(held=bool(held), reason=aggregate.texts.put(stated("a reason", reason)))
+
+        self._write(command, stated("an actor", actor), key, ev.HoldSet)
+
+
+def _original(aggregate: Aggregate, number: int) -> Message:
+    aggregate.state.row(number)
+    message: Message | None = clone(aggregate.texts.message(number))
+    if message is None:
+        raise ErasedError(f"message {number} was erased", number=number)
+    return message
+
+
+def _attachment(aggregate: Aggregate, number: int) -> Any:
+    row = aggregate.state.row(number)
+    return clone(aggregate.texts.get(row.piece + 1)) if row.traits & h.ATTACHED else None

@@ -1,0 +1,16 @@
+"""Third-party data, read in place from the folder beside the checkout."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+DATA = Path(__file__).resolve().parents[3] / "shared" / "data"
+needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="the third-party data in ../shared/data is absent")
+TRANSCRIPTS = sorted(DATA.glob("transcripts/*/*.json"))
+
+
+def transcript(path):
+    """A transcript's format and its messages."""
+    body = json.loads(path.read_text())
+    return path.parent.name, body.get("messages") or body["input"]

@@ -1,0 +1,73 @@
+"""Messages in each format, and a loop that plays them through a window."""
+
+import json
+import random
+
+FORMATS = ("openai-chat", "openai-responses", "anthropic")
+
+
+def user(text):
+    return {"role": "user", "content": text}
+
+
+def assistant(text):
+    return {"role": "assistant", "content": text}
+
+
+def exchange(form, *calls):
+    """Parallel calls and then their results. A call is (id, tool name, arguments, result)."""
+    if form == "openai-chat":
+        made = [
+            {"id": i, "type": "function", "function": {"name": n, "arguments": json.dumps(a)}} for i, n, a, _ in calls
+        ]
+        results = [{"role": "tool", "tool_call_id": i, "content": r} for i, _, _, r in calls]
+        return [{"role": "assistant", "content": None, "tool_calls": made}, *results]
+    if form == "anthropic":
+        made = [{"type": "tool_use", "id": i, "name": n, "input": a} for i, n, a, _ in calls]
+        return [
+            assistant(made),
+            user([{"type": "tool_result", "tool_use_id": i, "content": r} for i, _, _, r in calls]),
+        ]
+    made = [{"type": "function_call", "call_id": i, "name": n, "arguments": json.dumps(a)} for i, n, a, _ in calls]
+    return [*made, *({"type": "function_call_output", "call_id": i, "output": r} for i, _, _, r in calls)]
+
+
+def filler(seed, characters):
+    """Made-up words that share almost nothing with any other text."""
+    rng, text = random.Random(seed), ""
+    while len(text) < characters:
+        text += "".join(rng.choice("bdfgklmprtvz") + rng.choice("aiou") for _ in range(3)) + " "
+    return text[: characters - 1] + "."
+
+
+def from_model(message):
+    return message.get("role") == "assistant" or message.get("type") in ("function_call", "reasoning")
+
+
+def play(window, messages):
+    """Takes a turn before each model reply, and returns the views."""
+    views, waiting = [], []
+    for place, message in enumerate(messages):
+        if from_model(message) and place and not from_model(messages[place - 1]):
+            views.append(window.advance(*waiting))
+            waiting = []
+        waiting.append(message)
+    window.append(*waiting)
+    return views
+
+
+def text_of(view):
+    """Every string in a view."""
+
+    def strings(value):
+        if isinstance(value, str):
+            yield value
+        elif isinstance(value, dict | list):
+            for child in value.values() if isinstance(value, dict) else value:
+                yield from strings(child)
+
+    return "\n".join(strings([view.system, view.messages]))
+
+
+def events_of(window, kind):
+    return [record.event for record in window.records() if isinstance(record.event, kind)]
