@@ -49,6 +49,8 @@ class Ledger:
     ) -> None:
         plugins = Plugins(dict(counters or {}), dict(scorers or {}), dict(summarisers or {}))
         folder, found, self._anchors = custody(location, keys, anchors)
+        if not (folder or found) or not (self._anchors or read_only):
+            raise KeysError("a PostgreSQL ledger needs keys=, as a folder, or as Keys together with anchors=")
         self._database = connect(location, "read" if read_only else "create")
         self._opened: Windows | CorruptLedgerError
         try:

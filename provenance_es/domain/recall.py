@@ -27,10 +27,7 @@ def recall(
 ) -> Decision:
     """Recalls a message's segment, or what matches a query. What is too large comes back in parts."""
     query, found = (wanted, inputs.search(wanted)) if isinstance(wanted, ev.Piece) else (None, None)
-    if isinstance(wanted, int):
-        best = [state.surviving(wanted)]
-    else:
-        best = _best(found, 0) if found else []
+    best = [state.surviving(wanted)] if isinstance(wanted, int) else _best(found or ev.Denominator(), 0)
     if query:
         query = query.model_copy(update={"of": spans(state.originals(best))})
     if cause == "request":

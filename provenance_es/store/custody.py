@@ -5,6 +5,7 @@ from os import PathLike, fspath
 from pathlib import Path
 
 from provenance_es.store.anchors import Anchor, FolderAnchor
+from provenance_es.store.database import is_url
 from provenance_es.store.keys import Keys
 
 KeysGiven = Keys | str | PathLike[str] | None
@@ -19,6 +20,8 @@ def custody(
     With keys given as an object there is no keys folder, and `<file>.keys` is the anchor unless one is named.
     """
     named = [FolderAnchor(each) if isinstance(each, str | PathLike) else each for each in anchors]
+    if is_url(location) and (keys is None or (isinstance(keys, Keys) and not named)):
+        return None, keys, named
     beside = Path(f"{fspath(location)}.keys").absolute()
     if isinstance(keys, Keys):
         return None, keys, named or [FolderAnchor(beside)]

@@ -68,6 +68,10 @@ class Database(ABC):
         return [name.removeprefix(EVENTS) for name in self.streams() if name.startswith(EVENTS)]
 
 
+def is_url(location: str | PathLike[str]) -> bool:
+    return fspath(location).startswith(("postgresql://", "postgres://"))
+
+
 def connect(location: str | PathLike[str], mode: Mode) -> Database:
     from provenance_es.store.sqlite import SQLite
 
