@@ -5,28 +5,36 @@ from typing import NamedTuple
 
 from provenance_es.jsontext import utf8
 
-
-def _class_of(byte: int) -> str:
-    if byte >= 0x80:
-        return "-" if byte < 0xC0 else "2" if byte < 0xE0 else "3" if byte < 0xF0 else "4"
-    char = chr(byte)
-    if char.isalnum():
-        return "0" if char.isdigit() else "a" if char.islower() else "A"
-    return char if char in " \n" else "."
-
-
-_CLASSES = "".join(map(_class_of, range(256))).encode()
-# Hundredths of a token for each byte of a class, and for each pair that tends to start a new token.
-_LETTER = 12
-_WEIGHTS = ((b" a", 40), (b"A", 30), (b"0", 100), (b".", 50), (b"\n", 60))
-_WIDE_WEIGHTS = ((b"2", 30), (b"3", 60), (b"4", 300))
+# Fiftieths of a token for a byte, fitted to the Tekken tokenizer. A later entry overrides an earlier one.
+_SPACE, _BREAK, _LETTER, _CAPITAL, _DIGIT = 2, 18, 12, 23, 67
+_BYTE_COSTS = (
+    (range(0x80), 50),
+    (range(0x21, 0x7F), 29),
+    (b"\t\n\r", _BREAK),
+    (b" ", _SPACE),
+    (range(ord("a"), ord("z") + 1), _LETTER),
+    (b"jkqxz", 90),  # Common only where words split badly: in random ids, and in languages other than English.
+    (range(ord("A"), ord("Z") + 1), _CAPITAL),
+    (b"0123456789", _DIGIT),
+    # Beyond ASCII, a character is priced by its first byte.
+    (range(0xC0, 0xE0), 28),
+    (range(0xD0, 0xD4), 20),  # Cyrillic
+    (range(0xE0, 0xF0), 35),
+    (b"\xe2\xee\xef", 75),  # Symbols
+    (range(0xE4, 0xEA), 59),  # Han
+    (range(0xF0, 0x100), 200),  # Emoji
+)
+_COST_OF = {byte: cost for members, cost in _BYTE_COSTS for byte in members}
+_COSTS = bytes(_COST_OF.get(byte, 0) for byte in range(256))
+# Pairs that start a new token.
+_NUMBER, _HUMP, _INDENT = bytes([_SPACE, _DIGIT]), bytes([_LETTER, _CAPITAL]), bytes([_BREAK, _SPACE])
 
 
 def estimate(text: str) -> int:
-    """A weighted count of byte classes, which errs high."""
-    classes = utf8(text).translate(_CLASSES)
-    weights = _WEIGHTS if text.isascii() else _WEIGHTS + _WIDE_WEIGHTS
-    return (_LETTER * len(classes) + sum([weight * classes.count(run) for run, weight in weights]) + 99) // 100
+    """A weighted count of bytes, which errs high."""
+    costs = utf8(text).translate(_COSTS)
+    starts = costs.count(_NUMBER) + costs.count(_HUMP) + costs.count(_INDENT)
+    return (sum(costs) + 60 * starts + 49) // 50
 
 
 def quarter(text: str) -> int:
