@@ -31,7 +31,8 @@ class Ledger:
     """Opens a ledger, or creates it. One `Ledger` can be shared by threads and tasks.
 
     `keys` is a folder or a `Keys`, and defaults to the folder `<file>.keys`, which is also the first anchor.
-    `on_commit` is called with the record of each event that this object commits.
+    `on_commit` is called with the record of each event that this object commits. With `create=False` a
+    ledger that does not exist is an error.
     """
 
     def __init__(
@@ -45,13 +46,14 @@ class Ledger:
         summarisers: Mapping[str, Summariser] | None = None,
         on_commit: Listener | None = None,
         read_only: bool = False,
+        create: bool = True,
         windows_in_memory: int = 64,
     ) -> None:
         plugins = Plugins(dict(counters or {}), dict(scorers or {}), dict(summarisers or {}))
         folder, found, self._anchors = custody(location, keys, anchors)
         if not (folder or found) or not (self._anchors or read_only):
             raise KeysError("a PostgreSQL ledger needs keys=, as a folder, or as Keys together with anchors=")
-        self._database = connect(location, "read" if read_only else "create")
+        self._database = connect(location, "read" if read_only else "create" if create else "write")
         self._opened: Windows | CorruptLedgerError
         try:
             # Keys come before a ledger's first row, so they are looked for again once that row has been seen.

@@ -45,6 +45,13 @@ class Job:
 
 
 def check_chain(job: Job) -> Report:
+    try:
+        return _check(job)
+    finally:
+        job.source.release()
+
+
+def _check(job: Job) -> Report:
     """One pass does both. What replay found counts only if the chain that it read is whole."""
     report, replayed = Report(job.depth), Report(job.depth)
     replay = _replay_for(job, job.depth, replayed)
