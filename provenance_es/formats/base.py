@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 from provenance_es.domain.events import Role
 from provenance_es.errors import InvalidMessageError
 from provenance_es.formats.media import media_tokens
-from provenance_es.jsontext import Message, dumps
+from provenance_es.jsontext import Message, decode, dumps, encode
 
 NO_RESULT = "[No result was recorded]"
 EMPTY = "[empty]"
@@ -127,6 +127,14 @@ class Format(ABC):
     @abstractmethod
     def exchange(self, call: str, name: str, text: str) -> list[Message]:
         """A synthetic call with some text as its result."""
+
+    def accept(self, given: Any) -> list[tuple[bytes, Message, Reading]]:
+        """Each message in what a caller gave: its stored form, a private copy, and how it reads."""
+        data = encode(given)
+        value = decode(data)
+        if not isinstance(value, dict):
+            raise InvalidMessageError(f"expected an object, not {type(value).__name__}")
+        return [(data if each is value else encode(each), each, self.read(each)) for each in self.unwrap(value)]
 
     def say(self, role: Role, text: str) -> Message:
         return {"role": role, "content": text}

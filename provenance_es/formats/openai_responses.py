@@ -57,7 +57,10 @@ class OpenAIResponses(Format):
         return Reading(role, [Block("opaque", trust, dumps(rest), key=kind, cost=cost), *blocks])
 
     def unwrap(self, reply: Message) -> list[Message]:
-        return field(reply, "output", list, "a response") if reply.get("object") == "response" else [reply]
+        items = field(reply, "output", list, "a response") if reply.get("object") == "response" else [reply]
+        if not all(isinstance(item, dict) for item in items):
+            raise InvalidMessageError("each item of a response's 'output' must be an object")
+        return items
 
     def joins(self, segment: Sequence[Reading], reading: Reading) -> bool:
         if segment[0].role != "assistant" or reading.role in ("system", "user"):

@@ -1,0 +1,178 @@
+"""`ingest`: plays a saved conversation through a window, or records another pruner's requests."""
+
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from provenance_es import limits
+from provenance_es.cli.common import KeysOption, Result, command, counted, progress
+from provenance_es.domain import events as ev
+from provenance_es.domain.policy import Policy
+from provenance_es.engine.plugins import Plugins
+from provenance_es.errors import ErasedError, InputError, NotFoundError, RefusedError
+from provenance_es.formats import FORMATS, format_named, transcript
+from provenance_es.formats.transcript import Conversation
+from provenance_es.ledger import Ledger
+from provenance_es.window import Window
+
+DEFAULT_BUDGET = 8000
+Step = Callable[[int, int], None]
+
+
+@command()
+def ingest(
+    ledger: Annotated[str, typer.Option(help="A SQLite file, created if need be, or a postgresql:// URL.")],
+    file: Annotated[
+        str, typer.Argument(metavar="FILE", help="A JSON list, a request body or JSON Lines; - is standard input.")
+    ] = "-",
+    window: Annotated[str | None, typer.Option(help="The window's id, if not the file's name.")] = None,
+    budget: Annotated[int | None, typer.Option(help=f"Tokens in a view; {DEFAULT_BUDGET} for a new window.")] = None,
+    policy: Annotated[Path | None, typer.Option(help="A policy file, TOML or JSON, in place of --budget.")] = None,
+    format: Annotated[str | None, typer.Option(help=f"{', '.join(FORMATS)}. Told from the content.")] = None,
+    observe: Annotated[bool, typer.Option("--observe", help="FILE logs the requests of another pruner.")] = False,
+    final_turn: Annotated[bool, typer.Option("--final-turn", help="Take a turn for an unanswered ending.")] = False,
+    actor: Annotated[str | None, typer.Option(help="Who does this. It is recorded, and public.")] = None,
+    keys: KeysOption = None,
+) -> Result:
+    """Play a saved conversation through a window, with a turn before each model reply."""
+    name = "stdin" if file == "-" else Path(file).stem
+    name = limits.check_name("a window id", name if window is None else window)
+    if actor is not None:
+        limits.check_name("an actor", actor)
+    if budget is not None and policy:
+        raise InputError("give --budget or --policy, not both")
+    rules = Policy.load(policy) if policy else None if budget is None else Policy(budget=budget)
+    held_as = _format_of(ledger, name, keys)
+    form, requests = _read(file, format and format_named(format).name, held_as, observe)
+    if rules is None and held_as is None:
+        if observe:
+            raise InputError("give the --budget or --policy that the other pruner is to be judged by")
+        rules = Policy(budget=DEFAULT_BUDGET)
+    if rules:
+        Plugins().require(rules)
+        if observe and rules.instructions:
+            raise InputError("a policy with instructions cannot observe, since they would never reach the model")
+    with Ledger(ledger, keys) as store, progress("ingesting") as step:
+        target = store.window(name, rules, form, actor=actor)
+        before = target.status()
+        if observe:
+            _observe(target, requests, actor, step)
+        else:
+            _play(target, requests[0], final_turn, actor, step)
+        return _outcome(target, before.messages, before.turns)
+
+
+def _format_of(ledger: str, window: str, keys: Path | None) -> str | None:
+    """The window's format, if it exists."""
+    try:
+        with Ledger(ledger, keys, read_only=True) as store:
+            return store.window(window).format
+    except NotFoundError:
+        return None
+
+
+def _read(file: str, named: str | None, held_as: str | None, observe: bool) -> tuple[str, list[Conversation]]:
+    if file == "-" and sys.stdin.isatty():
+        raise InputError("name a file, or pipe a conversation to standard input")
+    with nullcontext(sys.stdin.buffer) if file == "-" else open(file, "rb") as stream:
+        data = stream.read(transcript.LARGEST + 1)
+    try:
+        requests = transcript.parse(data)
+        if len(requests) > 1 and not observe:
+            raise InputError(
+                f"it holds {len(requests)} requests: give --observe if they are successive requests of one "
+                "conversation, or else ingest each on its own"
+            )
+        form = FORMATS[named or transcript.detect(requests) or held_as or "openai-chat"]
+        return form.name, [transcript.validated(request, form) for request in requests]
+    except InputError as error:
+        raise type(error)(f"{'standard input' if file == '-' else file}: {error}") from None
+
+
+def _diverges(window: Window, place: str) -> RefusedError:
+    return RefusedError(
+        f"{place} of the file is not the one that window {window.id!r} holds, so nothing was stored: "
+        "give another --window for another conversation"
+    )
+
+
+def _play(window: Window, given: Conversation, final_turn: bool, actor: str | None, step: Step) -> None:
+    """Goes on from where the window stands. Keys name places, so two runs at once write each commit once."""
+    messages, form, held = given.messages, FORMATS[window.format], window.conversation()
+    if window.status().observing:
+        raise RefusedError(f"window {window.id!r} observes another pruner: give --observe, or another --window")
+    for place, (number, message) in enumerate(zip(held, messages, strict=False)):
+        try:
+            if window.message(number) != message:
+                raise _diverges(window, f"message {place}")
+        except ErasedError:
+            continue
+    rewinds, newest, turned_at = 0, -1, -1
+    for record in window.records():
+        rewinds += isinstance(record.event, ev.Rewound)
+        newest = record.event.number if isinstance(record.event, ev.Appended) else newest
+        turned_at = newest if isinstance(record.event, ev.TurnTaken) else turned_at
+    stops = transcript.turns(form, messages)
+    if final_turn and form.read(messages[-1]).role != "assistant":
+        stops.append(len(messages))
+    start = len(held)
+    for stop in stops:
+        if stop > start or (stop == start and turned_at < held[-1]):
+            key = f"ingest turn {rewinds} {stop}"
+            try:
+                window.advance(messages[start:stop], system=given.system, tools=given.tools, actor=actor, key=key)
+            except RefusedError as error:
+                error.args = (f"stopped after {stop} of {len(messages)} messages: {error}. Then run this again",)
+                raise
+            start = stop
+            step(stop, len(messages))
+    if messages[start:]:
+        window.append(messages[start:], actor=actor, key=f"ingest rest {rewinds} {len(messages)}")
+
+
+def _observe(window: Window, requests: Sequence[Conversation], actor: str | None, step: Step) -> None:
+    status, takes_system = window.status(), FORMATS[window.format].system_key
+    if status.turns and not status.observing:
+        raise RefusedError(f"window {window.id!r} manages its own view, so it cannot observe: give another --window")
+    # Views from before an erasure show tombstones, so they cannot be compared.
+    seen = comparable = 0
+    for record in window.records():
+        seen += isinstance(record.event, ev.Observed)
+        comparable = seen if isinstance(record.event, ev.Erased) else comparable
+    for turn, (messages, system, tools) in enumerate(requests):
+        if turn >= seen:
+            window.observe(messages, system=system or "", tools=tools or [], actor=actor, key=f"ingest request {turn}")
+        elif turn >= comparable:
+            view = window.view(turn)
+            if view.messages[bool(system and not takes_system) :] != messages:
+                raise _diverges(window, f"request {turn}")
+        step(turn + 1, len(requests))
+
+
+def _outcome(window: Window, messages: int, turns: int) -> Result:
+    status, policy = window.status(), window.policy
+    added = {"messages": status.messages - messages, "turns": status.turns - turns}
+    data = {"window": window.id, "format": window.format, "budget": policy.budget, "added": added, **asdict(status)}
+    news = f"{counted(added['messages'], 'message')} and {counted(added['turns'], 'turn')}"
+    lines = [
+        f"Added {news if any(added.values()) else 'nothing new'} to window {window.id!r} ({window.format}).",
+        f"It holds {counted(status.messages, 'message')}, {counted(status.turns, 'turn')} and "
+        f"{counted(status.prunes, 'prune')}, at a budget of {policy.budget:,} tokens.",
+    ]
+    if status.observing:
+        data["violations"] = found = sum(
+            len(record.event.violations) for record in window.records() if isinstance(record.event, ev.Observed)
+        )
+        lines.append(
+            f"The observed pruner has {counted(found, 'violation')}" + ("; verify lists them." if found else ".")
+        )
+    elif not status.turns:
+        lines.append("No message has a reply yet: --final-turn takes a turn all the same.")
+    if status.escalations:
+        lines.append(f"Open escalations: {status.escalations}; the command escalations lists them.")
+    return Result(data, "\n".join(lines))

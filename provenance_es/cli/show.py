@@ -1,0 +1,129 @@
+"""`show` and `explain`."""
+
+import textwrap
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Annotated, Any
+
+import typer
+
+from provenance_es.cli.common import KeysOption, LedgerArgument, Result, WindowArgument, command, counted, opened, table
+from provenance_es.domain import events as ev
+from provenance_es.engine.claims import name_of
+from provenance_es.engine.views import View
+from provenance_es.errors import InputError
+from provenance_es.formats import FORMATS
+from provenance_es.formats.base import Block
+from provenance_es.ledger import Ledger
+from provenance_es.window import Window
+
+_LATEST = 10
+
+
+@command()
+def show(
+    ledger: LedgerArgument,
+    window: Annotated[str | None, typer.Argument(metavar="WINDOW", help="The window's id.")] = None,
+    turn: Annotated[int | None, typer.Option(help="Print this turn's view. -1 is the last.")] = None,
+    keys: KeysOption = None,
+) -> Result:
+    """List the windows, or show one, or what the model was handed at a turn."""
+    with Ledger(ledger, keys, read_only=True) as store:
+        names = store.windows() if window is None else [window]
+        if window is None and turn is None:
+            return _listing([_facts(store.window(name)) for name in names])
+        if len(names) != 1:
+            raise InputError(f"the ledger has {counted(len(names), 'window')}: name the one whose turn to show")
+        found = store.window(names[0])
+        return _window(found) if turn is None else _view(found.id, found.view(turn))
+
+
+@command()
+def explain(
+    ledger: LedgerArgument,
+    window: WindowArgument,
+    number: Annotated[str, typer.Argument(metavar="N", help="A message's number, or a summary's name such as s12.")],
+    keys: KeysOption = None,
+) -> Result:
+    """Tell why a message is where it is."""
+    with opened(ledger, window, keys) as found:
+        story = found.explain(number)
+    return Result({**asdict(story), "steps": [step._asdict() for step in story.steps]}, str(story))
+
+
+def _facts(window: Window) -> dict[str, Any]:
+    policy = window.policy
+    named = {"window": window.id, "format": window.format, "budget": policy.budget, "policy_hash": policy.hash}
+    return {**named, **asdict(window.status()), "provenance_budget": policy.provenance.model_dump()}
+
+
+def _listing(windows: list[dict[str, Any]]) -> Result:
+    columns = ("window", "format", "messages", "turns", "prunes", "tokens", "budget", "escalations")
+    rows = [[facts[column] for column in columns] for facts in windows]
+    return Result({"windows": windows}, table([columns, *rows]) if rows else "The ledger has no window.")
+
+
+def _window(window: Window) -> Result:
+    facts, records = _facts(window), window.records()
+    limits = facts["provenance_budget"]
+    prunes: list[dict[str, Any]] = [
+        {"event": version, "turn": event.turn, "cause": event.cause, "removed": [name_of(k) for k, _ in event.removed]}
+        for _, version, event, _ in records
+        if isinstance(event, ev.Pruned)
+    ]
+    repeats = [
+        {"message": event.number, "earlier": event.earlier, "count": event.count}
+        for _, _, event, _ in records
+        if isinstance(event, ev.Repeated)
+    ]
+    modes = ", observing another pruner" * facts["observing"] + ", under a legal hold" * facts["on_hold"]
+    rows = [
+        ("policy", facts["policy_hash"]),
+        ("history", ", ".join(counted(facts[f"{noun}s"], noun) for noun in ("message", "turn", "prune", "event"))),
+        ("in the window", f"{facts['tokens']:,} tokens, of a budget of {facts['budget']:,}"),
+        ("pinned", ", ".join(f"message {number}" for number in facts["pins"]) or "nothing"),
+        ("removed, unanchored", f"{facts['unanchored']:,} tokens, of at most {limits['unanchored']:,}"),
+        ("assertions in view", f"{facts['asserted']:,} tokens, of at most {limits['assertion']:,}"),
+        ("open escalations", str(facts["escalations"])),
+        ("repeated calls", str(facts["repeated_calls"])),
+    ]
+    parts = [f"Window {window.id!r} ({window.format}{modes})\n{table(rows, '  ')}"]
+    if prunes:
+        latest = [(p["turn"], p["event"], p["cause"], _some(p["removed"])) for p in prunes[-_LATEST:]]
+        parts.append("Latest prunes\n" + table([("turn", "event", "cause", "segments cut"), *latest], "  "))
+    if repeats:
+        said = ("  message {message} repeats message {earlier} (call {count})".format(**r) for r in repeats[-_LATEST:])
+        parts.append("\n".join(["Latest calls made again after their result had left", *said]))
+    return Result({**facts, "pruned": prunes, "repeated": repeats}, "\n\n".join(parts))
+
+
+def _some(names: list[int | str]) -> str:
+    return ", ".join(map(str, names[:12])) + f" and {len(names) - 12} more" * (len(names) > 12)
+
+
+def _view(window: str, view: View) -> Result:
+    form = FORMATS[view.format]
+    parts = [f"Window {window!r}, turn {view.turn}: {view.tokens:,} tokens, under policy {view.policy_hash[:12]}"]
+    if view.tools:
+        parts[0] += f", with {counted(len(view.tools), 'tool')}"
+    if view.system:
+        parts.append(_entry("system", form.content({"system": view.system}, "system", "system")))
+    for number, message in zip(view.numbers, view.messages, strict=True):
+        reading = form.read(message)
+        parts.append(_entry(f"[{'-' if number is None else number}] {reading.role}", reading.blocks))
+    return Result({"window": window, **vars(view)}, "\n\n".join(parts))
+
+
+def _entry(heading: str, blocks: list[Block]) -> str:
+    """Every line of a message is indented, so that none can pass for a heading."""
+    return f"{heading}\n{textwrap.indent(chr(10).join(_lines(blocks)), '    ')}"
+
+
+def _lines(blocks: list[Block]) -> Iterator[str]:
+    for block in blocks:
+        if block.kind == "call":
+            yield f"(call {block.call}) {block.name} {block.text}"
+        elif block.kind == "result":
+            yield f"({'error' if block.error else 'result'} of {block.call})"
+        else:
+            yield block.text if block.kind == "text" else f"({block.kind}) {block.text}".rstrip()

@@ -1,0 +1,172 @@
+"""Reads a saved conversation, or a log of requests, and tells its format."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from provenance_es import jsontext, limits
+from provenance_es.errors import InputError, InvalidMessageError
+from provenance_es.formats.base import Format
+from provenance_es.jsontext import Message
+
+LARGEST = 2**30
+_VALUE = re.compile(r"[^ \t\r\n]")
+_PARTS = {
+    "anthropic": ("tool_use", "tool_result", "thinking", "redacted_thinking", "server_tool_use", "document"),
+    "openai-chat": ("image_url", "file"),
+    "openai-responses": ("input_text", "output_text", "input_image", "input_file"),
+}
+
+
+class Request(NamedTuple):
+    """`items` are messages or whole responses, each with its place in the file. `body` is what stood around them."""
+
+    place: str
+    items: list[tuple[str, Any]]
+    body: dict[str, Any]
+
+
+class Conversation(NamedTuple):
+    """A request that is valid in its format."""
+
+    messages: list[Message]
+    system: Any
+    tools: Any
+
+
+def parse(data: bytes) -> list[Request]:
+    """Takes one JSON list, or JSON values in a row. They are all messages, or all requests."""
+    if len(data) > LARGEST:
+        raise InputError(f"it is larger than the limit of {LARGEST:,} bytes")
+    try:
+        values = list(_values(data.decode("utf-8-sig")))
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InputError(f"line {line} is not UTF-8: save the file as UTF-8") from None
+    if len(values) == 1 and isinstance(listed := values[0][1], list):
+        noun = "request" if listed and _is_request(listed[0]) else "message"
+        values = [(f"{noun} {number}", value) for number, value in enumerate(listed)]
+    if not values:
+        raise InputError("it holds no message")
+    if not _is_request(values[0][1]):
+        return [Request("", values, {})]
+    return [_request(f"{place}, " if len(values) > 1 else "", value) for place, value in values]
+
+
+def _values(text: str) -> Iterator[tuple[str, Any]]:
+    decode = json.JSONDecoder(object_pairs_hook=_without_repeats).raw_decode
+    line, start, end = 1, 0, 0
+    while found := _VALUE.search(text, end):
+        line, start = line + text.count("\n", start, found.start()), found.start()
+        try:
+            value, end = decode(text, start)
+        except json.JSONDecodeError as error:
+            cause = error.msg.removesuffix(" at").removesuffix(" starting")
+            raise InputError(f"line {error.lineno}, column {error.colno} is not JSON: {cause}") from None
+        except RecursionError:
+            raise InputError(f"the JSON from line {line} is nested more than {limits.NESTING} deep") from None
+        except ValueError as error:
+            raise InputError(f"the JSON from line {line} cannot be read: {error}") from None
+        yield f"line {line}", value
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    fields = dict(pairs)
+    if len(fields) < len(pairs):
+        raise ValueError("an object has the same key twice, and one value would be lost")
+    return fields
+
+
+def _is_request(value: Any) -> bool:
+    if isinstance(value, dict):
+        return "role" not in value and ("messages" in value or ("input" in value and "type" not in value))
+    return isinstance(value, list)
+
+
+def _request(place: str, value: Any) -> Request:
+    if not _is_request(value):
+        raise InputError(f"{place}expected a request like the first: a list, or an object with 'messages' or 'input'")
+    body = value if isinstance(value, dict) else {"messages": value}
+    if "messages" in body and "input" in body:
+        raise InputError(f"{place}a request has 'messages' or 'input', and this has both")
+    key = "messages" if "messages" in body else "input"
+    items = [{"role": "user", "content": body[key]}] if key == "input" and isinstance(body[key], str) else body[key]
+    if not isinstance(items, list) or not items:
+        raise InputError(f"{place}{key!r} must be a list of at least one message")
+    return Request(place, [(f"{place}message {number}", item) for number, item in enumerate(items)], body)
+
+
+def detect(requests: Sequence[Request]) -> str | None:
+    """The one format that has left its signs. Plain text leaves none, and means the same in every format."""
+    found: dict[str, str] = {}
+    for request in requests:
+        for name, sign in _signs_around(request.body):
+            found.setdefault(name, f"{request.place}{sign}")
+        for place, item in request.items:
+            for name, sign in _signs(item) if isinstance(item, dict) else ():
+                found.setdefault(name, f"{place} has {sign}")
+    if len(found) > 1:
+        signs = " and ".join(f"{name} ({sign})" for name, sign in found.items())
+        raise InputError(f"the format is ambiguous: it has signs of {signs}. Name the format")
+    return next(iter(found), None)
+
+
+def _objects(value: Any) -> list[dict[str, Any]]:
+    return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
+
+
+def _signs_around(body: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    for key, name in (("system", "anthropic"), ("input", "openai-responses"), ("instructions", "openai-responses")):
+        if body.get(key):
+            yield name, f"the request has {key!r}"
+    for tool in _objects(body.get("tools")):
+        for key, name in (("input_schema", "anthropic"), ("function", "openai-chat")):
+            if key in tool:
+                yield name, f"a tool has {key!r}"
+
+
+def _signs(item: Message) -> Iterator[tuple[str, str]]:
+    kind = item.get("type")
+    for key in ("tool_calls", "function_call", "tool_call_id", "choices"):
+        if item.get(key):
+            yield "openai-chat", repr(key)
+    if kind == "message":
+        yield ("anthropic", "'usage'") if "usage" in item else ("openai-responses", "the type 'message'")
+    elif kind == "reasoning" or "call_id" in item or item.get("object") == "response":
+        yield "openai-responses", "the shape of an item"
+    for part in _objects(item.get("content")):
+        yield from ((name, f"a {part['type']} part") for name, kinds in _PARTS.items() if part.get("type") in kinds)
+        if part.get("type") == "image" and "source" in part:
+            yield "anthropic", "an image with a 'source'"
+
+
+def validated(request: Request, form: Format) -> Conversation:
+    """Raises, with the place, whatever a window would raise for any part of the request."""
+    messages: list[Message] = []
+    for place, item in request.items:
+        try:
+            messages += [message for _, message, _ in form.accept(item)]
+        except InvalidMessageError as error:
+            raise InvalidMessageError(f"{place} is not valid {form.name}: {error}") from None
+    prompts = [request.body[key] for key in ("system", "instructions") if request.body.get(key)]
+    if len(prompts) > 1:
+        raise InputError(f"{request.place}a request has 'system' or 'instructions', and this has both")
+    system, tools = next(iter(prompts), None), request.body.get("tools") or None
+    for what, value, kinds in (("system prompt", system, str | list), ("tools", tools, list)):
+        try:
+            if value is not None and not isinstance(value, kinds):
+                raise InvalidMessageError(f"expected a list, not {type(value).__name__}")
+            jsontext.encode(value).decode()
+            if value is system:
+                form.content({"system": system}, "system", "system")
+        except (InvalidMessageError, UnicodeError) as error:
+            cause = "it holds a lone surrogate" if isinstance(error, UnicodeError) else error
+            raise InvalidMessageError(f"{request.place}the {what} cannot be used: {cause}") from None
+    return Conversation(messages, system, tools)
+
+
+def turns(form: Format, messages: Sequence[Message]) -> list[int]:
+    """Where each reply of the model starts. A run of its messages or items is one reply."""
+    replies = [form.read(message).role == "assistant" for message in messages]
+    return [place for place in range(1, len(messages)) if replies[place] and not replies[place - 1]]
