@@ -20,7 +20,7 @@ def _sentences():
     """The English prose of the shared dialogues, by who said it."""
     found = {"user": set(), "assistant": set()}
     for name in ("memorycode", "airline-ids", "goodai-ltm"):
-        for line in gzip.open(DATA / "recall" / f"{name}.jsonl.gz"):
+        for line in gzip.decompress((DATA / "recall" / f"{name}.jsonl.gz").read_bytes()).splitlines():
             for message in json.loads(line)["messages"]:
                 if message["role"] in found and not message.get("tool_calls"):
                     sentences = re.split(r"(?<=[.!?])\s+", message["content"])
