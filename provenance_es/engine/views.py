@@ -11,6 +11,7 @@ from provenance_es.jsontext import Message, clone
 
 # A message of a view, and its number if it stands there as it was given.
 Shown = tuple[Message, int | None]
+_CONTAINERS = frozenset({dict, list})
 
 
 @dataclass(frozen=True)
@@ -39,34 +40,53 @@ class View:
 class Views:
     def __init__(self, texts: Texts) -> None:
         self._texts = texts
+        self._slots: tuple[Slot, ...] = ()
         self._shown: dict[bytes, list[Shown]] = {}
+        self._messages: list[Message] = []
+        self._numbers: list[int | None] = []
+        # The places of the messages for which a shallow copy is not enough.
+        self._nested: list[int] = []
+
+    def _assemble(self, slots: tuple[Slot, ...]) -> None:
+        """Most views are the one before with a few slots more, and only those are looked at."""
+        known, done = self._shown, len(self._slots)
+        if slots[:done] != self._slots:
+            done = 0
+        added = [(slot.mark, known.get(slot.mark) or self.slot(slot)) for slot in slots[done:]]
+        if not done:
+            self._shown, self._messages, self._numbers, self._nested = {}, [], [], []
+        self._slots = slots
+        self._shown.update(added)
+        for _, shown in added:
+            for message, number in shown:
+                if not _CONTAINERS.isdisjoint(map(type, message.values())):
+                    self._nested.append(len(self._messages))
+                self._messages.append(message)
+                self._numbers.append(number)
 
     def view(self, turn: Turn) -> View:
-        texts, form, cache = self._texts, self._texts.format, self._shown
-        shown: list[Shown] = []
-        for slot in turn.slots:
-            if slot.mark not in cache:
-                cache[slot.mark] = self.slot(slot)
-            shown += cache[slot.mark]
-        if len(cache) > 2 * len(turn.slots) + 16:
-            self._shown = {slot.mark: cache[slot.mark] for slot in turn.slots}
-        frame = turn.frame
+        texts, form, frame = self._texts, self._texts.format, turn.frame
+        self._assemble(turn.slots)
+        messages, numbers = list(map(dict.copy, self._messages)), self._numbers.copy()
+        for place in self._nested:
+            messages[place] = clone(messages[place])
         system = frame.system and (clone(texts.get(frame.system.n)) or wording.tombstone(-1, -1))
         if frame.instructions and isinstance(system, list):
             system.append(form.text_part(frame.instructions))
         elif frame.instructions:
             system = f"{system}\n\n{frame.instructions}" if system else frame.instructions
         if system and form.system_key is None:
-            shown.insert(0, ({"role": "system", "content": system}, None))
+            messages.insert(0, {"role": "system", "content": system})
+            numbers.insert(0, None)
         return View(
-            messages=[clone(message) for message, _ in shown],
+            messages=messages,
             system=system if form.system_key else None,
             tools=clone(texts.get(frame.tools.n)) if frame.tools else None,
             tokens=turn.tokens,
             turn=turn.number,
             policy_hash=turn.policy,
             format=form.name,
-            numbers=[number for _, number in shown],
+            numbers=numbers,
         )
 
     def slot(self, slot: Slot) -> list[Shown]:
