@@ -18,6 +18,7 @@ from provenance_es import Ledger, Policy
 from tests.benchmarks.workload import (
     BUDGET,
     CHARACTERS,
+    WINDOW,
     fill,
     one_commit,
     stored_bytes,
@@ -44,7 +45,7 @@ def langchain_agent(path):
 
     def turn(question, reply):
         replies.append(reply["content"])
-        agent.invoke({"messages": [question]}, {"configurable": {"thread_id": "w"}})
+        agent.invoke({"messages": [question]}, {"configurable": {"thread_id": WINDOW}})
 
     return turn
 
@@ -69,10 +70,10 @@ def beside_peers(folder):
         return lambda batch: [timed(turn, *pair) for pair in batch]
 
     with Ledger(folder / "0.db") as first, Ledger(folder / "1.db") as second, asyncio.Runner() as runner:
-        sessions = [SQLiteSession("w", folder / f"{place}.db") for place in (2, 3)]
+        sessions = [SQLiteSession(WINDOW, folder / f"{place}.db") for place in (2, 3)]
         runners = {
-            "`advance`": each(one_commit(first.window("w", policy))),
-            "`advance`, then `append`": each(two_commits(second.window("w", policy))),
+            "`advance`": each(one_commit(first.window(WINDOW, policy))),
+            "`advance`, then `append`": each(two_commits(second.window(WINDOW, policy))),
             "`SQLiteSession`, one commit": lambda batch: runner.run(session_turns(sessions[0], batch, 1)),
             "`SQLiteSession`, two commits": lambda batch: runner.run(session_turns(sessions[1], batch, 2)),
             "LangChain agent, `SqliteSaver`, summarising": each(langchain_agent(folder / "4.db")),
@@ -93,7 +94,7 @@ def beside_peers(folder):
 
 def reopen_and_turn(path, pair):
     with Ledger(path) as ledger:
-        two_commits(ledger.window("w"))(*pair)
+        two_commits(ledger.window(WINDOW))(*pair)
 
 
 def as_history_grows(folder):

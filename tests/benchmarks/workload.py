@@ -13,6 +13,7 @@ from tests.support.shared import DATA
 
 BUDGET = 5000
 CHARACTERS = 500
+WINDOW = "case-4711"
 
 
 @functools.cache
@@ -66,7 +67,7 @@ def two_commits(window):
     return turn
 
 
-def fill(path, pairs, style=two_commits, window="w"):
+def fill(path, pairs, style=two_commits, window=WINDOW):
     """Takes the turns with default settings, and returns the seconds of each."""
     with Ledger(path) as ledger:
         turn = style(ledger.window(window, Policy(budget=BUDGET)))
