@@ -1,21 +1,142 @@
 """Spreads the checking of windows over processes, or over any executor."""
 
-from collections.abc import Callable, Sequence
-from concurrent.futures import Executor
+import os
+import pickle
+import queue
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import CancelledError, Executor, Future, ProcessPoolExecutor
+from contextlib import ExitStack, closing
 
 from provenance_es.audit.chains import Job
 from provenance_es.audit.findings import Report
+from provenance_es.errors import InputError, ProvenanceError
+
+Check = Callable[[Job], Report]
+# A batch's size is counted in events. Starting on a window costs about as much as this many.
+_WINDOW_EVENTS = 10
+_BATCH_EVENTS = 20_000
+_BATCHES_PER_JOB = 16
+_OUTSTANDING = 64
+# An executor that has lost all its workers may wait for ever. It is given up once it has been silent this long.
+SILENCE_SECONDS = 300.0
+SILENCE_SECONDS_PER_EVENT = 0.01
 
 
 def run_jobs(
-    check: Callable[[Job], Report],
+    check: Check,
     work: Sequence[Job],
     report: Report,
     jobs: int,
     executor: Executor | None,
     progress: Callable[[int, int], object] | None,
 ) -> None:
-    for done, part in enumerate(executor.map(check, work) if executor else map(check, work), 1):
-        report.absorb(part)
-        if progress:
+    """Adds to `report` in the order of `work`, however it was spread. What no worker checked is `incomplete`."""
+    if not isinstance(jobs, int) or jobs < 1:
+        raise InputError("jobs must be a whole number, 1 or more")
+    progress = progress or (lambda done, total: None)
+    if executor is None and (jobs == 1 or len(work) < 2):
+        for done, job in enumerate(work, 1):
+            report.absorb(check(job))
             progress(done, len(work))
+        return
+    batches, done = _batches(work, jobs), 0
+    outcomes: dict[int, Report | str] = {}
+    with ExitStack() as stack:
+        pool = executor or stack.enter_context(ProcessPoolExecutor(min(jobs, len(batches))))
+        spread = _spread(check, batches, pool, max(_OUTSTANDING, 2 * jobs), wary=executor is not None)
+        for place, outcome in stack.enter_context(closing(spread)):
+            outcomes[place] = outcome
+            done += len(batches[place])
+            progress(done, len(work))
+    lost: dict[str, list[Job]] = {}
+    for place, batch in enumerate(batches):
+        outcome = outcomes.get(place, "the workers stopped answering")
+        if isinstance(outcome, Report):
+            report.absorb(outcome)
+        else:
+            lost.setdefault(str(outcome), []).extend(batch)
+    for cause, unchecked in lost.items():
+        names = ", ".join(repr(job.window) if job.window else "the ledger's own" for job in unchecked[:5])
+        more = f" and {len(unchecked) - 5} more" if len(unchecked) > 5 else ""
+        report.incomplete.append(f"some chains were not checked ({names}{more}): {cause}")
+
+
+def _size(jobs: Sequence[Job]) -> int:
+    """As far as checkpoints tell."""
+    return sum(_WINDOW_EVENTS + (job.leaves[-1].version if job.leaves else 0) for job in jobs)
+
+
+def _batches(work: Sequence[Job], jobs: int) -> list[list[Job]]:
+    most = min(_BATCH_EVENTS, _size(work) // (_BATCHES_PER_JOB * jobs))
+    batches: list[list[Job]] = []
+    room = 0
+    for job in work:
+        size = _size([job])
+        if size > room:
+            batches.append([])
+            room = most
+        batches[-1].append(job)
+        room -= size
+    return batches
+
+
+def _spread(
+    check: Check, batches: list[list[Job]], executor: Executor, most: int, wary: bool
+) -> Generator[tuple[int, Report | str], None, None]:
+    """Each batch's place with its report, or with why there is none. The largest go first, `most` at a time."""
+    sizes = list(map(_size, batches))
+    waiting = sorted(reversed(range(len(batches))), key=sizes.__getitem__)
+    running: dict[Future[Report | str], int] = {}
+    finished: queue.SimpleQueue[Future[Report | str]] = queue.SimpleQueue()
+    try:
+        while waiting or running:
+            if waiting and len(running) < most:
+                place = waiting.pop()
+                parcel = _Parcel(check, batches[place])
+                try:
+                    future = executor.submit(_check_parcel, parcel)
+                except Exception as error:
+                    yield place, _cause(error)
+                else:
+                    running[future] = place
+                    future.add_done_callback(finished.put)
+                continue
+            silence = SILENCE_SECONDS + SILENCE_SECONDS_PER_EVENT * max(sizes[place] for place in running.values())
+            try:
+                future = finished.get(timeout=silence if wary else None)
+            except queue.Empty:
+                return
+            failure = CancelledError() if future.cancelled() else future.exception()
+            yield running.pop(future), future.result() if failure is None else _cause(failure)
+    finally:
+        for future in running:
+            future.cancel()
+
+
+class _Parcel:
+    """A batch, pickled, so that even a thread gets a source of its own. It holds secrets, so its repr shows nothing.
+
+    No two are equal, so an executor that remembers results cannot answer with those of an earlier audit.
+    """
+
+    def __init__(self, check: Check, batch: list[Job]) -> None:
+        self.contents, self.nonce = pickle.dumps((check, batch)), os.urandom(16)
+
+
+def _check_parcel(parcel: _Parcel) -> Report | str:
+    try:
+        check, batch = pickle.loads(parcel.contents)
+        report = Report(batch[0].depth)
+        with ExitStack() as stack:
+            if hasattr(batch[0].source, "close"):
+                stack.callback(batch[0].source.close)
+            for job in batch:
+                report.absorb(check(job))
+        return report
+    except Exception as error:
+        return _cause(error)
+
+
+def _cause(error: BaseException) -> str:
+    """Only our own messages are known to hold no text and no password."""
+    return str(error) if isinstance(error, ProvenanceError) else f"a worker failed or was lost ({type(error).__name__})"

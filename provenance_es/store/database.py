@@ -1,10 +1,12 @@
 """What the ledger needs of a database: numbered rows in named streams, written atomically."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from os import PathLike, fspath
 from typing import Literal
 
+from provenance_es.errors import InputError
 from provenance_es.store.chain import Row
 
 # Streams. A window has its events, its evidence, and its marks, which say how far the log covers it.
@@ -13,14 +15,35 @@ LOG = "log"
 EVENTS, EVIDENCE, MARKS = "w/", "e/", "m/"
 PAGE = 512
 
-# `read` changes no byte of the ledger, `write` needs it to exist, and `create` makes it if need be.
+# `read` changes no byte of the ledger, `write` needs it to exist, and `create` makes a SQLite file if need be.
 Mode = Literal["read", "write", "create"]
+_SCHEME = re.compile(r"\s*([A-Za-z][A-Za-z0-9+.-]+://)")
+# With a stray @, / or ?, part of a password would be taken for a host or a database, and be quoted in errors.
+_URL = re.compile(r"(postgres(?:ql)?://)(?:([^@/?:]*)(?::[^@/?]*)?@)?([^@?]*)(?:\?[^@]*)?")
+
+
+class Url:
+    """A database's URL. It prints without its password and options: only `os.fspath` gives the whole."""
+
+    def __init__(self, url: str | PathLike[str]) -> None:
+        self._url = fspath(url)
+        if not is_url(url):
+            raise InputError("expected a URL that starts with postgresql://")
+        if not _URL.fullmatch(self._url):
+            raise InputError("the URL is ambiguous: in a user, password or option, write @ as %40, / as %2F, ? as %3F")
+
+    def __fspath__(self) -> str:
+        return self._url
+
+    def __repr__(self) -> str:
+        return shown(self._url)
 
 
 class Database(ABC):
     """Safe to share between threads, and to use after a fork. Failures are `StoreError`."""
 
-    location: str
+    # Safe to print, and enough to connect again.
+    location: str | Url
 
     @abstractmethod
     def insert(self, rows: Sequence[tuple[str, Row]]) -> None:
@@ -72,7 +95,21 @@ def is_url(location: str | PathLike[str]) -> bool:
     return fspath(location).startswith(("postgresql://", "postgres://"))
 
 
+def shown(location: str | PathLike[str]) -> str:
+    """A location as it may be printed or logged."""
+    location = fspath(location)
+    if url := _URL.fullmatch(location):
+        return f"{url[1]}{url[2] + '@' if url[2] else ''}{url[3]}"
+    return f"{scheme[1]}..." if (scheme := _SCHEME.match(location)) else location
+
+
 def connect(location: str | PathLike[str], mode: Mode) -> Database:
+    if is_url(location):
+        from provenance_es.store.postgres import Postgres
+
+        return Postgres(Url(location), mode)
+    if _SCHEME.match(fspath(location)):
+        raise InputError(f"a ledger is a file or a URL that starts with postgresql://, not {shown(location)}")
     from provenance_es.store.sqlite import SQLite
 
     return SQLite(fspath(location), mode)

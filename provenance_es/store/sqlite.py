@@ -208,5 +208,9 @@ class SQLite(Database):
                 (window, *row, EVENTS + window, row.version),
             )
 
+    def changes(self) -> object:
+        """Differs from what it was whenever another connection has committed since."""
+        return self._datastore.connection(), self._datastore.query("PRAGMA data_version")
+
     def close(self) -> None:
         self._datastore.close()

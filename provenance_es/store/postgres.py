@@ -1,0 +1,157 @@
+"""A ledger in PostgreSQL, through the `eventsourcing` aggregate recorder, which takes no lock across windows."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+from provenance_es.errors import ConflictError, InputError, NotFoundError, StoreError
+from provenance_es.store.chain import Row
+from provenance_es.store.connections import Connection, DisconnectedError, Pool
+from provenance_es.store.database import PAGE, Database, Mode, Url
+
+# isort: split
+# These come after `connections`, which says what to install if the driver is missing.
+from eventsourcing.persistence import StoredEvent
+from eventsourcing.postgres import PgStoredEvent, PostgresAggregateRecorder, PostgresDatastore
+from psycopg.sql import SQL, Identifier
+from psycopg.types.composite import CompositeInfo, register_composite
+
+TABLE, ROW_TYPE = "provenance_events", "stored_event_text"
+_SELECT = (
+    "SELECT originator_version, topic, state FROM provenance_events WHERE originator_id = %s "
+    "AND originator_version > %s::bigint AND originator_version <= %s::bigint "
+    "ORDER BY originator_version {} LIMIT %s::bigint"
+)
+# One step through the index for each stream, however many rows it has.
+_STREAMS = """
+WITH RECURSIVE streams (name) AS (
+    SELECT min(originator_id) FROM provenance_events WHERE originator_id {} %s
+    UNION ALL
+    SELECT (SELECT min(originator_id) FROM provenance_events WHERE originator_id > name)
+    FROM streams WHERE name IS NOT NULL
+) SELECT name FROM streams WHERE name IS NOT NULL LIMIT %s
+"""
+
+
+def schema_of(connection: Connection, url: Url) -> str:
+    """The first schema on the connection's search path that has the ledger's tables."""
+    found = connection.execute(
+        "SELECT nspname FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace WHERE pg_class.oid = to_regclass(%s)",
+        [TABLE],
+    ).fetchone()
+    if found is None:
+        raise NotFoundError(f"there is no ledger on the search path of {url}: create it with `provenance-es init`")
+    return str(found[0])
+
+
+class _Datastore(PostgresDatastore):
+    """Our connections in place of the library's pool, which takes no URL and does not survive a fork."""
+
+    def __init__(self, url: Url, mode: Mode) -> None:
+        def prepare(connection: Connection) -> None:
+            name = Identifier(schema_of(connection, url), ROW_TYPE)
+            row_type = CompositeInfo.fetch(connection, name)
+            if row_type is None:
+                raise NotFoundError(f"{url} lacks the type {ROW_TYPE}: run `provenance-es init`")
+            register_composite(row_type, connection, PgStoredEvent)
+            if mode == "read":
+                connection.execute("SET default_transaction_read_only = on")
+
+        self.connections = Pool(url, prepare)
+        self.originator_id_type, self.db_type_names = "text", set()
+        self.psycopg_python_types = {ROW_TYPE: PgStoredEvent}
+        with self.connections.connection() as connection:
+            self.schema = schema_of(connection, url)
+
+    def register_type_adapters(self) -> None:
+        """Each connection gets them as it opens."""
+
+    def get_connection(self) -> AbstractContextManager[Connection]:  # type: ignore[override]
+        return self.connections.connection()
+
+    def close(self) -> None:
+        self.connections.close()
+
+
+class Postgres(Database):
+    """Each write is one statement, so a client that dies or stalls holds no lock."""
+
+    def __init__(self, url: Url, mode: Mode) -> None:
+        self.location = url
+        self._datastore = _Datastore(url, mode)
+        self._pool = self._datastore.connections
+        self._recorder = PostgresAggregateRecorder(self._datastore, events_table_name=TABLE)
+        # In binary: as text, each byte would be escaped three times over.
+        self._recorder.insert_events_statement = SQL("INSERT INTO provenance_events SELECT * FROM unnest(%b)").format()
+
+    def _query(self, statement: str, *parameters: Any) -> list[Any]:
+        def call() -> list[Any]:
+            with self._pool.connection() as connection:
+                return connection.execute(statement, parameters, binary=True).fetchall()
+
+        return self._pool.patiently(call)
+
+    def _write(self, rows: Sequence[tuple[str, Row]], send: Callable[[list[tuple[str, Row]]], object]) -> None:
+        """A write whose answer was lost is sent again, which waits for the first and conflicts if that went through.
+
+        Rows go in one order, so two writers never deadlock.
+        """
+        ordered, sent = sorted(rows), 0
+
+        def call() -> None:
+            nonlocal sent
+            sent += 1
+            send(ordered)
+
+        try:
+            self._pool.patiently(call)
+        except ConflictError:
+            stream, last = ordered[-1]
+            if sent == 1 or self.row(stream, last.version) != last:
+                raise
+        except DisconnectedError as error:
+            raise StoreError(f"{error}. The write may have gone through: retry with an idempotency key") from None
+
+    def insert(self, rows: Sequence[tuple[str, Row]]) -> None:
+        self._write(rows, lambda rows: self._recorder.insert_events([StoredEvent(name, *row) for name, row in rows]))
+
+    def select(
+        self, stream: str, after: int = 0, limit: int = PAGE, upto: int | None = None, newest: bool = False
+    ) -> list[Row]:
+        statement = _SELECT.format("DESC" if newest else "ASC")
+        rows = self._query(statement, stream, after, 2**62 if upto is None else upto, limit)
+        return [tuple.__new__(Row, row) for row in rows]
+
+    def streams(self) -> Iterator[str]:
+        page = self._query(_STREAMS.format(">="), "", PAGE)
+        while page:
+            yield from (name for (name,) in page)
+            page = self._query(_STREAMS.format(">"), page[-1][0], PAGE)
+
+    def erase(self, rows: Sequence[tuple[str, Row]], window: str, evidence: Sequence[int]) -> None:
+        def send(rows: list[tuple[str, Row]]) -> None:
+            stored = [PgStoredEvent(stream, *row) for stream, row in rows]
+            with self._pool.connection() as connection:
+                connection.execute("SELECT provenance_erase(%b, %s, %s::bigint[])", (stored, window, list(evidence)))
+
+        self._write(rows, send)
+
+    def snapshot(self, window: str) -> Row | None:
+        statement = "SELECT version, topic, state FROM provenance_snapshots WHERE window_id = %s AND state IS NOT NULL"
+        return next((Row(*row) for row in self._query(statement, window)), None)
+
+    def put_snapshot(self, window: str, row: Row) -> None:
+        self._query("SELECT provenance_put_snapshot(%s, %s, %s, %b)", window, *row)
+
+    def load(self, rows: Iterable[tuple[str, Row]]) -> None:
+        """Fills an empty database with any number of rows, all or none."""
+        with self._pool.connection() as connection, connection.transaction():
+            if connection.execute("SELECT FROM provenance_events LIMIT 1").rowcount:
+                raise InputError(f"{self.location} holds a ledger already: copy to an empty database or schema")
+            with connection.cursor().copy("COPY provenance_events FROM STDIN (FORMAT BINARY)") as copy:
+                copy.set_types(["text", "bigint", "text", "bytea"])
+                for stream, row in rows:
+                    copy.write_row((stream, *row))
+
+    def close(self) -> None:
+        self._pool.close()
