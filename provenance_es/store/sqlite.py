@@ -18,17 +18,35 @@ from provenance_es.store.chain import Row
 from provenance_es.store.database import EVENTS, EVIDENCE, PAGE, Database, Mode
 
 _WAIT_SECONDS = 60
-# The recorder's own table is WITHOUT ROWID, where a row of 1 KB takes a page of 4 KB.
-_TABLES = {
-    "stored_events": "originator_id TEXT NOT NULL, originator_version INTEGER NOT NULL, topic TEXT NOT NULL, "
-    "state BLOB NOT NULL, UNIQUE (originator_id, originator_version)",
-    "snapshots": "window TEXT PRIMARY KEY, version INTEGER NOT NULL, topic TEXT NOT NULL, state BLOB NOT NULL",
-}
-_SELECT = (
-    "SELECT originator_version, topic, state FROM stored_events WHERE originator_id = ? "
-    "AND originator_version > ? AND originator_version <= ? ORDER BY originator_version {} LIMIT ?"
+# The recorder's own table repeats a stream's name in every row, and is WITHOUT ROWID, where a row of 1 KB takes a
+# page of 4 KB. So it is a view here. ROLLBACK spares each statement a journal of its own.
+_SCHEMA = """
+BEGIN IMMEDIATE;
+CREATE TABLE IF NOT EXISTS streams (id INTEGER PRIMARY KEY, name TEXT UNIQUE ON CONFLICT ROLLBACK);
+CREATE TABLE IF NOT EXISTS entries (
+    stream INTEGER, version INTEGER, topic TEXT, state BLOB, UNIQUE (stream, version) ON CONFLICT ROLLBACK
+);
+CREATE TABLE IF NOT EXISTS snapshots (window TEXT PRIMARY KEY, version INTEGER, topic TEXT, state BLOB);
+CREATE VIEW IF NOT EXISTS stored_events (originator_id, originator_version, topic, state)
+    AS SELECT name, version, topic, state FROM streams JOIN entries ON stream = id;
+CREATE TRIGGER IF NOT EXISTS store_event INSTEAD OF INSERT ON stored_events BEGIN
+    INSERT INTO streams (name) VALUES (new.originator_id) ON CONFLICT DO NOTHING;
+    INSERT INTO entries
+    VALUES ((SELECT id FROM streams WHERE name = new.originator_id), new.originator_version, new.topic, new.state);
+END;
+COMMIT
+"""
+# A short write-ahead log is soon reused, and syncing a file that has not grown is cheaper.
+_WRITING = "PRAGMA synchronous = FULL; PRAGMA secure_delete = ON; PRAGMA wal_autocheckpoint = 256"
+_IN_STREAM = "FROM entries WHERE stream = (SELECT id FROM streams WHERE name = ?)"
+_RANGE = f"SELECT version, topic, state {_IN_STREAM} AND version > ? AND version <= ? ORDER BY version"
+_OLDEST, _NEWEST = f"{_RANGE} LIMIT ?", f"{_RANGE} DESC LIMIT ?"
+_STREAMS = (
+    "SELECT name FROM streams WHERE name {} ? AND EXISTS (SELECT 1 FROM entries WHERE stream = id) "
+    "ORDER BY name LIMIT ?"
 )
 _OPEN: "weakref.WeakSet[_Datastore]" = weakref.WeakSet()
+_OPENING = threading.RLock()
 
 
 class _Datastore(SQLiteDatastore):
@@ -40,17 +58,18 @@ class _Datastore(SQLiteDatastore):
         self.lock = threading.RLock()
         self.closed = False
         self._connection: sqlite3.Connection | None = None
-        _OPEN.add(self)
+        with _OPENING:
+            _OPEN.add(self)
 
     def _connect(self, options: str) -> sqlite3.Connection:
         uri = f"{self.path.as_uri()}?{options}"
         connection = sqlite3.connect(uri, _WAIT_SECONDS, uri=True, check_same_thread=False, isolation_level=None)
         try:
             tables = {name for (name,) in connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'")}
-            if "stored_events" not in tables and (tables or self.mode != "create"):
+            if not tables >= {"streams", "entries"} and (tables or self.mode != "create"):
                 raise InputError(f"{self.path} is not a ledger")
             if self.mode != "read":
-                _prepare_for_writing(connection, create=not tables >= _TABLES.keys())
+                _prepare_for_writing(connection, create="snapshots" not in tables)
         except BaseException:
             connection.close()
             raise
@@ -109,7 +128,7 @@ class _Datastore(SQLiteDatastore):
 
 
 def _prepare_for_writing(connection: sqlite3.Connection, create: bool) -> None:
-    connection.executescript("PRAGMA synchronous = FULL; PRAGMA secure_delete = ON")
+    connection.executescript(_WRITING)
     deadline = time.monotonic() + _WAIT_SECONDS
     while True:
         try:
@@ -121,8 +140,7 @@ def _prepare_for_writing(connection: sqlite3.Connection, create: bool) -> None:
                 raise
             time.sleep(0.005)
     if create:
-        tables = "".join(f"CREATE TABLE IF NOT EXISTS {name} ({columns});" for name, columns in _TABLES.items())
-        connection.executescript(f"BEGIN IMMEDIATE; {tables} COMMIT")
+        connection.executescript(_SCHEMA)
 
 
 _FORKING: list[_Datastore] = []
@@ -130,7 +148,8 @@ _FORKING: list[_Datastore] = []
 
 def _before_fork() -> None:
     """A connection that crosses a fork loses writes, so none does: each process opens its own afterwards."""
-    for datastore in sorted(_OPEN, key=id):
+    _OPENING.acquire()
+    for datastore in list(_OPEN):
         datastore.lock.acquire()
         _FORKING.append(datastore)
         datastore.disconnect()
@@ -139,10 +158,20 @@ def _before_fork() -> None:
 def _after_fork() -> None:
     while _FORKING:
         _FORKING.pop().lock.release()
+    _OPENING.release()
 
 
 if os.name == "posix":
     os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
+
+
+def _create(path: Path) -> None:
+    try:
+        if not path.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))
+    except OSError as error:
+        raise InputError(f"cannot create a ledger at {path}: {error.strerror}") from None
 
 
 class SQLite(Database):
@@ -150,14 +179,12 @@ class SQLite(Database):
         path = Path(location).absolute()
         if location in ("", ":memory:") or path.is_dir():
             raise InputError(f"a ledger is a file, and {location!r} is not the name of one")
+        # Closing any descriptor of a file drops the process's locks on it, so no thread connects meanwhile.
+        with _OPENING:
+            if mode == "create":
+                _create(path)
         if not path.exists():
-            if mode != "create":
-                raise NotFoundError(f"there is no ledger at {location}")
-            try:
-                path.parent.mkdir(parents=True, exist_ok=True)
-                os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))
-            except OSError as error:
-                raise InputError(f"cannot create a ledger at {location}: {error.strerror}") from None
+            raise NotFoundError(f"there is no ledger at {location}")
         self.location = str(path)
         self._datastore = _Datastore(path, mode)
         self._recorder = SQLiteAggregateRecorder(self._datastore)
@@ -169,7 +196,7 @@ class SQLite(Database):
     def select(
         self, stream: str, after: int = 0, limit: int = PAGE, upto: int | None = None, newest: bool = False
     ) -> list[Row]:
-        statement = _SELECT.format("DESC" if newest else "ASC")
+        statement = _NEWEST if newest else _OLDEST
         rows = self._datastore.query(statement, stream, after, 2**62 if upto is None else upto, limit)
         # SQLite takes a value of any type in any column.
         for version, name, data in rows:
@@ -178,17 +205,16 @@ class SQLite(Database):
         return [tuple.__new__(Row, row) for row in rows]
 
     def streams(self) -> Iterator[str]:
-        name = self._datastore.query("SELECT min(originator_id) FROM stored_events")[0][0]
-        while name is not None:
-            yield str(name)
-            following = "SELECT min(originator_id) FROM stored_events WHERE originator_id > ?"
-            name = self._datastore.query(following, name)[0][0]
+        page = self._datastore.query(_STREAMS.format(">="), "", PAGE)
+        while page:
+            yield from (str(name) for (name,) in page)
+            page = self._datastore.query(_STREAMS.format(">"), page[-1][0], PAGE)
 
     def erase(self, rows: Sequence[tuple[str, Row]], window: str, evidence: Sequence[int]) -> None:
         with self._datastore.transaction(commit=True) as cursor:
             cursor.executemany(self._recorder.insert_events_statement, [(stream, *row) for stream, row in rows])
             cursor.executemany(
-                "DELETE FROM stored_events WHERE originator_id = ? AND originator_version = ?",
+                f"DELETE {_IN_STREAM} AND version = ?",
                 [(EVIDENCE + window, version) for version in evidence],
             )
             cursor.execute("DELETE FROM snapshots WHERE window = ?", (window,))
@@ -203,8 +229,7 @@ class SQLite(Database):
     def put_snapshot(self, window: str, row: Row) -> None:
         with self._datastore.transaction(commit=True) as cursor:
             cursor.execute(
-                "INSERT OR REPLACE INTO snapshots SELECT ?, ?, ?, ? WHERE NOT EXISTS "
-                "(SELECT 1 FROM stored_events WHERE originator_id = ? AND originator_version > ?)",
+                f"INSERT OR REPLACE INTO snapshots SELECT ?, ?, ?, ? WHERE (SELECT max(version) {_IN_STREAM}) = ?",
                 (window, *row, EVENTS + window, row.version),
             )
 
