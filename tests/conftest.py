@@ -4,6 +4,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from provenance_es import Ledger
+from tests.support import postgres
 
 os.environ.update(OPENAI_AGENTS_DISABLE_TRACING="1", LANGSMITH_TRACING="false")
 settings.register_profile(
@@ -21,3 +22,20 @@ def path(tmp_path):
 def ledger(path):
     with Ledger(path) as opened:
         yield opened
+
+
+@pytest.fixture(scope="session")
+def server():
+    with postgres.running() as started:
+        yield started
+
+
+@pytest.fixture
+def url(server):
+    """A new PostgreSQL ledger, as its owner."""
+    return server.ledger()
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def location(request):
+    return request.getfixturevalue("path" if request.param == "sqlite" else "url")

@@ -85,7 +85,7 @@ def _spread(
 ) -> Generator[tuple[int, Report | str], None, None]:
     """Each batch's place with its report, or with why there is none. The largest go first, `most` at a time."""
     sizes = list(map(_size, batches))
-    waiting = sorted(reversed(range(len(batches))), key=sizes.__getitem__)
+    waiting = sorted(range(len(batches)), key=lambda place: (sizes[place], -place))
     running: dict[Future[Report | str], int] = {}
     finished: queue.SimpleQueue[Future[Report | str]] = queue.SimpleQueue()
     try:

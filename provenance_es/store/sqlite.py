@@ -214,8 +214,7 @@ class SQLite(Database):
         with self._datastore.transaction(commit=True) as cursor:
             cursor.executemany(self._recorder.insert_events_statement, [(stream, *row) for stream, row in rows])
             cursor.executemany(
-                f"DELETE {_IN_STREAM} AND version = ?",
-                [(EVIDENCE + window, version) for version in evidence],
+                f"DELETE {_IN_STREAM} AND version = ?", [(EVIDENCE + window, version) for version in evidence]
             )
             cursor.execute("DELETE FROM snapshots WHERE window = ?", (window,))
         # Deleted rows are overwritten, but their old pages stay in the write-ahead log until it is emptied.
