@@ -11,9 +11,17 @@ from provenance_es.errors import InvalidMessageError
 Message = dict[str, Any]
 
 
+def _parsed(value: object) -> dict[Any, Any]:
+    """The fields that an SDK's `parse` and `stream` add for the caller. The provider does not take them back."""
+    is_parsed = type(value).__name__.startswith("Parsed")
+    fields = enumerate(value) if isinstance(value, list) else value if isinstance(value, BaseModel) else ()
+    found = ((name, (is_parsed and str(name).startswith("parsed")) or _parsed(child)) for name, child in fields)
+    return {name: within for name, within in found if within}
+
+
 def _plain(value: object) -> Any:
     if isinstance(value, BaseModel):
-        return value.model_dump(mode="json", by_alias=True, exclude_none=True)
+        return value.model_dump(mode="json", by_alias=True, exclude_none=True, exclude=_parsed(value), warnings=False)
     raise TypeError(f"a value of type {type(value).__name__} is not JSON")
 
 
@@ -61,9 +69,9 @@ def too_deep(value: Any) -> bool:
     for _ in range(limits.NESTING):
         level = [
             child
-            for node in level
+            for node in (_plain(each) if isinstance(each, BaseModel) else each for each in level)
             for child in (node.values() if isinstance(node, dict) else node)
-            if isinstance(child, dict | list | tuple)
+            if isinstance(child, dict | list | tuple | BaseModel)
         ]
     return bool(level)
 

@@ -80,6 +80,10 @@ class Window(Turns, Editing):
         """What was kept beside a message, or None."""
         return self._read(lambda aggregate: _attachment(aggregate, number))
 
+    def evidence(self, piece: ev.Piece) -> Any:
+        """What a piece in an event stands for, such as the text of a reason. None if it was erased."""
+        return self._read(lambda aggregate: clone(aggregate.texts.get(piece.n)))
+
     def conversation(self, start: int = 0) -> list[int]:
         """The numbers, from `start` on, of the messages that no rewind has withdrawn."""
 

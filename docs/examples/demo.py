@@ -6,9 +6,8 @@ It needs no model and no network, and works in a temporary folder.
 import contextlib
 import json
 import shlex
-import shutil
-import sqlite3
 import tempfile
+from pathlib import Path
 
 from provenance_es import Ledger, Policy
 from provenance_es.cli import main as command
@@ -91,14 +90,8 @@ def main():
     run("verify", "audit.db")
 
     heading("4. An altered copy is caught")
-    print(f"In a copy, event {prune.version} is edited to say that a duplicate was pruned.")
-    shutil.copy("audit.db", "altered.db")
-    with contextlib.closing(sqlite3.connect("altered.db")) as database, database:
-        database.execute(
-            "UPDATE stored_events SET state = CAST(replace(state, '\"score\"', '\"duplicate\"') AS BLOB) "
-            "WHERE originator_id = 'w/outage' AND originator_version = ?",
-            [prune.version],
-        )
+    print(f"In a copy of the file, the reason that event {prune.version} gives goes from 'score' to 'share'.")
+    Path("altered.db").write_bytes(Path("audit.db").read_bytes().replace(b'"score"', b'"share"'))
     run("verify", "altered.db", "--keys", "audit.db.keys", expect=1)
     print("\nNext, try a conversation of your own: provenance-es ingest FILE --ledger audit.db --budget 8000")
 

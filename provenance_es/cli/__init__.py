@@ -2,12 +2,22 @@
 
 import importlib
 import pkgutil
+import sys
 from collections.abc import Sequence
 
-from provenance_es.cli.common import app
+from provenance_es.cli.common import app, command_names
+
+# The help lists the commands of these modules first.
+_EVERYDAY = ("ingest", "show", "verify", "whatif", "escalations")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    for module in pkgutil.iter_modules(__path__):
-        importlib.import_module(f"{__name__}.{module.name}")
+    """Imports no more modules than it takes to find the subcommand, starting with the one of its name."""
+    arguments = sys.argv[1:] if arguments is None else arguments
+    wanted = arguments[0] if arguments else ""
+    modules = [module.name for module in pkgutil.iter_modules(__path__)]
+    for module in sorted(modules, key=lambda name: (name != wanted, (*_EVERYDAY, name).index(name))):
+        importlib.import_module(f"{__name__}.{module}")
+        if wanted in command_names():
+            break
     app(arguments, prog_name="provenance-es")

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
 import typer
+from rich.cells import cell_len
 
 from provenance_es.errors import InputError, KeysError, PluginError, ProvenanceError
 from provenance_es.ledger import Ledger
@@ -22,10 +23,14 @@ app = typer.Typer(
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["--help", "-h"]},
 )
 LedgerArgument = Annotated[str, typer.Argument(metavar="LEDGER", help="A SQLite file or a postgresql:// URL.")]
 WindowArgument = Annotated[str, typer.Argument(metavar="WINDOW", help="The window's id.")]
-KeysOption = Annotated[Path | None, typer.Option("--keys", help="The keys folder, if not LEDGER.keys.")]
+KeysOption = Annotated[Path | None, typer.Option("--keys", help="The keys folder, if not LEDGER.keys; or env:NAME.")]
+AnchorOption = Annotated[
+    list[str] | None, typer.Option("--anchor", metavar="FOLDER", help="A further anchor for checkpoints. Repeatable.")
+]
 ActorOption = Annotated[str, typer.Option(help="Who does this. It is recorded, and public.")]
 ReasonOption = Annotated[str, typer.Option(help="Why. It is recorded as encrypted evidence.")]
 # Seconds between two reports of progress, off and on a terminal.
@@ -51,13 +56,19 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}" + "s" * (number != 1)
 
 
+def some(names: Sequence[object], most: int = 12) -> str:
+    return ", ".join(map(str, names[:most])) + f" and {len(names) - most:,} more" * (len(names) > most)
+
+
 def table(rows: Iterable[Sequence[object]], indent: str = "") -> str:
-    """Aligns columns: numbers to the right, and the rest to the left."""
-    cells = [[(f"{c:,}", ">") if isinstance(c, int) else (str(c), "<") for c in row] for row in rows]
-    columns = list(zip(*cells, strict=True))
-    shapes = [f"{column[-1][1]}{max(len(text) for text, _ in column)}" for column in columns]
-    lines = ("  ".join(format(text, shape) for (text, _), shape in zip(row, shapes, strict=True)) for row in cells)
-    return "\n".join(indent + line.rstrip() for line in lines)
+    """Aligns columns: those that end in a number to the right, and the rest to the left."""
+    columns = []
+    for cells in zip(*rows, strict=True):
+        texts = [f"{cell:,}" if isinstance(cell, int) else harmless(str(cell)).replace("\n", "\\n") for cell in cells]
+        width, right = max(map(cell_len, texts)), isinstance(cells[-1], int)
+        padded = ((" " * (width - cell_len(text)), text) for text in texts)
+        columns.append([pad + text if right else text + pad for pad, text in padded])
+    return "\n".join(indent + "  ".join(line).rstrip() for line in zip(*columns, strict=True))
 
 
 @contextmanager
@@ -80,15 +91,40 @@ def progress(label: str) -> Iterator[Callable[[int, int], None]]:
 
 
 @contextmanager
-def opened(ledger: str, window: str, keys: Path | None, write: bool = False) -> Iterator[Window]:
-    """A window that exists. It is looked for read-only, so that a mistyped name creates nothing."""
-    with Ledger(ledger, keys, read_only=True) as reading:
-        found = reading.window(window)
-        if not write:
-            yield found
-            return
-    with Ledger(ledger, keys) as writing:
-        yield writing.window(window)
+def opened(
+    ledger: str, window: str, keys: Path | None, write: bool = False, anchors: Sequence[str] | None = None
+) -> Iterator[Window]:
+    """A window that exists. A mistyped name creates nothing."""
+    with Ledger(ledger, keys, anchors=anchors or (), read_only=not write, create=False) as store:
+        yield store.window(window)
+
+
+def command_names() -> list[str | None]:
+    return [each.name for each in app.registered_commands] + [each.name for each in app.registered_groups]
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"provenance-es {version('provenance-es')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_version, help="Print the version.")] = False,
+) -> None:
+    pass
+
+
+def _failure(error: Exception) -> Result:
+    """An error's positions and hashes go into the JSON beside its message."""
+    is_bad_input = isinstance(error, InputError | KeysError | PluginError | OSError)
+    message = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else str(error)
+    details = {name: value for name, value in vars(error).items() if isinstance(value, int | str)}
+    data = {**details, "error": type(error).__name__, "message": message}
+    return Result(data, f"error: {message}", 2 if is_bad_input else 1)
 
 
 def command(group: typer.Typer = app, name: str | None = None) -> Callable[[Callable[..., Result]], None]:
@@ -101,9 +137,7 @@ def command(group: typer.Typer = app, name: str | None = None) -> Callable[[Call
             try:
                 result = function(**options)
             except (ProvenanceError, OSError) as error:
-                status = 2 if isinstance(error, InputError | KeysError | PluginError | OSError) else 1
-                result = Result({"error": type(error).__name__, "message": str(error)}, f"error: {error}", status)
-                stream = sys.stdout if as_json else sys.stderr
+                result, stream = _failure(error), sys.stdout if as_json else sys.stderr
             text = json.dumps(result.data, indent=2) if as_json else harmless(result.text)
             encoding = stream.encoding or "utf-8"
             print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream)
@@ -113,6 +147,6 @@ def command(group: typer.Typer = app, name: str | None = None) -> Callable[[Call
         flag = inspect.Parameter("as_json", inspect.Parameter.KEYWORD_ONLY, default=False, annotation=_JSON)
         run.__dict__["__signature__"] = signature.replace(parameters=[*signature.parameters.values(), flag])
         run.__annotations__ = {**function.__annotations__, "as_json": _JSON}
-        group.command(name)(run)
+        group.command(name or function.__name__.replace("_", "-"))(run)
 
     return add

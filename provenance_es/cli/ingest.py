@@ -1,8 +1,8 @@
 """`ingest`: plays a saved conversation through a window, or records another pruner's requests."""
 
 import sys
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -10,17 +10,21 @@ from typing import Annotated
 import typer
 
 from provenance_es import limits
-from provenance_es.cli.common import KeysOption, Result, command, counted, progress
+from provenance_es.cli.common import AnchorOption, KeysOption, Result, command, counted, opened, progress
 from provenance_es.domain import events as ev
 from provenance_es.domain.policy import Policy
-from provenance_es.engine.plugins import Plugins
-from provenance_es.errors import ErasedError, InputError, NotFoundError, RefusedError
+from provenance_es.engine.plugins import Meter, Plugins
+from provenance_es.errors import ErasedError, InputError, PinnedOverflowError, ProvenanceError, RefusedError
 from provenance_es.formats import FORMATS, format_named, transcript
+from provenance_es.formats.base import Format
 from provenance_es.formats.transcript import Conversation
+from provenance_es.jsontext import dumps
 from provenance_es.ledger import Ledger
 from provenance_es.window import Window
 
 DEFAULT_BUDGET = 8000
+# More tokens than a gap marker and the smallest excerpt take.
+_AROUND_A_PIN = 200
 Step = Callable[[int, int], None]
 
 
@@ -38,6 +42,7 @@ def ingest(
     final_turn: Annotated[bool, typer.Option("--final-turn", help="Take a turn for an unanswered ending.")] = False,
     actor: Annotated[str | None, typer.Option(help="Who does this. It is recorded, and public.")] = None,
     keys: KeysOption = None,
+    anchor: AnchorOption = None,
 ) -> Result:
     """Play a saved conversation through a window, with a turn before each model reply."""
     name = "stdin" if file == "-" else Path(file).stem
@@ -47,51 +52,85 @@ def ingest(
     if budget is not None and policy:
         raise InputError("give --budget or --policy, not both")
     rules = Policy.load(policy) if policy else None if budget is None else Policy(budget=budget)
-    held_as = _format_of(ledger, name, keys)
-    form, requests = _read(file, format and format_named(format).name, held_as, observe)
-    if rules is None and held_as is None:
-        if observe:
-            raise InputError("give the --budget or --policy that the other pruner is to be judged by")
-        rules = Policy(budget=DEFAULT_BUDGET)
     if rules:
         Plugins().require(rules)
         if observe and rules.instructions:
             raise InputError("a policy with instructions cannot observe, since they would never reach the model")
-    with Ledger(ledger, keys) as store, progress("ingesting") as step:
-        target = store.window(name, rules, form, actor=actor)
+    told = format_named(format).name if format is not None else None
+    with _about(file):
+        requests = _read(file, observe)
+        told = told or transcript.detect(requests)
+    held = _held(ledger, name, keys)
+    if held and told and told != held:
+        raise InputError(f"window {name!r} holds {held} messages, not {told}: give another --window")
+    form = FORMATS[told or held or "openai-chat"]
+    with _about(file):
+        given = [transcript.validated(request, form) for request in requests]
+    if not held:
+        if observe and rules is None:
+            raise InputError("give the --budget or --policy that the other pruner is to be judged by")
+        rules = rules or Policy(budget=DEFAULT_BUDGET)
+        if not observe:
+            _require_room(rules, form, given[0], final_turn)
+    with Ledger(ledger, keys, anchors=anchor or ()) as store, progress("ingesting") as step:
+        target = store.window(name, rules, form.name, actor=actor)
         before = target.status()
         if observe:
-            _observe(target, requests, actor, step)
+            _observe(target, given, actor, step)
         else:
-            _play(target, requests[0], final_turn, actor, step)
+            _play(target, given[0], final_turn, actor, step)
         return _outcome(target, before.messages, before.turns)
 
 
-def _format_of(ledger: str, window: str, keys: Path | None) -> str | None:
-    """The window's format, if it exists."""
+@contextmanager
+def _about(file: str) -> Iterator[None]:
     try:
-        with Ledger(ledger, keys, read_only=True) as store:
-            return store.window(window).format
-    except NotFoundError:
+        yield
+    except InputError as error:
+        raise type(error)(f"{'standard input' if file == '-' else file}: {error}") from None
+
+
+def _read(file: str, observe: bool) -> list[transcript.Request]:
+    if file == "-" and sys.stdin.isatty():
+        raise InputError("it is a terminal: name a file, or pipe a conversation in")
+    with nullcontext(sys.stdin.buffer) if file == "-" else open(file, "rb") as stream:
+        requests = transcript.load(stream)
+    if len(requests) > 1 and not observe:
+        raise InputError(
+            f"it holds {len(requests)} requests: give --observe if they are successive requests of one "
+            "conversation, or else ingest each on its own"
+        )
+    return requests
+
+
+def _held(ledger: str, window: str, keys: Path | None) -> str | None:
+    """The window's format, if it exists. Whatever else is wrong with the ledger shows on opening it to write."""
+    try:
+        with opened(ledger, window, keys) as found:
+            return found.format
+    except ProvenanceError:
         return None
 
 
-def _read(file: str, named: str | None, held_as: str | None, observe: bool) -> tuple[str, list[Conversation]]:
-    if file == "-" and sys.stdin.isatty():
-        raise InputError("name a file, or pipe a conversation to standard input")
-    with nullcontext(sys.stdin.buffer) if file == "-" else open(file, "rb") as stream:
-        data = stream.read(transcript.LARGEST + 1)
+def _require_room(policy: Policy, form: Format, given: Conversation, final_turn: bool) -> None:
+    """A window keeps its policy, so none is created whose pins would overflow. A close case is rehearsed."""
+    from provenance_es.rehearsal import Rehearsal
+
+    meter = Meter(form, Plugins().counter(policy.counter))
+    pins = [message for message, role in zip(given.messages, given.roles, strict=True) if role == "system"]
+    frame = meter.note(dumps([given.system, given.tools, policy.instructions]))
+    if frame + meter.messages(pins) + _AROUND_A_PIN * (len(pins) + 1) <= policy.budget:
+        return
     try:
-        requests = transcript.parse(data)
-        if len(requests) > 1 and not observe:
-            raise InputError(
-                f"it holds {len(requests)} requests: give --observe if they are successive requests of one "
-                "conversation, or else ingest each on its own"
-            )
-        form = FORMATS[named or transcript.detect(requests) or held_as or "openai-chat"]
-        return form.name, [transcript.validated(request, form) for request in requests]
-    except InputError as error:
-        raise type(error)(f"{'standard input' if file == '-' else file}: {error}") from None
+        with Rehearsal() as ledger, progress("checking the budget") as step:
+            window = ledger.window("rehearsal", policy.changed(halt_on=()), form.name)
+            _play(window, given, final_turn, None, step)
+    except PinnedOverflowError as error:
+        raise PinnedOverflowError(
+            f"the smallest view takes {error.needed:,} tokens, and the budget is {error.budget:,}: system and "
+            "developer messages, tools and instructions always stay. Nothing was stored: give a larger budget",
+            **vars(error),
+        ) from None
 
 
 def _diverges(window: Window, place: str) -> RefusedError:
@@ -103,7 +142,7 @@ def _diverges(window: Window, place: str) -> RefusedError:
 
 def _play(window: Window, given: Conversation, final_turn: bool, actor: str | None, step: Step) -> None:
     """Goes on from where the window stands. Keys name places, so two runs at once write each commit once."""
-    messages, form, held = given.messages, FORMATS[window.format], window.conversation()
+    messages, held = given.messages, window.conversation()
     if window.status().observing:
         raise RefusedError(f"window {window.id!r} observes another pruner: give --observe, or another --window")
     for place, (number, message) in enumerate(zip(held, messages, strict=False)):
@@ -117,8 +156,8 @@ def _play(window: Window, given: Conversation, final_turn: bool, actor: str | No
         rewinds += isinstance(record.event, ev.Rewound)
         newest = record.event.number if isinstance(record.event, ev.Appended) else newest
         turned_at = newest if isinstance(record.event, ev.TurnTaken) else turned_at
-    stops = transcript.turns(form, messages)
-    if final_turn and form.read(messages[-1]).role != "assistant":
+    stops = given.replies()
+    if final_turn and given.roles[-1] != "assistant":
         stops.append(len(messages))
     start = len(held)
     for stop in stops:
@@ -144,7 +183,7 @@ def _observe(window: Window, requests: Sequence[Conversation], actor: str | None
     for record in window.records():
         seen += isinstance(record.event, ev.Observed)
         comparable = seen if isinstance(record.event, ev.Erased) else comparable
-    for turn, (messages, system, tools) in enumerate(requests):
+    for turn, (messages, _, system, tools) in enumerate(requests):
         if turn >= seen:
             window.observe(messages, system=system or "", tools=tools or [], actor=actor, key=f"ingest request {turn}")
         elif turn >= comparable:
@@ -169,10 +208,11 @@ def _outcome(window: Window, messages: int, turns: int) -> Result:
             len(record.event.violations) for record in window.records() if isinstance(record.event, ev.Observed)
         )
         lines.append(
-            f"The observed pruner has {counted(found, 'violation')}" + ("; verify lists them." if found else ".")
+            f"The observed pruner has {counted(found, 'violation')}"
+            + (": see `provenance-es verify`." if found else ".")
         )
     elif not status.turns:
-        lines.append("No message has a reply yet: --final-turn takes a turn all the same.")
+        lines.append("No message has a reply yet. --final-turn takes a turn, which also stores system and tools.")
     if status.escalations:
-        lines.append(f"Open escalations: {status.escalations}; the command escalations lists them.")
+        lines.append(f"It has {counted(status.escalations, 'open escalation')}: see `provenance-es escalations`.")
     return Result(data, "\n".join(lines))

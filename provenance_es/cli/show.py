@@ -1,5 +1,7 @@
 """`show` and `explain`."""
 
+import shutil
+import sys
 import textwrap
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -7,7 +9,17 @@ from typing import Annotated, Any
 
 import typer
 
-from provenance_es.cli.common import KeysOption, LedgerArgument, Result, WindowArgument, command, counted, opened, table
+from provenance_es.cli.common import (
+    KeysOption,
+    LedgerArgument,
+    Result,
+    WindowArgument,
+    command,
+    counted,
+    opened,
+    some,
+    table,
+)
 from provenance_es.domain import events as ev
 from provenance_es.engine.claims import name_of
 from provenance_es.engine.views import View
@@ -48,7 +60,10 @@ def explain(
     """Tell why a message is where it is."""
     with opened(ledger, window, keys) as found:
         story = found.explain(number)
-    return Result({**asdict(story), "steps": [step._asdict() for step in story.steps]}, str(story))
+    heading, *steps = str(story).split("\n")
+    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
+    lines = (textwrap.fill(step, width, subsequent_indent="    ", break_on_hyphens=False) for step in steps)
+    return Result({**asdict(story), "steps": [step._asdict() for step in story.steps]}, "\n".join([heading, *lines]))
 
 
 def _facts(window: Window) -> dict[str, Any]:
@@ -81,7 +96,7 @@ def _window(window: Window) -> Result:
         ("policy", facts["policy_hash"]),
         ("history", ", ".join(counted(facts[f"{noun}s"], noun) for noun in ("message", "turn", "prune", "event"))),
         ("in the window", f"{facts['tokens']:,} tokens, of a budget of {facts['budget']:,}"),
-        ("pinned", ", ".join(f"message {number}" for number in facts["pins"]) or "nothing"),
+        ("pinned", some([f"message {number}" for number in facts["pins"]]) or "nothing"),
         ("removed, unanchored", f"{facts['unanchored']:,} tokens, of at most {limits['unanchored']:,}"),
         ("assertions in view", f"{facts['asserted']:,} tokens, of at most {limits['assertion']:,}"),
         ("open escalations", str(facts["escalations"])),
@@ -89,16 +104,12 @@ def _window(window: Window) -> Result:
     ]
     parts = [f"Window {window.id!r} ({window.format}{modes})\n{table(rows, '  ')}"]
     if prunes:
-        latest = [(p["turn"], p["event"], p["cause"], _some(p["removed"])) for p in prunes[-_LATEST:]]
+        latest = [(p["turn"], p["event"], p["cause"], some(p["removed"])) for p in prunes[-_LATEST:]]
         parts.append("Latest prunes\n" + table([("turn", "event", "cause", "segments cut"), *latest], "  "))
     if repeats:
         said = ("  message {message} repeats message {earlier} (call {count})".format(**r) for r in repeats[-_LATEST:])
         parts.append("\n".join(["Latest calls made again after their result had left", *said]))
     return Result({**facts, "pruned": prunes, "repeated": repeats}, "\n\n".join(parts))
-
-
-def _some(names: list[int | str]) -> str:
-    return ", ".join(map(str, names[:12])) + f" and {len(names) - 12} more" * (len(names) > 12)
 
 
 def _view(window: str, view: View) -> Result:

@@ -8,7 +8,17 @@ import typer
 
 import provenance_es
 from provenance_es.audit.findings import Depth, Finding, Report, Violation
-from provenance_es.cli.common import KeysOption, LedgerArgument, Result, command, counted, progress, table
+from provenance_es.cli.common import (
+    AnchorOption,
+    KeysOption,
+    LedgerArgument,
+    Result,
+    command,
+    counted,
+    progress,
+    some,
+    table,
+)
 from provenance_es.domain.policy import Policy
 from provenance_es.errors import KeysError
 from provenance_es.store.database import is_url
@@ -28,6 +38,7 @@ _BREACHES = {
     "over-budget": "sent {numbers} tokens, which is over the budget",
 }
 _WIDTH = 300
+_MOST = 50
 
 
 @command()
@@ -40,6 +51,7 @@ def verify(
     window: Annotated[str | None, typer.Option(help="Check only this window.")] = None,
     jobs: Annotated[int, typer.Option(min=1, help="Processes to spread the windows over.")] = 1,
     keys: KeysOption = None,
+    anchor: AnchorOption = None,
 ) -> Result:
     """Replay a ledger or a bundle, read-only, and say whether it holds."""
     authored = [Policy.load(path) for path in policy or ()]
@@ -52,32 +64,38 @@ def verify(
             checkpoint=checkpoint or (),
             policy=authored,
             keys=keys,
+            anchors=anchor or (),
             jobs=jobs,
             progress=step,
         )
-    return Result(report.to_dict(), describe(report, "as given" if key else "from the keys folder"), report.exit_status)
+    return Result(report.to_dict(), describe(report, "as given" if key else "the ledger's own"), report.exit_status)
 
 
 def describe(report: Report, key_source: str) -> str:
     heading = f"{report.verdict} at depth {report.depth}"
     if report.verdict == "verified":
         heading += f": {_SHOWN[report.depth]}"
+    if report.exit_status == 4:
+        heading += "\nThe record is intact, and shows that the observed pruner broke the policy."
     work = f"{counted(len(report.windows), 'window')}, {counted(report.events, 'event')}"
     rows = [("checked", f"{work}, {counted(report.decisions, 'decision')} replayed")]
-    rows += [("complete to", f"version {v} of {w!r}") for w, v in report.windows.items() if len(report.windows) == 1]
+    if len(report.windows) == 1 and not report.findings:
+        rows += [("complete to", f"version {version} of {window!r}") for window, version in report.windows.items()]
     rows += [("trusted key", f"{key} ({key_source})") for key in report.keys] or [("trusted key", "none")]
     rows += [("checkpoint", f"{c.origin}, size {c.size}") for c in map(Checkpoint.parse, report.checkpoints)]
     rows.append(("not anchored", counted(report.unanchored, "event")))
     rows += [("not recomputed", f"{cause}: {count:,}") for cause, count in report.not_recomputed.items()]
     rows += [("note", note) for note in report.notes]
     rows += [("not checked", reason) for reason in report.incomplete]
-    if report.findings:
-        rows = [row for row in rows if row[0] != "complete to"]
-    parts = [f"{heading}\n{table(rows, '  ')}", *map(_finding, report.findings)]
+    parts = [f"{heading}\n{table(rows, '  ')}", *_first(list(map(_finding, report.findings)))]
     if report.violations:
         opening = f"The observed pruner has {counted(len(report.violations), 'violation')}:"
-        parts.append("\n".join([opening, *map(_violation, report.violations)]))
+        parts.append("\n".join([opening, *_first(list(map(_violation, report.violations)))]))
     return "\n\n".join(parts)
+
+
+def _first(entries: list[str]) -> list[str]:
+    return entries[:_MOST] + [f"... and {len(entries) - _MOST:,} more, which --json lists"] * (len(entries) > _MOST)
 
 
 def _finding(finding: Finding) -> str:
@@ -92,8 +110,8 @@ def _finding(finding: Finding) -> str:
 
 
 def _violation(violation: Violation) -> str:
-    named = ", ".join("the system prompt" if n < 0 else f"message {n}" for n in violation.subjects)
-    what = _BREACHES[violation.kind].format(named, numbers=", ".join(map(str, violation.subjects)))
+    named = some(["the system prompt" if n < 0 else f"message {n}" for n in violation.subjects])
+    what = _BREACHES[violation.kind].format(named, numbers=some(violation.subjects))
     return f"  [{violation.kind}] in window {violation.window!r} at turn {violation.turn}: it {what}"
 
 

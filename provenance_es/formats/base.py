@@ -7,12 +7,14 @@ from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 from provenance_es.domain.events import Role
 from provenance_es.errors import InvalidMessageError
 from provenance_es.formats.media import media_tokens
-from provenance_es.jsontext import Message, decode, dumps, encode
+from provenance_es.jsontext import Message, dumps
 
 NO_RESULT = "[No result was recorded]"
 EMPTY = "[empty]"
 UNKNOWN_TOOL = "unrecorded_call"
 T = TypeVar("T")
+# Read as unknown parts, a tool's text would pass for the user's.
+_ANTHROPIC_ONLY = ("tool_use", "tool_result")
 
 
 class Block(NamedTuple):
@@ -128,14 +130,6 @@ class Format(ABC):
     def exchange(self, call: str, name: str, text: str) -> list[Message]:
         """A synthetic call with some text as its result."""
 
-    def accept(self, given: Any) -> list[tuple[bytes, Message, Reading]]:
-        """Each message in what a caller gave: its stored form, a private copy, and how it reads."""
-        data = encode(given)
-        value = decode(data)
-        if not isinstance(value, dict):
-            raise InvalidMessageError(f"expected an object, not {type(value).__name__}")
-        return [(data if each is value else encode(each), each, self.read(each)) for each in self.unwrap(value)]
-
     def say(self, role: Role, text: str) -> Message:
         return {"role": role, "content": text}
 
@@ -158,6 +152,8 @@ class Format(ABC):
 
     def part(self, part: Any, trust: Role, call: str) -> list[Block]:
         kind = field(part, "type", str, "a content part")
+        if kind in _ANTHROPIC_ONLY:
+            raise InvalidMessageError(f"a {kind} block belongs to the anthropic format, not {self.name}")
         if kind in self._texts:
             key = self._texts[kind]
             return [Block("text", trust, field(part, key, str, f"a {kind} part"), part, key, call)]

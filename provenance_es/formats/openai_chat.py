@@ -16,8 +16,7 @@ _ROLES: dict[str, Role] = {
     "tool": "tool",
     "function": "tool",
 }
-# Anthropic's blocks. Read as unknown parts, a tool's text would pass for the user's.
-_FOREIGN = ("tool_use", "tool_result")
+_IN_PLACE_OF_CONTENT = ("tool_calls", "function_call", "refusal", "audio")
 
 
 class OpenAIChat(Format):
@@ -31,6 +30,8 @@ class OpenAIChat(Format):
         if named not in _ROLES:
             raise InvalidMessageError(f"'role' must be one of {', '.join(_ROLES)}")
         role = _ROLES[named]
+        if role != "assistant" and message.get("tool_calls"):
+            raise InvalidMessageError(f"'tool_calls' belongs in a message of the assistant, not the {named}")
         if named == "tool":
             call = field(message, "tool_call_id", str, "a tool message")
             opening = Block("result", role, call=call, error=message.get("status") == "error")
@@ -47,11 +48,6 @@ class OpenAIChat(Format):
             if message.get("function_call"):
                 blocks.append(Block("opaque", role, dumps(message["function_call"])))
         return Reading(role, blocks)
-
-    def part(self, part: Any, trust: Role, call: str) -> list[Block]:
-        if field(part, "type", str, "a content part") in _FOREIGN:
-            raise InvalidMessageError(f"a {part['type']} block belongs to the anthropic format, not {self.name}")
-        return super().part(part, trust, call)
 
     @staticmethod
     def _call(call: Any) -> Block:
@@ -95,6 +91,3 @@ class OpenAIChat(Format):
             {"role": "assistant", "content": None, "tool_calls": [function]},
             {"role": "tool", "tool_call_id": call, "content": text},
         ]
-
-
-_IN_PLACE_OF_CONTENT = ("tool_calls", "function_call", "refusal", "audio")

@@ -1,11 +1,14 @@
 """Reads a saved conversation, or a log of requests, and tells its format."""
 
 import json
+import os
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from itertools import pairwise
+from typing import Any, BinaryIO, NamedTuple
 
 from provenance_es import jsontext, limits
+from provenance_es.domain.events import Role
 from provenance_es.errors import InputError, InvalidMessageError
 from provenance_es.formats.base import Format
 from provenance_es.jsontext import Message
@@ -31,27 +34,49 @@ class Conversation(NamedTuple):
     """A request that is valid in its format."""
 
     messages: list[Message]
+    roles: list[Role]
     system: Any
     tools: Any
 
+    def replies(self) -> list[int]:
+        """Where each reply of the model starts. A run of its messages or items is one reply."""
+        pairs = enumerate(pairwise(self.roles), 1)
+        return [place for place, (before, role) in pairs if role == "assistant" != before]
 
-def parse(data: bytes) -> list[Request]:
-    """Takes one JSON list, or JSON values in a row. They are all messages, or all requests."""
-    if len(data) > LARGEST:
+
+def load(stream: BinaryIO) -> list[Request]:
+    """Refuses a file that is too large without reading it."""
+    if stream.seekable():
+        start = stream.tell()
+        _require_within_limit(stream.seek(0, os.SEEK_END) - start)
+        stream.seek(start)
+    data = bytearray()
+    while chunk := stream.read(2**20):
+        data += chunk
+        _require_within_limit(len(data))
+    return parse(data)
+
+
+def _require_within_limit(size: int) -> None:
+    if size > LARGEST:
         raise InputError(f"it is larger than the limit of {LARGEST:,} bytes")
+
+
+def parse(data: bytes | bytearray) -> list[Request]:
+    """Takes one JSON list, or JSON values in a row. They are all messages, or all requests."""
     try:
         values = list(_values(data.decode("utf-8-sig")))
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise InputError(f"line {line} is not UTF-8: save the file as UTF-8") from None
     if len(values) == 1 and isinstance(listed := values[0][1], list):
-        noun = "request" if listed and _is_request(listed[0]) else "message"
+        noun = "request" if listed and _is_request(_unwrapped(listed[0])) else "message"
         values = [(f"{noun} {number}", value) for number, value in enumerate(listed)]
     if not values:
         raise InputError("it holds no message")
-    if not _is_request(values[0][1]):
+    if not _is_request(_unwrapped(values[0][1])):
         return [Request("", values, {})]
-    return [_request(f"{place}, " if len(values) > 1 else "", value) for place, value in values]
+    return [_request(f"{place}, " if len(values) > 1 else "", _unwrapped(value)) for place, value in values]
 
 
 def _values(text: str) -> Iterator[tuple[str, Any]]:
@@ -78,6 +103,13 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return fields
 
 
+def _unwrapped(value: Any) -> Any:
+    """Proxies and batch files keep a request under a key, beside their own fields."""
+    if isinstance(value, dict) and "role" not in value and not _is_request(value):
+        return next((value[key] for key in ("request", "body") if isinstance(value.get(key), dict)), value)
+    return value
+
+
 def _is_request(value: Any) -> bool:
     if isinstance(value, dict):
         return "role" not in value and ("messages" in value or ("input" in value and "type" not in value))
@@ -90,6 +122,8 @@ def _request(place: str, value: Any) -> Request:
     body = value if isinstance(value, dict) else {"messages": value}
     if "messages" in body and "input" in body:
         raise InputError(f"{place}a request has 'messages' or 'input', and this has both")
+    if body.get("previous_response_id"):
+        raise InputError(f"{place}the request has 'previous_response_id', so it holds only part of what the model saw")
     key = "messages" if "messages" in body else "input"
     items = [{"role": "user", "content": body[key]}] if key == "input" and isinstance(body[key], str) else body[key]
     if not isinstance(items, list) or not items:
@@ -143,12 +177,16 @@ def _signs(item: Message) -> Iterator[tuple[str, str]]:
 
 def validated(request: Request, form: Format) -> Conversation:
     """Raises, with the place, whatever a window would raise for any part of the request."""
-    messages: list[Message] = []
+    messages, roles = list[Message](), list[Role]()
     for place, item in request.items:
         try:
-            messages += [message for _, message, _ in form.accept(item)]
+            for message in _messages_in(item, form):
+                roles.append(form.read(message).role)
+                messages.append(message)
         except InvalidMessageError as error:
             raise InvalidMessageError(f"{place} is not valid {form.name}: {error}") from None
+    if not messages:
+        raise InputError(f"{request.place}it holds no message")
     prompts = [request.body[key] for key in ("system", "instructions") if request.body.get(key)]
     if len(prompts) > 1:
         raise InputError(f"{request.place}a request has 'system' or 'instructions', and this has both")
@@ -163,10 +201,11 @@ def validated(request: Request, form: Format) -> Conversation:
         except (InvalidMessageError, UnicodeError) as error:
             cause = "it holds a lone surrogate" if isinstance(error, UnicodeError) else error
             raise InvalidMessageError(f"{request.place}the {what} cannot be used: {cause}") from None
-    return Conversation(messages, system, tools)
+    return Conversation(messages, roles, system, tools)
 
 
-def turns(form: Format, messages: Sequence[Message]) -> list[int]:
-    """Where each reply of the model starts. A run of its messages or items is one reply."""
-    replies = [form.read(message).role == "assistant" for message in messages]
-    return [place for place in range(1, len(messages)) if replies[place] and not replies[place - 1]]
+def _messages_in(item: Any, form: Format) -> list[Message]:
+    if not isinstance(item, dict):
+        raise InvalidMessageError(f"expected an object, not {type(item).__name__}")
+    jsontext.encode(item)
+    return form.unwrap(item)
