@@ -81,7 +81,7 @@ def comparable(window):
         loaded.answers.memory.catch_up()
         memory = loaded.answers.memory
         memory.index.sweep()
-        return loaded.state, loaded.state.arrays, memory.seen, memory.rules, dict(memory.index.postings)
+        return loaded.state, loaded.state.arrays, memory.seen, dict(memory.index.postings)
 
     return window._read(look)
 

@@ -1,18 +1,19 @@
 """Scores worked out again when some of the history has been erased since.
 
-Corpus statistics then come from the record, so erasing one message voids only its own hits, and the hits of
-the query that it was. Every other part of every score is still recomputed.
+The weights of terms then come from the record, within the bounds that the surviving text sets. So erasing one
+message voids only its own hits, and the hits of the query that it was. Every other part of every score is
+still recomputed.
 """
 
 from collections.abc import Callable, Iterable, Sequence
 
 from provenance_es.audit.recorded import Divergence, Recorded
 from provenance_es.domain.events import Denominator, Match, Numbers, Piece, Scoring
+from provenance_es.domain.history import Segment
 from provenance_es.engine.memory import Memory
 from provenance_es.engine.plugins import Plugins
-from provenance_es.engine.scores import Found, Scores
+from provenance_es.engine.scores import Query, Scores
 from provenance_es.engine.texts import Texts
-from provenance_es.scoring.terms import terms
 
 
 class Rescoring(Scores):
@@ -43,11 +44,11 @@ class Rescoring(Scores):
         found = self.search(query)
         return found and recorded.model_copy(update={"passes": (self._with_erased(found.applied),)})
 
-    def nominate(self, queries: Sequence[int], found: Sequence[Found], automatic: bool) -> Numbers:
+    def nominate(self, queries: Sequence[Query], automatic: bool) -> Numbers:
         return self._keys
 
     def _has_text(self, key: int) -> bool:
-        return key < 0 or self._readable(self.state.history.segment(key).numbers)
+        return self._readable(self.state.history.segment(key).numbers) if key >= 0 else bool(self.texts.get(-1 - key))
 
     def _their_match(self, query: int) -> Match:
         for match in self._theirs.matches:
@@ -55,19 +56,28 @@ class Rescoring(Scores):
                 return match
         raise Divergence("a query of the horizon was not scored for", query, None)
 
-    def find(self, query: int, text: str) -> Found:
-        theirs = self._their_match(query)
-        their_hits = dict(zip(self._keys, theirs.hits, strict=True))
-        if not text:
-            self._count_skipped()
-            return [], their_hits, theirs.total
-        words, places = sorted(terms(text)), (theirs.terms[start::3] for start in range(3))
-        statistics = [(words[place], place, count, oldest) for place, count, oldest in zip(*places, strict=True)]
-        hits, total = self.memory.index.hits(statistics, len(self.state.history))
-        return statistics, hits | {key: n for key, n in their_hits.items() if not self._has_text(key)}, total
+    def query(self, number: int, say: int, asked: str | None = None) -> Query:
+        ours, theirs = super().query(number, say, asked), self._their_match(number).terms
+        if not ours.terms:
+            return ours
+        words = sorted(ours.terms)
+        weights = {words[place]: weight for place, weight in zip(theirs[::2], theirs[1::2], strict=True)}
+        for term, weight in weights.items():
+            low, high = self.memory.index.bounds(term, len(self.state.history), self.memory.unread)
+            if not low <= weight <= high:
+                raise Divergence("the surviving text rules out a term's weight", [low, high], weight, "evidence")
+        return ours._replace(weights=weights)
 
-    def match(self, query: int, found: Found, keys: Numbers) -> Match:
-        return super().match(query, found, keys).model_copy(update={"terms": self._their_match(query).terms})
+    def matches(self, queries: Sequence[Query], keys: Numbers, segments: Sequence[Segment]) -> tuple[Match, ...]:
+        found, readable = [], list(map(self._has_text, keys))
+        for query, ours in zip(queries, super().matches(queries, keys, segments), strict=True):
+            theirs = self._their_match(query.number)
+            if not (query.terms or (query.number >= 0 and self._readable([query.number]))):
+                self._count_skipped()
+                ours = theirs
+            hits = (own if known else other for own, other, known in zip(ours.hits, theirs.hits, readable, strict=True))
+            found.append(ours.model_copy(update={"hits": tuple(hits)}))
+        return tuple(found)
 
     def _with_erased(self, ours: Scoring) -> Scoring:
         scores = list(ours.scores)

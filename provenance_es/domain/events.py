@@ -49,8 +49,7 @@ class Match(Value):
     """How well each scored segment matches one query.
 
     `query` is a message number, or from -1 down a query of the policy or of the caller. `terms` holds the
-    corpus statistics of each term used: its place among the query's sorted terms, how many postings were
-    read, and the oldest of them.
+    corpus statistics of each term used: its place among the query's sorted terms, and its weight.
     """
 
     query: int

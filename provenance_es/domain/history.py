@@ -9,7 +9,7 @@ CALLS, NEGATIVE, COMMITMENT, REPLY, CUED, FROM_TOOL, SURROGATES = (1 << bit for 
 FROM_TEXT = (1 << 7) - 1
 SYSTEM, USER, ASSISTANT, TOOL, PRESUMED, CLASH, ATTACHED, ERASED, RETRACTED = (1 << bit for bit in range(7, 16))
 
-# Ranks of the user's words, for when they overflow their share. Cues add to RULE.
+# Ranks of the user's words, for when they overflow their share. Cues and brevity add to STATEMENT.
 ACKNOWLEDGEMENT = 10
 QUESTION = 20
 PASTED = 30

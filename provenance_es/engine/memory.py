@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Collection, Sequence
+from itertools import islice
 from typing import Any, NamedTuple
 
 from provenance_es import jsontext
@@ -12,12 +13,14 @@ from provenance_es.domain.history import Segment
 from provenance_es.engine.plugins import Meter
 from provenance_es.engine.texts import Texts
 from provenance_es.formats.base import Block, Reading
-from provenance_es.scoring.cues import Said, is_error
+from provenance_es.scoring.cues import assistant_traits, is_error, sentences, user_cues
 from provenance_es.scoring.index import Index
 from provenance_es.scoring.terms import terms
 
 _SWEEP_EVERY = 4096
 _READ_AHEAD = 256
+# How far back in the view a message looks for a rule that it changes.
+_REVISABLE_SLOTS = 1024
 
 
 class Prints(NamedTuple):
@@ -48,9 +51,10 @@ class Memory:
         self.index = Index()
         # A fingerprint, and the first message or result that had it.
         self.seen: dict[int, int] = {}
-        # A term, and the latest of the user's rules that holds it.
-        self.rules: dict[bytes, int] = {}
-        self.messages = 0
+        # The terms of messages in or near the view.
+        self._terms: dict[int, set[bytes]] = {}
+        # How many messages were met, and how many of them had no text.
+        self.messages = self.unread = 0
         self._swept = 0
 
     def catch_up(self) -> None:
@@ -66,7 +70,7 @@ class Memory:
                 before = row._replace(last=row.last - 1) if row.first < row.last else None
                 self.remember(row, self.prints(reading, self._texts.message(row.last), before))
             else:
-                self.messages += 1
+                self.messages, self.unread = self.messages + 1, self.unread + 1
 
     def prints(self, reading: Reading, message: Any, before: Segment | None) -> Prints:
         """`before` is the part of its segment that precedes the message."""
@@ -100,16 +104,30 @@ class Memory:
         for fingerprint, first in firsts:
             if fingerprint not in self.seen:
                 state.put(self.seen, fingerprint, first)
-        if row.traits & h.CUED and row.rank >= h.RULE and not row.traits & h.TOOL:
-            for term in prints.terms:
-                state.put(self.rules, term, number)
+        if row.first in state.slots:
+            self._cache(number, prints.terms)
         self.messages = number + 1
         if state.undo is not None:
             state.undo.append(lambda: self._forget(number, added))
 
     def _forget(self, number: int, added: Collection[bytes]) -> None:
         self.index.remove(added)
+        self._terms.pop(number, None)
         self.messages = number
+
+    def _cache(self, number: int, found: set[bytes]) -> None:
+        slots, first = self._state.slots, self._state.history.first
+        if len(self._terms) > 4 * len(slots) + 64:
+            self._terms = {n: each for n, each in self._terms.items() if n in slots or first(n) in slots}
+        self._terms[number] = found
+
+    def terms(self, number: int) -> set[bytes]:
+        """Of one message. The set is shared, and must not be changed."""
+        found = self._terms.get(number)
+        if found is None:
+            reading = self._texts.reading(number)
+            self._cache(number, found := terms(reading.text()) if reading else set())
+        return found
 
     def describe(
         self, reading: Reading, message: Any, meter: Meter, before: Segment | None
@@ -124,13 +142,14 @@ class Memory:
         kinds = {block.kind for block in reading.blocks}
         traits = h.CALLS if "call" in kinds else 0
         if reading.role == "user" and (words := reading.text("user")):
-            rank, cues = Said(words).user_cues()
+            rank, cues = user_cues(words)
             traits |= cues
-            facts.update(words=max(1, meter.text(words)), rank=rank)
+            alone = len(reading.blocks) == 1
+            facts.update(words=max(1, tokens - meter.note("") if alone else meter.text(words)), rank=rank)
             if rank > h.ACKNOWLEDGEMENT and "result" not in kinds:
-                facts["revises"] = self._revised(prints.terms)
+                facts["revises"] = self._revised(words, prints.terms)
         elif reading.role == "assistant" and (words := reading.text("assistant")):
-            traits |= Said(words).assistant_traits()
+            traits |= assistant_traits(words)
         if "thinking" in kinds:
             facts["thinking"] = max(1, tokens - (meter.reading(reading, False) if len(kinds) > 1 else 0))
         if any(block.trust == "tool" for block in reading.blocks):
@@ -149,13 +168,23 @@ class Memory:
                 outcomes.append(Outcome(call=_result_key(number, place) if first is None else first, failed=failed))
         return tuple(outcomes)
 
-    def _revised(self, words: set[bytes]) -> int | None:
-        """The rule that the user's new words are about, if they share enough of their terms with one."""
-        votes: dict[int, int] = {}
-        for term in words & self.rules.keys():
-            votes[self.rules[term]] = votes.get(self.rules[term], 0) + 1
-        count, rule = max(((count, rule) for rule, count in votes.items()), default=(0, -1))
-        return rule if count >= 2 and 5 * count >= 2 * len(words) else None
+    def _revised(self, text: str, words: set[bytes]) -> int | None:
+        """The rule in the view that the user's new words are about, if there is one."""
+        near = []
+        for slot in islice(reversed(self._state.slots.values()), _REVISABLE_SLOTS):
+            key, segment = slot.key, slot.segment
+            if segment.rank >= h.RULE and not segment.traits & (h.FROM_TOOL | h.ERASED):
+                rule = self._terms.get(key) or self.terms(key)
+                if _overlap(len(rule & words), min(len(rule), len(words))):
+                    near.append((segment.rank % h.TASK, key, rule))
+        # A long text holds a rule's terms by chance, so they must meet in one sentence.
+        said = [terms(text[start:stop]) for start, stop in sentences(text)] if near else []
+        about = [(rank, key) for rank, key, rule in near if any(_overlap(len(rule & each), len(each)) for each in said)]
+        return max(about)[1] if about else None
+
+
+def _overlap(shared: int, size: int) -> bool:
+    return shared >= 2 and 5 * shared >= 2 * size
 
 
 def _result_key(number: int, place: int) -> int:

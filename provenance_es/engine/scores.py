@@ -1,8 +1,10 @@
 """Scores segments for a prune, and finds those that a query asks for."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Sequence
 from heapq import nlargest
+from typing import NamedTuple
 
 from provenance_es.domain import history as h
 from provenance_es.domain.events import Denominator, Match, Numbers, Piece, Scoring
@@ -13,11 +15,17 @@ from provenance_es.engine.plugins import Candidate, Plugins, ScoreRequest
 from provenance_es.engine.texts import Texts
 from provenance_es.errors import PluginError
 from provenance_es.scoring import relevance
-from provenance_es.scoring.index import Statistic
+from provenance_es.scoring.index import Weights
 from provenance_es.scoring.terms import terms
 
-# What one query found: its statistics, each segment's hits, and the weight of all its terms.
-Found = tuple[list[Statistic], dict[int, int], int]
+
+class Query(NamedTuple):
+    """A message's number or, from -1 down, a text of the policy or the caller; and its say in a score, in tenths."""
+
+    number: int
+    say: int
+    terms: set[bytes]
+    weights: Weights
 
 
 class Scores:
@@ -30,32 +38,59 @@ class Scores:
         reading = self.texts.reading(query)
         return reading.text("user" if reading.role == "user" else None) if reading else ""
 
-    def find(self, query: int, text: str) -> Found:
-        state, index = self.state, self.memory.index
-        own, messages = state.key(query) if query >= 0 else -1, len(state.history)
-        statistics = index.statistics(terms(text), own, messages, state.policy.recall.terms)
-        return statistics, *index.hits(statistics, messages)
+    def query(self, number: int, say: int, asked: str | None = None) -> Query:
+        """A query with less of a say is allowed fewer terms."""
+        state = self.state
+        if number >= 0 and not state.history[number].traits & h.FROM_TOOL:
+            words = self.memory.terms(number)
+        else:
+            words = terms(self.query_text(number) if asked is None else asked)
+        own, most = state.history.first(number) if number >= 0 else -1, -(-state.policy.recall.terms * say // 10)
+        return Query(number, say, words, self.memory.index.weights(words, own, len(state.history), most))
 
-    def match(self, query: int, found: Found, keys: Numbers) -> Match:
-        statistics, hits, total = found
-        numbers = tuple([number for statistic in statistics for number in statistic[1:]])
-        return Match(query=query, terms=numbers, total=total, hits=tuple([hits.get(key, 0) for key in keys]))
+    def matches(self, queries: Sequence[Query], keys: Numbers, segments: Sequence[Segment]) -> tuple[Match, ...]:
+        """The weight of each query's terms that each segment holds."""
+        wanted: dict[bytes, list[tuple[list[int], int]]] = {}
+        hits = [[0] * len(keys) for _ in queries]
+        for query, row in zip(queries, hits, strict=True):
+            for term, weight in query.weights.items():
+                wanted.setdefault(term, []).append((row, weight))
+        every, terms_of = frozenset(wanted), self.memory.terms
+        for place, (key, segment) in enumerate(zip(keys, segments, strict=True)):
+            if key < 0:
+                held = every & terms(self.texts.transcript(key))
+            elif key == segment.last:
+                held = every & terms_of(key)
+            else:
+                held = frozenset().union(*(every & terms_of(number) for number in segment.numbers))
+            for term in held:
+                for row, weight in wanted[term]:
+                    row[place] += weight
+        return tuple(
+            Match(query=query.number, terms=_statistics(query), total=sum(query.weights.values()), hits=tuple(row))
+            for query, row in zip(queries, hits, strict=True)
+        )
 
     def _cost(self, key: int, segment: Segment) -> int:
         priced = self.state.policy.costs.tools and segment.traits & h.CALLS
         return relevance.cost(self.state, key, segment, self.texts.tools(segment) if priced else ())
 
     def score(self, keys: Numbers, kept: frozenset[int]) -> Scoring:
-        state, queries = self.state, relevance.horizon(self.state)
+        state, horizon = self.state, relevance.horizon(self.state)
         segments = [state.slots[key].segment for key in keys]
         if state.policy.scorer != BUILT_IN_SCORER:
-            return self._by_the_user(keys, segments, kept, [query for query, _ in queries])
-        matches = tuple(self.match(query, self.find(query, self.query_text(query)), keys) for query, _ in queries)
-        sums = relevance.relevances(state, keys, matches, (weight for _, weight in queries))
-        scores = (
-            relevance.keep_score(state, segment, total, self._cost(key, segment))
+            return self._by_the_user(keys, segments, kept, [number for number, _ in horizon])
+        return self._scoring([self.query(*each) for each in horizon], keys, segments, relevance.keep_score)
+
+    def _scoring(
+        self, queries: Sequence[Query], keys: Numbers, segments: Sequence[Segment], formula: relevance.Formula
+    ) -> Scoring:
+        state, matches = self.state, self.matches(queries, keys, segments)
+        sums = relevance.relevances(state, keys, matches, (query.say for query in queries))
+        scores = [
+            formula(state, segment, total, self._cost(key, segment))
             for key, segment, total in zip(keys, segments, sums, strict=True)
-        )
+        ]
         return Scoring(scores=tuple(scores), matches=matches)
 
     def _by_the_user(
@@ -82,34 +117,38 @@ class Scores:
 
     def search(self, asked: Piece | None) -> Denominator | None:
         state = self.state
-        queries = [(-1, 10)] if asked else relevance.recall_queries(state)
-        found = [self.find(q, (self.texts.get(asked.n) or "") if asked else self.query_text(q)) for q, _ in queries]
-        keys = self.nominate([query for query, _ in queries], found, automatic=asked is None)
+        if asked:
+            queries = [self.query(-1, 10, self.texts.get(asked.n) or "")]
+        else:
+            queries = [self.query(*each) for each in relevance.recall_queries(state)]
+        keys = self.nominate(queries, automatic=asked is None)
         if not keys:
             return None
-        matches = tuple(self.match(query, each, keys) for (query, _), each in zip(queries, found, strict=True))
-        sums = relevance.relevances(state, keys, matches, (weight for _, weight in queries))
-        scores = tuple(
-            relevance.recall_score(state, segment, total, self._cost(segment.first, segment))
-            for segment, total in zip(map(state.history.segment, keys), sums, strict=True)
-        )
-        scoring = Scoring(scores=scores, matches=matches)
-        return Denominator(segments=keys, passes=(scoring,), before=sum(scores), after=sum(scores))
+        scoring = self._scoring(queries, keys, list(map(state.history.segment, keys)), relevance.recall_score)
+        return Denominator(segments=keys, passes=(scoring,), before=sum(scoring.scores), after=sum(scoring.scores))
 
-    def nominate(self, queries: Sequence[int], found: Sequence[Found], automatic: bool) -> Numbers:
+    def nominate(self, queries: Sequence[Query], automatic: bool) -> Numbers:
         """The best matches that are out of the view and, for them to beat, the best that are in it."""
         state, most = self.state, 2 * self.state.policy.recall.segments
         shares: dict[int, int] = {}
-        for _, hits, total in found:
-            least = relevance.least_hits(total) if automatic else 1
-            for key, weight in hits.items():
-                if weight >= least:
-                    shares[key] = shares.get(key, 0) + relevance.share(weight, total)
-        for query in (*map(state.key, queries), state.newest):
-            shares.pop(query, None)
+        for query in queries:
+            total, unused = sum(query.weights.values()), max(0, len(query.terms) - state.policy.recall.terms)
+            least = relevance.least_hits(total, unused) if automatic else 1
+            for key, weight in self.memory.index.holders(query.weights, least).items():
+                shares[key] = shares.get(key, 0) + relevance.share(weight, total)
+        for key in (*(state.key(query.number) for query in queries), state.newest):
+            shares.pop(key, None)
+        if not shares:
+            return ()
         ranking = nlargest(4 * most, ((share, key) for key, share in shares.items() if key not in state.slots))
         absent = [key for _, key in ranking if state.known(key)][:most]
         if automatic and not absent:
             return ()
         shown = ((share, key) for key, share in shares.items() if key in state.slots and key not in state.pins)
         return tuple(sorted(absent + [key for _, key in nlargest(most, shown)]))
+
+
+def _statistics(query: Query) -> Numbers:
+    """Each term that was used, by its place among the query's sorted terms, and its weight."""
+    words = sorted(query.terms)
+    return tuple([each for term, weight in query.weights.items() for each in (bisect_left(words, term), weight)])

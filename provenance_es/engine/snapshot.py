@@ -32,8 +32,6 @@ def pack(head: bytes, last_row: bytes, state: State, memory: Memory) -> bytes:
         b"".join(postings.values()),
         array("q", memory.seen).tobytes(),
         array("q", memory.seen.values()).tobytes(),
-        b" ".join(memory.rules),
-        array("q", memory.rules.values()).tobytes(),
     ]
     return b"".join([bytes([len(sections)]), array("q", map(len, sections)).tobytes(), *sections])
 
@@ -50,9 +48,8 @@ def unpack(data: bytes) -> tuple[bytes, bytes, State, Sequence[bytes]]:
 
 
 def restore(memory: Memory, sections: Sequence[bytes], messages: int) -> None:
-    terms, lengths, postings, fingerprints, firsts, rule_terms, rules = sections
+    terms, lengths, postings, fingerprints, firsts = sections
     cells, bounds = array("i", postings), pairwise(accumulate(lengths, initial=0))
     memory.index.postings.update(zip(terms.split(), (cells[first:last] for first, last in bounds), strict=True))
     memory.seen.update(zip(array("q", fingerprints), array("q", firsts), strict=True))
-    memory.rules.update(zip(rule_terms.split(), array("q", rules), strict=True))
     memory.messages = messages

@@ -7,56 +7,94 @@ from provenance_es.scoring.terms import folded
 
 
 class _Phrases:
-    """Finds phrases in folded text, looking only at those whose first word is there."""
+    """Adds up the points of the phrases in a text. A phrase is looked for only if its longest word is there.
 
-    def __init__(self, phrases: str, unspaced: str = "") -> None:
-        self._by_word: dict[bytes, list[bytes]] = {}
-        for phrase in phrases.split(","):
-            words = folded(phrase).split()
-            self._by_word.setdefault(words[0], []).append(b" " + b" ".join(words) + b" ")
-        self._first_words = frozenset(self._by_word)
-        self._unspaced = re.compile(unspaced.replace(" ", "|")) if unspaced else None
+    Those in scripts without spaces follow a semicolon, and count once for their whole group.
+    """
 
-    def count(self, said: "Said") -> int:
-        starts = self._first_words.intersection(said.words)
-        found = sum([phrase in said.spaced for word in starts for phrase in self._by_word[word]])
-        wide = self._unspaced and not said.text.isascii() and self._unspaced.search(said.text)
-        return found + bool(wide)
+    def __init__(self, *groups: tuple[int, str]) -> None:
+        self._by_word: dict[bytes, list[tuple[bytes, int]]] = {}
+        self._unspaced: list[tuple[re.Pattern[str], int]] = []
+        for points, phrases in groups:
+            spaced, _, unspaced = phrases.partition(";")
+            for words in (folded(phrase).split() for phrase in spaced.split(",")):
+                self._by_word.setdefault(max(words, key=len), []).append((b" %b " % b" ".join(words), points))
+            if unspaced:
+                self._unspaced.append((re.compile("|".join(unspaced.split())), points))
+        self._longest_words = frozenset(self._by_word)
+
+    def points(self, text: str, words: list[bytes]) -> int:
+        total = 0
+        if present := self._longest_words.intersection(words):
+            spaced = b" %b " % b" ".join(words)
+            total = sum([points for word in present for phrase, points in self._by_word[word] if phrase in spaced])
+        if not text.isascii() and _WIDE.search(text):
+            total += sum([points for pattern, points in self._unspaced if pattern.search(text)])
+        return total
 
 
-_STANDING = _Phrases(
-    "from now on, going forward, moving forward, always, never, whenever, every time, under no circumstances,"
-    "no longer, from here on, in the future, at all times, immer, niemals, nie, ab jetzt, ab sofort, keinesfalls,"
-    "siempre, nunca, a partir de ahora, toujours, jamais, désormais, sempre, всегда, никогда",
-    "絶対 必ず 今後 常に 決して 永远 始终 从现在 절대 항상",
+_WIDE = re.compile("[\u3040-\ud7af]")
+# The points from which the user's words count as cued, so that losing them is a one-way door.
+_CUE = 8
+_RULES = _Phrases(
+    (
+        _CUE,  # A rule that stands.
+        "from now on, going forward, moving forward, always, never, whenever, every time, under no circumstances,"
+        "from here on, at all times, immer, niemals, nie, ab jetzt, ab sofort, keinesfalls, siempre, nunca,"
+        "a partir de ahora, toujours, jamais, désormais, sempre, всегда, никогда;"
+        "絶対 必ず 今後 常に 決して 永远 始终 从现在 절대 항상",
+    ),
+    (
+        _CUE,  # A prohibition or a duty.
+        "must, mustn't, do not, don't, dont, should not, shouldn't, forbidden, prohibited, not allowed, muss, musst,"
+        "darf, darfst, verboten, auf keinen fall, debe, debes, prohibido, doit, dois, interdit, нельзя, должен;"
+        "禁止 しないで ないでください てはいけ てはなら こと。 不要 必须 不得 금지 마세요",
+    ),
+    (
+        _CUE,  # A rule that is withdrawn, often without a word of it.
+        "no longer, disregard, scratch that, scrap that, forget what, forget that, ignore what, ignore my,"
+        "changed my mind, take that back, nicht mehr, vergiss, ya no, olvida, oublie, забудь; 撤回 取り消し 忘れて",
+    ),
+    (
+        -_CUE,  # The same words where they bind nobody.
+        "i don't, i do not, i dont, you don't, they don't, why don't, don't hesitate, don't be afraid, don't worry,"
+        "i must, i always, i never, i'm always, is always, it's always, as always, not always, always feel",
+    ),
+    (
+        3,
+        "avoid, make sure, remember, rule, convention, guideline, standard, only, stop, instead, required, prefer,"
+        "i want you, i'd like you, i need you, all your, in the future",
+    ),
 )
-_BINDING = _Phrases(
-    "must, do not, don't, dont, should not, shouldn't, avoid, make sure, remember, rule, convention, only, stop,"
-    "instead, i want you, i'd like you, i need you, forbidden, prohibited, not allowed, required, muss, musst,"
-    "darf, darfst, verboten, auf keinen fall, debe, debes, prohibido, doit, dois, interdit, нельзя, должен",
-    "禁止 しないで ないでください てはいけ てはなら こと。 不要 必须 不得 금지 마세요",
+_FAILURES = _Phrases(
+    (
+        _CUE,
+        "failed because, fails because, failing because, failed due to, fails due to, failed since, did not work,"
+        "didn't work, does not work because, doesn't work because, won't work because, dead end, fehlgeschlagen,"
+        "falló porque, échoué; 失敗しました 失敗した 失败了",
+    )
+)
+_COMMITMENTS = _Phrases(
+    (
+        _CUE,
+        "i promise, i will not, i won't, i will never, i will always, i'll always, i'll never, from now on,"
+        "we decided, i decided, i've decided, we agreed, going forward",
+    )
 )
 _REPLIES = frozenset(
     folded(
-        "yes yeah yep yup y ok okay sure no nope fine correct right agreed confirmed confirm approved proceed go "
-        "lgtm ja nein sí si oui non sim да нет はい いいえ 是 是的 好 好的 네"
+        "yes yeah yep yup y ok okay alright sure no nope fine correct right agreed confirmed confirm approved proceed "
+        "go lgtm ja nein sí si oui non sim да нет はい いいえ 是 是的 好 好的 네"
     ).split()
 )
-_COURTESIES = _REPLIES | frozenset(
+_PLEASANTRIES = frozenset(
     folded(
-        "thanks thank you great good nice cool perfect please ahead do it that that's sounds looks continue hi "
-        "hello hey bye very much so all and danke bitte gracias merci ありがとう 谢谢"
+        "thanks thank great good nice cool perfect excellent wonderful glad welcome hi hello hey bye goodbye "
+        "danke gracias merci ありがとう 谢谢"
     ).split()
 )
-_FAILURES = _Phrases(
-    "failed because, fails because, failing because, failed due to, fails due to, failed since, did not work,"
-    "didn't work, does not work because, doesn't work because, won't work because, dead end, fehlgeschlagen,"
-    "falló porque, échoué",
-    "失敗しました 失敗した 失败了",
-)
-_COMMITMENTS = _Phrases(
-    "i promise, i will not, i won't, i will never, i will always, i'll always, i'll never, from now on,"
-    "we decided, i decided, i've decided, we agreed, going forward"
+_COURTESIES = _REPLIES.union(
+    _PLEASANTRIES, folded("you please ahead do it that that's sounds looks continue very much so all and bitte").split()
 )
 # How tools say that they failed, at the start of a result, in its exit status, or in a traceback.
 _ERROR = re.compile(
@@ -68,37 +106,39 @@ _ERROR = re.compile(
 )
 _ERROR_LINE = re.compile(r"error|exception|fail|fatal|denied|not found|panic", re.ASCII | re.IGNORECASE)
 _SENTENCE_END = re.compile(r"[.!?]+[ \t\n]+|[。！？]+|\n+")
-_LITERAL = re.compile(r"""(?:^|[ (])(?:'[^' ]{1,40}'|"[^" ]{1,40}"|`[^` ]{1,40}`)""")
-_PASTED_CHARACTERS = 1000
+_LITERAL = re.compile(r"""(['"`])(?<![A-Za-z0-9].)[^'"` ]{1,40}\1""")
+_PASTED_BYTES = 1024
 _LONGEST = 200_000
 
 
-class Said:
-    """Some prose, folded once for all the cues that are looked for in it."""
+def user_cues(text: str) -> tuple[int, int]:
+    """The rank and the traits of the user's words. Cues raise the rank, and so does being cheap to keep."""
+    text = text[:_LONGEST]
+    spaced = folded(text)
+    words = spaced.split()
+    points = _RULES.points(text, words)
+    traits = (h.CUED if points >= _CUE else 0) | (h.NEGATIVE if _FAILURES.points(text, words) else 0)
+    if len(words) <= 8 and _COURTESIES.issuperset(words):
+        return h.ACKNOWLEDGEMENT, traits | h.REPLY
+    traits |= h.REPLY if words[0] in _REPLIES else 0
+    if len(spaced) > _PASTED_BYTES:
+        return h.PASTED + min(max(points, 0) // 3, 9), traits
+    # Four points for each halving of the length, down to a line.
+    brevity = (_PASTED_BYTES**4).bit_length() - (max(len(spaced), 64) ** 4).bit_length()
+    if points > 0:
+        quotes = _CUE if _LITERAL.search(text) else 0
+        return h.STATEMENT + brevity + min(points, 3 * _CUE) + quotes, traits
+    text = text.rstrip(" \t\r\n")
+    if text.endswith(("?", "？")) and not _SENTENCE_END.search(text[:-1]):
+        return h.QUESTION, traits
+    return h.STATEMENT + (brevity if _PLEASANTRIES.isdisjoint(words[:2]) else 0), traits
 
-    def __init__(self, text: str) -> None:
-        self.text = text[:_LONGEST]
-        self.words = folded(self.text).split()
-        self.spaced = b" %b " % b" ".join(self.words)
 
-    def rule_strength(self) -> int:
-        return 8 * min(_STANDING.count(self), 2) + 3 * min(_BINDING.count(self), 3)
-
-    def user_cues(self) -> tuple[int, int]:
-        """The rank and the traits of the user's words."""
-        text, strength = self.text, self.rule_strength()
-        traits = (h.CUED if strength else 0) | (h.REPLY if self.words and self.words[0] in _REPLIES else 0)
-        traits |= h.NEGATIVE if _FAILURES.count(self) else 0
-        if len(self.words) <= 8 and _COURTESIES.issuperset(self.words):
-            return h.ACKNOWLEDGEMENT, traits | h.REPLY
-        if len(text) > _PASTED_CHARACTERS:
-            return h.PASTED + min(strength, 9), traits
-        if strength:
-            return h.RULE + strength + (8 if _LITERAL.search(text) else 0), traits
-        return h.QUESTION if text.rstrip(" \n").endswith(("?", "？")) else h.STATEMENT, traits
-
-    def assistant_traits(self) -> int:
-        return (h.NEGATIVE if _FAILURES.count(self) else 0) | (h.COMMITMENT if _COMMITMENTS.count(self) else 0)
+def assistant_traits(text: str) -> int:
+    text = text[:_LONGEST]
+    words = folded(text).split()
+    failed, committed = _FAILURES.points(text, words), _COMMITMENTS.points(text, words)
+    return (h.NEGATIVE if failed else 0) | (h.COMMITMENT if committed else 0)
 
 
 def is_error(result: str) -> bool:
@@ -133,12 +173,17 @@ def _cued_sentences(text: str, size: int) -> list[tuple[int, int]]:
     return picks
 
 
-def _sentences_by_strength(text: str) -> list[tuple[int, int, int]]:
+def sentences(text: str) -> list[tuple[int, int]]:
     ends = [match.end() for match in _SENTENCE_END.finditer(text, 0, _LONGEST)]
+    return list(zip([0, *ends], [*ends, len(text)], strict=True))
+
+
+def _sentences_by_strength(text: str) -> list[tuple[int, int, int]]:
     found = []
-    for start, stop in zip([0, *ends], [*ends, len(text)], strict=True):
-        said = Said(text[start:stop])
-        if strength := said.rule_strength() + 8 * _FAILURES.count(said):
+    for start, stop in sentences(text):
+        sentence = text[start:stop][:_LONGEST]
+        words = folded(sentence).split()
+        if (strength := _RULES.points(sentence, words) + _FAILURES.points(sentence, words)) > 0:
             found.append((-strength, start, stop))
     return sorted(found)
 

@@ -1,23 +1,16 @@
 """Which segments hold which terms. Only a term's newest postings are read, so a query's cost is bounded."""
 
 from array import array
-from bisect import bisect_left
-from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping
 from functools import partial
+from itertools import chain
 
 from provenance_es.scoring.terms import is_identifier
 
 POSTINGS = 32
-# A term, its place among the query's sorted terms, how many postings count, and the oldest of them.
-Statistic = tuple[bytes, int, int, int]
-
-
-def weight(term: bytes, count: int, oldest: int, messages: int) -> int:
-    """Rarity in quarter bits. A common term's rate is taken over the stretch that its postings cover."""
-    span = messages - oldest if count >= POSTINGS else messages
-    rarity = ((16 * (span + 1) // count) ** 4).bit_length() - 16
-    return 2 * rarity if is_identifier(term) else rarity
+# The weight of each term of a query.
+Weights = dict[bytes, int]
 
 
 class Index:
@@ -45,25 +38,39 @@ class Index:
         for postings in self.postings.values():
             del postings[:-POSTINGS]
 
-    def statistics(self, query: Collection[bytes], own: int, messages: int, most: int) -> list[Statistic]:
-        """The rarest terms of a query that some segment other than its own holds."""
-        found, get = [], self.postings.get
-        for place, term in enumerate(sorted(query)):
-            postings = get(term)
-            if postings and (len(postings) > 1 or postings[0] != own):
-                count = min(len(postings), POSTINGS)
-                oldest = postings[-count]
-                found.append((-weight(term, count, oldest, messages), place, term, count, oldest))
-        return [(term, place, count, oldest) for _, place, term, count, oldest in sorted(found)[:most]]
+    def weights(self, query: Iterable[bytes], own: int, messages: int, most: int) -> Weights:
+        """The rarest terms of a query that some segment other than its own holds, with their rarity in quarter bits.
 
-    def hits(self, statistics: Iterable[Statistic], messages: int) -> tuple[dict[int, int], int]:
-        """The weight of the terms that each segment holds, and the weight of them all."""
-        hits: dict[int, int] = {}
-        total, get = 0, hits.get
-        for term, _, count, oldest in statistics:
-            worth = weight(term, count, oldest, messages)
-            total += worth
-            postings = self.postings.get(term, ())
-            for segment in postings[bisect_left(postings, oldest) :]:
-                hits[segment] = get(segment, 0) + worth
-        return hits, total
+        A common term's rate is taken over the stretch that its newest postings cover. An identifier counts double.
+        """
+        get, before = self.postings.get, -messages - 1
+        gaps = [
+            (16 * before // count if count < POSTINGS else 16 * (before + postings[-POSTINGS]) // POSTINGS, term)
+            for term in query
+            if (postings := get(term)) and ((count := len(postings)) > 1 or postings[0] != own)
+        ]
+        gaps.sort()
+        return {term: max((gap**4).bit_length() - 16, 0) << is_identifier(term) for gap, term in gaps[:most]}
+
+    def bounds(self, term: bytes, messages: int, unread: int) -> tuple[int, int]:
+        """The least and the most that a term can weigh, if some messages could not be indexed."""
+        weights = []
+        for holding in (min(unread, POSTINGS), 0):
+            supposed = Index()
+            supposed.postings[term].extend([*self.postings.get(term, ())[-POSTINGS:], *[messages] * holding] or [0])
+            weights.append(supposed.weights([term], -1, messages, 1)[term])
+        return weights[0], weights[1]
+
+    def holders(self, weights: Mapping[bytes, int], least: int) -> dict[int, int]:
+        """The segments whose terms weigh at least `least`, with that weight."""
+        newest = [self.postings[term][-POSTINGS:] for term in weights]
+        # Counting is far cheaper than weighing, and rules out every segment that holds too few terms.
+        fewest = total = 0
+        for weight in sorted(weights.values(), reverse=True):
+            if total < least:
+                fewest, total = fewest + 1, total + weight
+        found = {key: 0 for key, count in Counter(chain.from_iterable(newest)).items() if count >= fewest}
+        for postings, weight in zip(newest, weights.values(), strict=True) if found else ():
+            for key in found.keys() & postings:
+                found[key] += weight
+        return {key: weight for key, weight in found.items() if weight >= least}

@@ -1,6 +1,6 @@
 """The built-in score: relevance to the query horizon, plus recency, times the cost of a wrong deletion."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from provenance_es.domain import history as h
 from provenance_es.domain.events import Match
@@ -14,6 +14,8 @@ _QUERY_PRIOR = 24
 # The part of a query's weight, in thousandths, that a segment must hold to be recalled without being asked for.
 _RECALL_THRESHOLD = 300
 _TYPICAL_TOKENS = 200
+# Gives a score from a segment, its relevance, and what a wrong deletion of it would cost.
+Formula = Callable[[State, Segment, int, int], int]
 
 
 def horizon(state: State) -> list[tuple[int, int]]:
@@ -50,8 +52,10 @@ def share(hits: int, total: int) -> int:
     return 1000 * hits // (total + _QUERY_PRIOR)
 
 
-def least_hits(total: int) -> int:
-    return -(-_RECALL_THRESHOLD * (total + _QUERY_PRIOR) // 1000)
+def least_hits(total: int, unused: int) -> int:
+    """A long text shares its rarest terms with something or other, so each `unused` term raises the threshold."""
+    threshold = min(_RECALL_THRESHOLD + 15 * unused, 2 * _RECALL_THRESHOLD)
+    return -(-threshold * (total + _QUERY_PRIOR) // 1000)
 
 
 def relevances(state: State, keys: Sequence[int], matches: Iterable[Match], weights: Iterable[int]) -> list[int]:
@@ -65,7 +69,7 @@ def relevances(state: State, keys: Sequence[int], matches: Iterable[Match], weig
     return sums
 
 
-def cost(state: State, key: int, segment: Segment, tools: Iterable[str]) -> int:
+def cost(state: State, key: int, segment: Segment, tools: Sequence[str]) -> int:
     """What a wrong deletion would cost, in percent."""
     costs = state.policy.costs
     if key in state.cited or key in state.summaries:
@@ -76,7 +80,7 @@ def cost(state: State, key: int, segment: Segment, tools: Iterable[str]) -> int:
         by_class = costs.presumed
     else:
         by_class = costs.commitment if segment.traits & h.COMMITMENT else costs.fact
-    return by_class * max((costs.tools.get(name, 100) for name in tools), default=100) // 100
+    return by_class * max(costs.tools.get(name, 100) for name in tools) // 100 if tools else by_class
 
 
 def superseded(state: State, segment: Segment) -> bool:
