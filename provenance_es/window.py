@@ -6,7 +6,7 @@ from typing import Any, Literal
 from provenance_es.api.editing import Editing
 from provenance_es.api.handle import stated
 from provenance_es.api.turns import Turns
-from provenance_es.audit.explain import Story, missing_premise, tell
+from provenance_es.audit.explain import Story, explain, missing_premise
 from provenance_es.domain import commands, recall
 from provenance_es.domain import events as ev
 from provenance_es.domain import history as h
@@ -97,8 +97,8 @@ class Window(Turns, Editing):
         return self._read(look)
 
     def explain(self, number: int | str) -> Story:
-        """The whole story of a message or a summary. `str` of it is plain words."""
-        return self._read(lambda aggregate: tell(aggregate.texts, aggregate.records(), key_of(number)))
+        """The whole story of a message, a summary or a decision. `str` of it is plain words."""
+        return self._read(lambda aggregate: explain(aggregate.texts, aggregate.records(), number))
 
     def require(self, number: int) -> None:
         """Raises `PremiseRemovedError` unless a message is whole in the view."""
@@ -148,9 +148,10 @@ class Window(Turns, Editing):
         """Unpins a message, which is then scored like any other."""
 
         def command(aggregate: Aggregate) -> Decision:
-            segment = aggregate.state.history.segment(aggregate.state.row(number).first)
-            text = aggregate.texts.put(stated("a reason", reason), of=(segment.first, segment.last))
-            return commands.release(aggregate.state, ev.Released(segment=segment.first, reason=text))
+            text = aggregate.texts.put(stated("a reason", reason))
+            return commands.release(
+                aggregate.state, ev.Released(segment=aggregate.state.row(number).first, reason=text)
+            )
 
         self._write(command, stated("an actor", actor), key, ev.Released)
 

@@ -1,5 +1,8 @@
 """The story of one message or summary, in plain words."""
 
+import re
+from bisect import bisect_left
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -8,7 +11,7 @@ from provenance_es.domain import events as ev
 from provenance_es.domain import history as h
 from provenance_es.domain.state import EXCERPT, State
 from provenance_es.engine.aggregate import Record
-from provenance_es.engine.claims import name_of
+from provenance_es.engine.claims import key_of, name_of
 from provenance_es.engine.texts import Texts
 from provenance_es.errors import NotFoundError, PremiseRemovedError
 from provenance_es.formats.wording import span
@@ -22,6 +25,8 @@ REASONS: dict[ev.Reason, str] = {
     "proposal": "a proposal to drop it was accepted",
     "summary": "a summary took its place",
 }
+_DECISION = re.compile(r"d([0-9]{1,18})")
+_QUOTED_CHARACTERS = 200
 
 
 class Step(NamedTuple):
@@ -32,7 +37,10 @@ class Step(NamedTuple):
 
 @dataclass(frozen=True)
 class Story:
-    """`status` is one of pinned, kept, excerpted, pruned, summarised, withdrawn and erased."""
+    """`status` is one of pinned, kept, excerpted, pruned, summarised, withdrawn and erased, or recorded.
+
+    `grounds` lists the original messages that a summary or a decision rests on.
+    """
 
     name: int | str
     role: str
@@ -40,11 +48,28 @@ class Story:
     status: str
     tokens: int
     steps: tuple[Step, ...]
+    grounds: tuple[int, ...] = ()
 
     def __str__(self) -> str:
         subject = f"Message {self.name}" if isinstance(self.name, int) else f"Summary {self.name}"
         heading = f"{subject} ({self.role}, {self.label}, {self.tokens} tokens) is {self.status}."
+        if self.label == "decision":
+            heading = f"Decision {self.name} rests on {_listed(self.grounds)}."
         return "\n".join([heading, *(f"  Turn {step.turn}, event {step.version}: {step.text}" for step in self.steps)])
+
+
+def explain(texts: Texts, records: Sequence[Record], name: int | str) -> Story:
+    """The story of a message, of a summary such as "s12", or of a decision such as "d12"."""
+    if not (match := isinstance(name, str) and _DECISION.fullmatch(name)):
+        return tell(texts, records, key_of(name))
+    record = next((record for record in records if record.version == int(match[1])), None)
+    if record is None or not isinstance(event := record.event, ev.Justified):
+        raise NotFoundError(f"there is no decision {name}")
+    grounds, by = _Grounds(texts, records), f" (by {record.actor})" if record.actor else ""
+    text = f"The decision {_quoted(texts, event.decision)} was made because of {_listed(event.cites)}{by}."
+    steps = (grounds.step(record.version, text), *grounds.behind(event.cites))
+    status = "erased" if event.decision.n in texts.state.destroyed else "recorded"
+    return Story(name, "assistant", "decision", status, 0, steps, grounds.originals(event.cites))
 
 
 def tell(texts: Texts, records: Sequence[Record], number: int) -> Story:
@@ -57,10 +82,13 @@ def tell(texts: Texts, records: Sequence[Record], number: int) -> Story:
         by = f" (by {record.actor})" if record.actor else ""
         steps += (Step(record.version, turn, f"{text}{by}.") for text in teller.sentences(record.version, record.event))
         turn += isinstance(record.event, ev.TurnTaken | ev.Observed)
-    label = _label(state, row) if row else "load-bearing"
-    return Story(
-        name_of(number), teller.role, label, _status(state, number, teller.last_reason), teller.tokens, tuple(steps)
-    )
+    status = _status(state, number, teller.last_reason)
+    if row:
+        return Story(number, teller.role, _label(state, row), status, teller.tokens, tuple(steps))
+    grounds = _Grounds(texts, records)
+    steps += grounds.behind(grounds.sources[number])
+    originals = grounds.originals([number])
+    return Story(name_of(number), teller.role, "load-bearing", status, teller.tokens, tuple(steps), originals)
 
 
 def _label(state: State, row: h.Segment) -> str:
@@ -94,6 +122,69 @@ def _listed(keys: Sequence[int]) -> str:
     return ", ".join(runs + [f"summary {name_of(key)}" for key in keys if key < 0])
 
 
+def _quoted(texts: Texts, piece: ev.Piece | None) -> str:
+    text = piece and texts.get(piece.n)
+    return f'"{text}"' if text else "(erased)" if piece else "none given"
+
+
+class _Grounds:
+    """Follows citations down through any number of summaries, to the original messages."""
+
+    def __init__(self, texts: Texts, records: Sequence[Record]) -> None:
+        self._texts, self._state = texts, texts.state
+        self._turns = [r.version for r in records if isinstance(r.event, ev.TurnTaken | ev.Observed)]
+        self._made: dict[int, int] = {}
+        self._replaced: dict[int, ev.Numbers] = {}
+        self._reasons: dict[int, str] = {}
+        # What each summary rests on directly: the summaries that it replaced, and the messages that it cites.
+        self.sources: dict[int, ev.Numbers] = {}
+        for _, version, event, _ in records:
+            if isinstance(event, ev.Appended):
+                self._made[event.number] = version
+            elif isinstance(event, ev.Pruned):
+                self._reasons.update(event.removed)
+            elif isinstance(event, ev.Proposed) and (summary := event.request.summary):
+                key, replaced = summary.text.key, event.request.summarise
+                cites = (n for claim in summary.claims if claim.quoted or claim.decision for n in claim.cites if n >= 0)
+                self._made[key], self._replaced[key] = version, replaced
+                self.sources[key] = (*(old for old in replaced if old < 0), *sorted(set(cites)))
+
+    def step(self, version: int, text: str) -> Step:
+        return Step(version, bisect_left(self._turns, version), text)
+
+    def originals(self, keys: Sequence[int]) -> tuple[int, ...]:
+        return tuple(sorted({*self._state.originals(key for key in keys if key < 0), *(n for n in keys if n >= 0)}))
+
+    def behind(self, keys: Sequence[int]) -> Iterator[Step]:
+        waiting, seen = deque(keys), set(keys)
+        while waiting:
+            key = waiting.popleft()
+            status = _status(self._state, key, self._reasons.get(self._state.key(key)))
+            if key < 0:
+                summaries = [old for old in self._replaced[key] if old < 0]
+                replaced = _listed([*self._state.originals(set(self._replaced[key]) - set(summaries)), *summaries])
+                text = f"Summary {name_of(key)} ({status}) replaced {replaced}. {_claims(self._texts, key)}"
+                waiting += (source for source in self.sources[key] if source not in seen)
+                seen.update(self.sources[key])
+            elif reading := self._texts.reading(key):
+                words = " ".join(reading.text().split())
+                cut = "..." * (len(words) > _QUOTED_CHARACTERS)
+                text = f'Message {key} ({reading.role}, {status}) reads: "{words[:_QUOTED_CHARACTERS]}{cut}"'
+            else:
+                text = f"Message {key} was erased."
+            yield self.step(self._made[key], text)
+
+
+def _lines(texts: Texts, summary: int) -> list[str]:
+    """A summary's claims, one a line, or none if it was erased."""
+    return [line.removeprefix("- ") for line in texts.transcript(summary).split("\n")[1:]]
+
+
+def _claims(texts: Texts, summary: int) -> str:
+    lines = _lines(texts, summary)
+    return f"Its claims: {' | '.join(lines)}" if lines else "Its text was erased"
+
+
 class _Teller:
     def __init__(self, texts: Texts, number: int) -> None:
         self._texts, self._state, self._number, self._key = (texts, texts.state, number, texts.state.key(number))
@@ -104,8 +195,7 @@ class _Teller:
         self.last_reason: ev.Reason | None = None
 
     def _quoted(self, piece: ev.Piece | None) -> str:
-        text = piece and self._texts.get(piece.n)
-        return f'"{text}"' if text else "(erased)" if piece else "none given"
+        return _quoted(self._texts, piece)
 
     def _rests_on(self, cites: ev.Numbers) -> bool:
         """Whether some citations reach the subject, directly or through any number of summaries."""
@@ -148,6 +238,9 @@ class _Teller:
                 self._requests[version] = event.request
             case ev.Resolved() if event.escalation in self._requests:
                 self._request = self._requests[event.escalation]
+                if self._request and key in self._request.targets:
+                    verdict = "approved" if event.approved else "dismissed"
+                    yield f"The refused proposal was {verdict}; reason: {self._quoted(event.reason)}"
             case ev.Pruned():
                 yield from self._pruned(event)
             case ev.Pinned() if event.segment == key:
@@ -155,7 +248,8 @@ class _Teller:
             case ev.Released() if event.segment == key:
                 yield f"Its pin was released; reason: {self._quoted(event.reason)}"
             case ev.Justified() if self._rests_on(event.cites):
-                yield f"The decision {self._quoted(event.decision)} was made because of {self._grounds(event.cites)}"
+                decision = self._quoted(event.decision)
+                yield f"Decision d{version}, {decision}, was made because of {self._grounds(event.cites)}"
             case ev.Amended() if self._rests_on(event.cites):
                 grounds = self._grounds(event.cites)
                 yield f"The policy was amended because of {grounds}; reason: {self._quoted(event.reason)}"
@@ -198,12 +292,15 @@ class _Teller:
             yield f"That was a one-way door ({', '.join(doors)}), so it was anchored"
         if summary and (summary.text.key == key or self._number in h.unspan(summary.text.of)):
             self.tokens = self.tokens or summary.text.tokens
-            name, text = name_of(summary.text.key), self._texts.spoken(summary.text.n) or "(erased)"
+            name = name_of(summary.text.key)
             quoted = sorted({n for claim in summary.claims if claim.quoted for n in claim.cites})
             cites = f", quoting {_listed(quoted)}" if quoted else ", with assertions only"
             yield f"Summary {name} stands for {_listed(h.unspan(summary.text.of))}{cites}" + (
-                f". It reads: {text}" if summary.text.key == key else ""
+                f". {_claims(self._texts, key)}" if summary.text.key == key else ""
             )
+            for claim, line in zip(summary.claims, _lines(self._texts, summary.text.key), strict=False):
+                if self._number in claim.cites and self._number >= 0 and (claim.quoted or claim.decision):
+                    yield f"A {'decision' if claim.decision else 'claim'} in summary {name} rests on it: {line}"
 
 
 def missing_premise(state: State, records: Sequence[Record], number: int) -> PremiseRemovedError:

@@ -19,6 +19,7 @@ from provenance_es.engine import intake, observing, summaries
 from provenance_es.engine.answers import Answers
 from provenance_es.engine.memory import Prints
 from provenance_es.engine.plugins import Plugins
+from provenance_es.engine.summariser import Attempt, attempt
 from provenance_es.engine.texts import Fetch, Texts
 from provenance_es.errors import KeysError, StoreError
 from provenance_es.scoring.counters import BUILT_IN, estimate
@@ -202,6 +203,11 @@ class Recheck(Replay):
                 return event.model_copy(update={"tokens": intake.frame_tokens(self._rechecked.answers, *values)})
             case ev.Proposed():
                 return event.model_copy(update={"request": self._request(event.request)})
+            case ev.SummaryFailed() if self._is_whole(event):
+                again = self._attempt(event.segments, event.shown, event.said, event.cause)
+                if again.failure is None:
+                    raise Divergence("the summariser is said to have failed, and its answers make a summary")
+                return summaries.failed(self._rechecked.answers, event.segments, again, again.failure)
             case ev.Observed() if event.added and self._rechecked.can_recompute((), *pieces_in(event)):
                 present = tuple(number for number in event.sent if number >= 0)
                 messages = [self.texts.value(addition.text)[0] for addition in event.added]
@@ -231,14 +237,40 @@ class Recheck(Replay):
             taken["words"] = event.words if bool(event.words) == bool(again.words) else again.words
         return again.model_copy(update=taken) if taken else again
 
+    def _is_whole(self, value: ev.Value) -> bool:
+        """Whether all of its evidence is there. If not, it is taken as recorded."""
+        pieces = list(pieces_in(value))
+        if not any(piece.n in self.texts.gone for piece in pieces):
+            return True
+        self.report.not_recomputed[ERASED_TEXT] += 1
+        self.texts.skip(*pieces)
+        return False
+
+    def _attempt(
+        self, targets: ev.Numbers, shown: Sequence[ev.Piece], said: ev.Piece | None, cause: ev.Failure
+    ) -> Attempt:
+        """A summariser's work, with its recorded answers in its place. Where they end, it failed by `cause`."""
+        answers = list(self.texts.value(said) if said else ())
+
+        def ask(text: str) -> str:
+            if not answers:
+                raise TimeoutError if cause == "timeout" else RuntimeError
+            return str(answers.pop(0))
+
+        job = summaries.job_for(self._rechecked.answers, 0, targets)
+        parts = job.parts if self._rechecked.can_recompute() else [self.texts.value(piece) for piece in shown]
+        return attempt(job.settings.instructions, parts, ask)
+
     def _request(self, request: ev.Request) -> ev.Request:
-        texts, pieces = self.texts, list(pieces_in(request))
-        if any(piece.n in texts.gone for piece in pieces):
-            self.report.not_recomputed[ERASED_TEXT] += 1
-            texts.skip(*pieces)
+        texts = self.texts
+        if not self._is_whole(request):
             return request
         reason, said = (texts.value(piece) if piece else None for piece in (request.reason, request.said))
-        shown = [texts.value(piece) for piece in request.shown]
+        shown: Sequence[str] = ()
+        if request.shown:
+            shown, said, failure = self._attempt(request.summarise, request.shown, request.said, "error")
+            if failure:
+                raise Divergence("what the summariser returned makes no summary", failure, None)
         again = summaries.request(self._rechecked.answers, request, reason, shown, said or ())
         if again.summary and request.summary and not self._rechecked.can_recompute():
             text = again.summary.text.model_copy(update={"tokens": request.summary.text.tokens})

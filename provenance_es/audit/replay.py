@@ -1,5 +1,6 @@
 """Makes every recorded decision again, with the code that made it, and compares."""
 
+import struct
 from collections.abc import Collection
 from typing import Any
 
@@ -14,6 +15,8 @@ from provenance_es.domain.turn import take_turn
 from provenance_es.errors import PolicyDriftError, ProvenanceError
 
 _DECISIONS = (ev.Pruned, ev.TurnTaken, ev.TurnRefused, ev.Recalled, ev.Proposed, ev.Observed, ev.Amended)
+# What a decision raises when it is given values that no honest writer records.
+_MISFITS = (ProvenanceError, ArithmeticError, LookupError, ValueError, TypeError, AttributeError, struct.error)
 
 
 class Replay:
@@ -41,7 +44,7 @@ class Replay:
                     raise Divergence("no command gives this event here", None, queue[0].name)
         except Divergence as divergence:
             raise self._classified(divergence) from None
-        except (ProvenanceError, ArithmeticError, LookupError, ValueError, TypeError, AttributeError) as error:
+        except _MISFITS as error:
             if self.is_fatal(error):
                 raise
             kind: Kind = "policy-drift" if isinstance(error, PolicyDriftError) else "decision"
@@ -100,8 +103,12 @@ class Replay:
                 return recall.recall(state, inputs, wanted, event.part[0] if event.part else None, event.cause)
             case ev.Opened():
                 return commands.open_window(state, event)
-            case ev.Framed() | ev.SummaryFailed() | ev.HoldSet():
-                return iter([event])
+            case ev.Framed():
+                return commands.frame(state, event.system, event.tools, event.tokens)
+            case ev.SummaryFailed():
+                return proposals.note_failure(state, event)
+            case ev.HoldSet():
+                return iter([commands.with_reason(state, event)])
             case ev.Pinned():
                 return commands.pin(state, inputs, event.segment)
             case ev.Released():
@@ -131,9 +138,14 @@ class Replay:
     def _classified(self, divergence: Divergence) -> Divergence:
         """Whatever differed first, a prune under another policy or from another window is reported as that."""
         state, event = self.state, self.recorded.next
-        if isinstance(event, ev.Pruned | ev.TurnRefused | ev.Observed) and event.policy != state.policy.hash:
-            message = "the decision was made under a policy that is not the pinned one"
-            return Divergence(message, state.policy.hash, event.policy, "policy-drift")
+        if not state.lineage:
+            return divergence
+        ran, where = _policy_named(event), "that is not the pinned one"
+        if ran in (None, state.policy.hash) and divergence.kind == "decision":
+            ran, where = self._draft_that_gives(event), "that was drafted and never approved"
+        if ran not in (None, state.policy.hash):
+            message = f"the decision was made under a policy {where}"
+            return Divergence(message, state.policy.hash, ran, "policy-drift")
         if isinstance(event, ev.Pruned):
             expected = {"turn": state.turn, "before": state.digest(state.slots.values())}
             if expected != (actual := {"turn": event.turn, "before": event.before}):
@@ -143,6 +155,38 @@ class Replay:
         if isinstance(event, ev.TurnTaken) and event.turn != state.turn:
             return Divergence("the turn is out of order", state.turn, event.turn, "order")
         return divergence
+
+    def _draft_that_gives(self, event: ev.Event | None) -> str | None:
+        """The hash of an open draft that gives the event, which the pinned policy does not."""
+        state, pinned = self.state, self.state.lineage
+        for drafted in state.drafts.values() if event and self.inputs is self.recorded else ():
+            draft = commands.parse_policy(drafted.policy)
+            state.lineage = (*pinned, draft)
+            try:
+                claimed = _under(event, draft.hash)
+                if next(self.decide(claimed), None) == claimed:
+                    return draft.hash
+            except (Divergence, *_MISFITS):
+                continue
+            finally:
+                state.lineage = pinned
+        return None
+
+
+def _policy_named(event: ev.Event | None) -> str | None:
+    """The hash of the policy that an event says it was decided under."""
+    if isinstance(event, ev.Proposed):
+        return None if event.objection and event.objection[0] == "policy" else event.request.policy
+    if isinstance(event, ev.Drafted | ev.Amended):
+        return event.parent
+    return event.policy if isinstance(event, ev.Pruned | ev.TurnRefused | ev.Observed | ev.Framed) else None
+
+
+def _under(event: Any, policy: str) -> Any:
+    """An event as it would name another policy."""
+    if isinstance(event, ev.Proposed):
+        return event.model_copy(update={"request": _under(event.request, policy)})
+    return event.model_copy(update={"policy": policy}) if hasattr(event, "policy") else event
 
 
 def _difference(expected: ev.Event, actual: ev.Event | None) -> Divergence:

@@ -18,6 +18,7 @@ REASONS: tuple[ev.Reason, ...] = get_args(ev.Reason)
 RESULTS_PER_MESSAGE = 1024
 _ROLES = {"system": h.SYSTEM, "user": h.USER, "assistant": h.ASSISTANT, "tool": h.TOOL}
 _RECENT_QUERIES = 3
+# Removals are kept for so many of the turns that had any.
 _RECENT_REMOVALS = 4
 _RECENT_LINES = 24
 _HANDLERS: dict[type[ev.Event], Callable[[State, Any], None]] = {}
@@ -246,9 +247,9 @@ def _pruned(state: State, event: ev.Pruned) -> None:
     removal = Removal(
         state.version, state.turn, before, state.held, state.cited, event.marker, event.denominator.scores, request
     )
-    if len(state.removals) == _RECENT_REMOVALS:
+    if len({state.turn, *(old.turn for old in state.removals)}) > _RECENT_REMOVALS:
         state.compared_from = state.removals[0].turn
-    state.removals = (*state.removals[1 - _RECENT_REMOVALS :], removal)
+    state.removals = (*(old for old in state.removals if old.turn > state.compared_from), removal)
     state.lines = receipt_lines(state, event.removed, event.doors)
     for key, reason in event.removed:
         if key >= 0:
@@ -340,7 +341,7 @@ def _proposed(state: State, event: ev.Proposed) -> None:
 
 @_on
 def _summary_failed(state: State, event: ev.SummaryFailed) -> None:
-    _hold(state, *event.shown)
+    _hold(state, *event.shown, event.said)
 
 
 @_on

@@ -1,6 +1,8 @@
 """The caller's commands that need little judgement: each checks its premises, and says what follows."""
 
 import json
+from collections.abc import Iterable
+from typing import TypeVar
 
 from provenance_es.domain import events as ev
 from provenance_es.domain import history as h
@@ -19,6 +21,17 @@ from provenance_es.errors import (
     RefusedError,
 )
 from provenance_es.signing import VerifierKey, unb64
+
+Reasoned = TypeVar("Reasoned", ev.Released, ev.Rewound, ev.Resolved, ev.HoldSet)
+
+
+def _placed(state: State, text: ev.Piece, about: Iterable[int] = ()) -> ev.Piece:
+    """A caller's text as the next piece of evidence. Erasing a message that it is about destroys it too."""
+    return ev.Piece(n=state.pieces, commitment=text.commitment, of=h.spans(state.originals(about)))
+
+
+def with_reason(state: State, event: Reasoned, *about: int) -> Reasoned:
+    return event.model_copy(update={"reason": _placed(state, event.reason, about)})
 
 
 def parse_policy(text: str) -> Policy:
@@ -44,10 +57,30 @@ def append(state: State, event: ev.Appended) -> Decision:
     yield event
 
 
-def _require_known(state: State, numbers: ev.Numbers) -> None:
-    for number in numbers:
-        if number not in state.summaries and state.row(number) and not state.known(number):
-            raise ErasedError(f"message {number} was erased or withdrawn", number=number)
+def frame(state: State, system: ev.Piece | None, tools: ev.Piece | None, tokens: int) -> Decision:
+    """Each of the two stays as it is, is removed, or is new evidence."""
+    placed, number = [], state.pieces
+    for piece, old in ((system, state.frame.system), (tools, state.frame.tools)):
+        if piece and piece != old:
+            piece, number = ev.Piece(n=number, commitment=piece.commitment), number + 1
+        placed.append(piece)
+    yield ev.Framed(system=placed[0], tools=placed[1], tokens=tokens, policy=state.policy.hash)
+
+
+def _stands(state: State, key: int) -> bool:
+    """Whether a message or a summary can still be cited."""
+    return all(map(state.known, state.originals([key]))) if key in state.summaries else state.known(key)
+
+
+def require_known(state: State, keys: Iterable[int]) -> None:
+    for key in keys:
+        if key < 0 and key not in state.summaries:
+            raise NotFoundError(f"there is no summary s{-1 - key}")
+        if key >= 0:
+            state.row(key)
+        if not _stands(state, key):
+            what = f"message {key}" if key >= 0 else f"a source of summary s{-1 - key}"
+            raise ErasedError(f"{what} was erased or withdrawn", number=key)
 
 
 def _layout_with(state: State, inputs: Inputs, *keys: int) -> ev.Layout:
@@ -68,7 +101,7 @@ def pin(state: State, inputs: Inputs, number: int) -> Decision:
 def release(state: State, event: ev.Released) -> Decision:
     if event.segment not in state.pins:
         raise RefusedError(f"message {event.segment} is not pinned", number=event.segment)
-    yield event
+    yield with_reason(state, event, event.segment)
 
 
 def rewind(state: State, inputs: Inputs, event: ev.Rewound) -> Decision:
@@ -76,7 +109,7 @@ def rewind(state: State, inputs: Inputs, event: ev.Rewound) -> Decision:
     row = state.row(event.to)
     if row.traits & h.RETRACTED or row.first != event.to:
         raise InputError(f"a rewind must go to the first message of a current segment, and {event.to} is not one")
-    yield event
+    yield with_reason(state, event)
     if not state.observing:
         missing = [state.newest] if state.tip >= 0 and state.newest not in state.slots else []
         yield ev.Rearranged(layout=_layout_with(state, inputs, *missing))
@@ -85,13 +118,19 @@ def rewind(state: State, inputs: Inputs, event: ev.Rewound) -> Decision:
 def justify(state: State, event: ev.Justified) -> Decision:
     if not event.cites:
         raise InputError("a decision must cite at least one message")
-    _require_known(state, event.cites)
-    yield event
+    require_known(state, event.cites)
+    yield ev.Justified(decision=_placed(state, event.decision, event.cites), cites=event.cites)
 
 
 def draft(state: State, policy: str, reason: ev.Piece, cites: ev.Numbers) -> Decision:
     _successor(state, policy, cites)
-    yield ev.Drafted(parent=state.policy.hash, policy=policy, reason=reason, cites=cites)
+    yield ev.Drafted(parent=state.policy.hash, policy=policy, reason=_placed(state, reason, cites), cites=cites)
+
+
+def open_draft(state: State, number: int) -> ev.Drafted:
+    if number not in state.drafts:
+        raise NotFoundError(f"there is no open draft {number}", draft=number)
+    return state.drafts[number]
 
 
 def approval_statement(state: State, policy: Policy) -> bytes:
@@ -108,20 +147,21 @@ def amend(
     drafted: int | None,
     approval: tuple[str, str] | None,
 ) -> Decision:
+    """An approved draft cites what the draft did, as far as that still stands."""
+    if drafted is not None:
+        cites = tuple(key for key in open_draft(state, drafted).cites if _stands(state, key))
     old, new = state.policy, _successor(state, policy, cites)
 
     def drift(why: str) -> PolicyDriftError:
         return PolicyDriftError(why, expected=old.hash, actual=new.hash)
 
-    if drafted is not None:
-        if drafted not in state.drafts:
-            raise NotFoundError(f"there is no open draft {drafted}", draft=drafted)
-        if (state.drafts[drafted].parent, state.drafts[drafted].policy) != (old.hash, policy):
-            raise drift(f"draft {drafted} was written against another policy: draft it again")
+    if drafted is not None and (state.drafts[drafted].parent, state.drafts[drafted].policy) != (old.hash, policy):
+        raise drift(f"draft {drafted} was written against another policy: draft it again")
     if old.approvers and (approval is None or approval[0] not in old.approvers):
         raise drift("the policy names approvers, so an amendment needs the signature of one")
     if approval and not VerifierKey.parse(approval[0]).verifies(unb64(approval[1]), approval_statement(state, new)):
         raise drift("the approver's signature is not for this amendment")
+    reason = _placed(state, reason, cites)
     yield ev.Amended(
         parent=old.hash, policy=policy, diff=old.diff(new), reason=reason, cites=cites, draft=drafted, approval=approval
     )
@@ -129,7 +169,7 @@ def amend(
 
 def _successor(state: State, policy: str, cites: ev.Numbers) -> Policy:
     new = parse_policy(policy)
-    _require_known(state, cites)
+    require_known(state, cites)
     if new == state.policy:
         raise InvalidPolicyError("the new policy is the same as the pinned one")
     if new.counter != state.policy.counter:
@@ -144,4 +184,6 @@ def erase(state: State, messages: ev.Numbers | None, reason: ev.Piece) -> Decisi
     pieces = set(range(state.pieces) if messages is None else (state.row(n).piece for n in messages))
     derived = zip(state.derived[::3], state.derived[1::3], state.derived[2::3], strict=True)
     pieces.update(piece for piece, first, last in derived if any(first <= n <= last for n in messages or ()))
-    yield ev.Erased(messages=messages, pieces=tuple(sorted(pieces - state.destroyed.keys())), reason=reason)
+    yield ev.Erased(
+        messages=messages, pieces=tuple(sorted(pieces - state.destroyed.keys())), reason=_placed(state, reason)
+    )

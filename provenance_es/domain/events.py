@@ -18,6 +18,7 @@ Guard = Literal["pinned-text", "load-bearing", "last-negative", "unsupported-dec
 Objection = Literal[
     "policy", "stale", "unknown", "absent", "newest", "empty", "too-large", "no-gain", "assertion", "order"
 ]
+Failure = Literal["error", "timeout", "empty", "echo"]
 Breach = Literal["lost-pin", "lost-user-words", "lost-negative", "uncited-text", "over-budget"]
 
 
@@ -199,6 +200,7 @@ class Framed(Event):
     system: Piece | None = None
     tools: Piece | None = None
     tokens: int
+    policy: str
 
 
 class Repaired(Event):
@@ -323,10 +325,13 @@ class Proposed(Event):
 
 
 class SummaryFailed(Event):
+    """`shown` is what the summariser was shown up to its failure, and `said` is what it had returned."""
+
     name = "summary-failed.1"
-    cause: Literal["error", "timeout", "empty"]
+    cause: Failure
     segments: Numbers
     shown: tuple[Piece, ...]
+    said: Piece | None = None
 
 
 class Escalated(Event):

@@ -1,9 +1,9 @@
 """Whether two prunes leave the same view in either order."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 
 from provenance_es.domain.events import Request, Residues
-from provenance_es.domain.guards import cited_by, tripped
+from provenance_es.domain.guards import cited_by, objection, tripped
 from provenance_es.domain.layout import in_order
 from provenance_es.domain.plan import Scene, plan
 from provenance_es.domain.state import Removal, State
@@ -12,31 +12,46 @@ from provenance_es.domain.state import Removal, State
 Move = Callable[[Scene, Collection[int]], Scene | None]
 
 
-def proposed(state: State, request: Request, guarded: bool = True) -> Move:
+def proposed(state: State, request: Request, cited: frozenset[int] = frozenset(), judged: bool = True) -> Move:
+    """`cited` is what was load-bearing when the request was made, beside what the scene says."""
+    targets = set(request.targets)
+
     def move(scene: Scene, also_gone: Collection[int]) -> Scene | None:
-        present = {slot.key for slot in scene.slots}.difference(also_gone)
-        if not present.issuperset(request.keep) or (guarded and tripped(state, scene, request, also_gone)):
+        met = scene._replace(cited=scene.cited | cited)
+        if judged and (tripped(state, met, request, also_gone) or objection(state, met, request, also_gone)):
             return None
-        slots = [slot for slot in scene.slots if slot.key not in request.targets]
-        return Scene(slots, scene.held, scene.cited | cited_by(state, request))
+        slots = [slot for slot in scene.slots if slot.key not in targets]
+        return scene._replace(slots=slots, cited=scene.cited | cited_by(state, request))
 
     return move
 
 
-def replayed(state: State, removal: Removal) -> tuple[Scene, Move]:
-    """The scene that a past prune met, and that prune as a move."""
-    slots = in_order(state.whole(slot.segment, bare=True) if slot.thinking else slot for slot in removal.before)
-    before = Scene(slots, removal.held, removal.cited)
+def met_by(state: State, removal: Removal, later: Scene) -> Scene:
+    """The scene that a past prune met, with what has arrived since: appends alone never conflict."""
+    slots = {slot.key: slot for slot in later.slots}
+    for slot in removal.before:
+        slots[slot.key] = state.whole(slot.segment, bare=True) if slot.thinking else slot
+    return Scene(in_order(slots.values()), removal.held, removal.cited)
+
+
+def replayed(state: State, removal: Removal, scene: Scene, scores: Mapping[int, int]) -> Move:
+    """A past prune as a move. A cut for the budget takes the segments in `scores`, and leaves the others alone."""
     if removal.request:
-        approved = bool(tripped(state, before, removal.request))
-        return before, proposed(state, removal.request, guarded=not approved)
+        judged = proposed(state, removal.request, removal.cited)
+        # One that does not pass on its own was approved by a person.
+        return judged if judged(scene, ()) else proposed(state, removal.request, judged=False)
+    seen = {slot.key for slot in removal.before}.union(scores)
 
-    def move(scene: Scene, also_gone: Collection[int]) -> Scene:
-        scores = {slot.key: removal.scores.get(slot.key, 0) for slot in scene.slots}
-        kept = plan(state, scene, scores, removal.marker).kept if any(s.key >= 0 for s in scene.slots) else {}
-        return scene._replace(slots=[s._replace(tokens=kept[s.key]) for s in scene.slots if s.key in kept])
+    def move(scene: Scene, also_gone: Collection[int]) -> Scene | None:
+        own = [slot for slot in scene.slots if slot.key in seen]
+        if all(slot.key < 0 for slot in own):
+            return scene
+        met = scene._replace(slots=own, held=removal.held, cited=scene.cited | removal.cited)
+        kept = plan(state, met, {slot.key: scores.get(slot.key, 0) for slot in own}, removal.marker).kept
+        left = (slot for slot in scene.slots if slot.key in kept or slot.key not in seen)
+        return scene._replace(slots=[s._replace(tokens=kept.get(s.key, s.tokens)) for s in left]) if kept else None
 
-    return before, move
+    return move
 
 
 def residues(scene: Scene, a: Move, b: Move) -> Residues:

@@ -1,11 +1,13 @@
 """A model's proposals, and what a person does with the escalations."""
 
+from collections import Counter
+
 from provenance_es.domain import events as ev
-from provenance_es.domain.guards import tripped
+from provenance_es.domain.commands import with_reason
+from provenance_es.domain.guards import objection, tripped
 from provenance_es.domain.inputs import Decision, Inputs
-from provenance_es.domain.order import proposed, replayed, residues
+from provenance_es.domain.order import met_by, proposed, replayed, residues
 from provenance_es.domain.plan import Plan, doors
-from provenance_es.domain.policy import part
 from provenance_es.domain.prune import pruned, scene_of
 from provenance_es.domain.state import POLICY_TEXT, State
 from provenance_es.errors import NotFoundError, RefusedError
@@ -20,84 +22,83 @@ def propose(state: State, inputs: Inputs, request: ev.Request) -> Decision:
         yield ev.Escalated(cause="guard", subjects=subjects, request=request)
     elif verdict.accepted:
         yield from _carry_out(state, inputs, request)
-        if request.summary and request.summary.asserted and state.asserted > state.policy.provenance.assertion:
-            yield ev.Escalated(cause="assertion", subjects=((request.summary.text.key, "assertion"),))
 
 
 def judge(state: State, request: ev.Request) -> ev.Proposed:
-    def objecting(objection: ev.Objection, *numbers: int, found: ev.Residues | None = None) -> ev.Proposed:
-        return ev.Proposed(request=request, objection=(objection, numbers), residues=found)
-
-    named = request.targets + request.keep
+    """The guards come before the lesser objections, so that no attempt on protected text goes unescalated."""
     if request.policy != state.policy.hash:
-        return objecting("policy")
+        return ev.Proposed(request=request, objection=("policy", ()))
     if not state.compared_from <= request.turn < state.turn:
-        return objecting("stale", state.turn - 1)
-    if unknown := [key for key in named if not _exists(state, key) or named.count(key) > 1]:
-        return objecting("unknown", *sorted(set(unknown)))
-    if not named or bool(request.summarise) != bool(request.summary):
-        return objecting("empty")
-    if state.newest in request.targets and state.newest not in state.pins:
-        return objecting("newest", state.newest)
+        return ev.Proposed(request=request, objection=("stale", (state.turn - 1,)))
+    if unknown := misnamed(state, request):
+        return ev.Proposed(request=request, objection=("unknown", unknown))
+    now = scene_of(state)
     for removal in state.removals:
         if removal.turn > request.turn:
-            scene, earlier = replayed(state, removal)
-            seen = {slot.key for slot in scene.slots}
-            then = request.model_copy(update={"keep": tuple(key for key in request.keep if key in seen)})
-            found = residues(scene, earlier, proposed(state, then))
+            scene = met_by(state, removal, now)
+            found = residues(scene, replayed(state, removal, scene, removal.scores), proposed(state, request))
             if not found.commute:
-                return objecting("order", removal.version, found=found)
-    if guards := tripped(state, scene_of(state), request):
+                return ev.Proposed(request=request, objection=("order", (removal.version,)), residues=found)
+    if guards := tripped(state, now, request):
         return ev.Proposed(request=request, guards=guards)
-    present = [state.slots[key] for key in request.targets if key in state.slots]
-    if absent := [key for key in (request.keep if present else named) if key not in state.slots]:
-        return objecting("absent", *absent)
-    if summary := request.summary:
-        largest, limits = part(state.policy.shares.summary, state.room), state.policy.provenance
-        replaced = [slot for slot in present if slot.key in request.summarise]
-        freed = sum(slot.tokens - slot.thinking for slot in replaced)
-        withdrawn = sum(state.summaries[slot.key].asserted for slot in present if slot.key in state.summaries)
-        if summary.text.tokens > largest:
-            return objecting("too-large", summary.text.tokens, largest)
-        if summary.text.tokens >= freed:
-            return objecting("no-gain", summary.text.tokens, freed)
-        asserted = state.asserted - withdrawn + summary.asserted
-        if asserted > limits.assertion and limits.on_excess == "halt":
-            return objecting("assertion", asserted, limits.assertion)
-    return ev.Proposed(request=request)
+    return ev.Proposed(request=request, objection=objection(state, now, request))
 
 
-def _exists(state: State, key: int) -> bool:
-    is_segment = 0 <= key < len(state.history) and state.key(key) == key
-    return is_segment or key in state.summaries or key == POLICY_TEXT
+def misnamed(state: State, request: ev.Request) -> ev.Numbers:
+    """What a request names that is no segment or summary, or that it names twice."""
+
+    def exists(key: int) -> bool:
+        is_segment = 0 <= key < len(state.history) and state.key(key) == key
+        return is_segment or key in state.summaries or key == POLICY_TEXT
+
+    named = Counter(request.targets + request.keep)
+    return tuple(sorted(key for key, times in named.items() if times > 1 or not exists(key)))
 
 
 def _carry_out(state: State, inputs: Inputs, request: ev.Request) -> Decision:
-    scene = scene_of(state)
-    kept = {slot.key: slot.tokens for slot in scene.slots if slot.key not in request.targets}
+    scene, targets, summarised = scene_of(state), set(request.targets), set(request.summarise)
+    kept = {slot.key: slot.tokens for slot in scene.slots if slot.key not in targets}
     removed: tuple[tuple[int, ev.Reason], ...] = tuple(
-        (slot.key, "summary" if slot.key in request.summarise else "proposal")
-        for slot in scene.slots
-        if slot.key not in kept
+        (slot.key, "summary" if slot.key in summarised else "proposal") for slot in scene.slots if slot.key in targets
     )
     if removed:
         lost = tuple((key, door) for key, door in doors(state, scene, kept) if key >= 0 and key not in state.doors)
         yield pruned(state, inputs, scene, Plan(kept, removed, state.receipt_room, 0), lost, request)
+    if request.summary and request.summary.asserted and state.asserted > state.policy.provenance.assertion:
+        yield ev.Escalated(cause="assertion", subjects=((request.summary.text.key, "assertion"),))
+
+
+def note_failure(state: State, event: ev.SummaryFailed) -> Decision:
+    state.require_managed()
+    if not event.segments or misnamed(state, ev.Request(policy="", turn=0, summarise=event.segments)):
+        raise NotFoundError("a summary must be of segments or summaries that exist")
+    yield event
 
 
 def resolve(state: State, inputs: Inputs, event: ev.Resolved) -> Decision:
     """Approving a refused proposal carries it out. Approving a halt lets the next turn through that door."""
     if event.escalation not in state.escalations:
         raise NotFoundError(f"there is no open escalation {event.escalation}", escalation=event.escalation)
-    request = state.escalations[event.escalation].request if event.approved else None
+    escalation = state.escalations[event.escalation]
+    request = escalation.request if event.approved else None
     if request:
-        if pinned := [key for key in request.targets if key in state.pins or key == POLICY_TEXT]:
-            raise RefusedError(
-                "no approval can remove pinned text: release the message first, or amend the policy",
-                segments=tuple(pinned),
-            )
-        if state.newest in request.targets or (request.summary and request.summary.text.n in state.destroyed):
-            raise RefusedError("the conversation was rewound or erased since this proposal: dismiss it")
-    yield event
+        _require_approvable(state, request, set(escalation.subjects))
+    yield with_reason(state, event)
     if request:
         yield from _carry_out(state, inputs, request)
+
+
+def _require_approvable(state: State, request: ev.Request, listed: set[tuple[int, str]]) -> None:
+    """An approval waives the guards that the escalation lists, and nothing else."""
+    scene = scene_of(state)
+    guards = dict(tripped(state, scene, request))
+    if pinned := guards.get("pinned-text"):
+        raise RefusedError(
+            "no approval can remove pinned text: release the message first, or amend the policy", segments=pinned
+        )
+    obstacles: list[str] = [guard for guard, keys in guards.items() if any((key, guard) not in listed for key in keys)]
+    obstacles += [found[0]] if (found := objection(state, scene, request)) else []
+    if obstacles:
+        raise RefusedError(
+            f"the proposal cannot be carried out as the window now stands ({', '.join(obstacles)}): dismiss it"
+        )

@@ -9,14 +9,22 @@ from typing import Any
 from provenance_es import jsontext
 from provenance_es.domain.events import ClaimFacts, Numbers, SummaryFacts
 from provenance_es.domain.history import spans, unspan
+from provenance_es.domain.state import POLICY_TEXT
 from provenance_es.engine.answers import Answers
 from provenance_es.errors import InputError
 from provenance_es.formats import wording
 
-_FENCE = re.compile(r"```[a-z]*|<think>.*?</think>", re.DOTALL)
-_SPACE = re.compile(r"[ \t\r\n\v\f\x85\u2028\u2029]+")
+_THINKING = re.compile(r"\A[ \t\r\n]*<think>.*?(?:</think>|\Z)", re.DOTALL)
+_FENCE = re.compile(r"```[a-z]*")
+_SPACE = re.compile(r"[\x00-\x20\x85\u2028\u2029]+")
 _NAME = re.compile(r"(s?)([0-9]{1,9})")
-_NOTHING = frozenset(("", "[]", "{}", "null", "none", "n/a", "..."))
+_CITATION = re.compile(r"(?<![a-z0-9])s[0-9]{1,9}|([0-9]{1,9})(?: ?- ?([0-9]{1,9}))?")
+_JSON = re.compile(r"[\[ ]*\{")
+_OPENING = re.compile(r'\{[ \t\r\n]*"text"[ \t\r\n]*:[ \t\r\n]*("(?:[^"\\]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*+")')
+_NOTHING = frozenset(("", "[]", "{}", "[{}]", "null", "none", "n/a", "summary"))
+# What a claim cites in place of a number that names nothing, which might be anything that the model read.
+_UNKNOWN = -1
+_WIDEST_RANGE = 200
 _LONGEST = 200_000
 _MOST_OBJECTS = 1000
 # A quote shorter than this would be found almost anywhere.
@@ -44,47 +52,74 @@ def key_of(name: int | str) -> int:
 
 
 def name_of(key: int) -> int | str:
-    return key if key >= 0 else f"s{-1 - key}"
+    return key if key >= 0 else "policy" if key == POLICY_TEXT else f"s{-1 - key}"
 
 
 def as_said(summary: Any) -> str:
-    """What a summariser returned, as text."""
+    """A summary as text. It is given as text, or as claims: `Claim`s, or mappings or models with their fields."""
     if summary is None or isinstance(summary, str):
         return summary or ""
     claims = summary if isinstance(summary, list | tuple) else [summary]
     items = [{"text": c} if isinstance(c, str) else asdict(c) if isinstance(c, Claim) else c for c in claims]
-    return jsontext.dumps(jsontext.decode(jsontext.encode(items)))
+    values = jsontext.decode(jsontext.encode(items))
+    for value in values:
+        if not (isinstance(value, dict) and (isinstance(value.get("text"), str) or "claims" in value)):
+            raise InputError("a summary must be text, or a list of claims that each have a text")
+    return jsontext.dumps(values)
 
 
 def read_claims(said: str) -> list[Claim]:
-    """Every JSON object with a text, wherever it stands and even if the rest is cut off; or else the prose."""
-    said = _FENCE.sub(" ", said[:_LONGEST])
+    """The claims in some JSON, wherever it stands and even if it is cut off; or else the prose as one claim."""
+    said = _THINKING.sub("", said[:_LONGEST])
+    prose = _one_line(_FENCE.sub(" ", said))
     objects = list(_objects(said))
-    if not objects:
-        prose = _one_line(said)
-        return [] if prose.encode("ascii", "replace").lower().decode() in _NOTHING else [Claim(prose)]
-    claims = []
-    for found in objects:
-        cites = found.get("cites", ())
-        names = [
-            match[0] for cite in (cites if isinstance(cites, list) else [cites]) if (match := _NAME.search(str(cite)))
-        ]
-        quote = found.get("quote") if isinstance(found.get("quote"), str) else ""
-        if _one_line(found["text"]) not in _NOTHING:
-            claims.append(Claim(_one_line(found["text"]), names, str(quote), found.get("decision") in (True, "true")))
-    return claims
+    # Prose may well mention an object that has a text, such as the arguments of a call.
+    if not any(found.keys() & {"cites", "quote", "decision"} for found in objects) and not _JSON.match(prose):
+        objects = []
+    claims = [
+        Claim(
+            _one_line(found["text"]),
+            _citations(found.get("cites")),
+            found["quote"] if isinstance(found.get("quote"), str) else "",
+            found.get("decision") in (True, "true", "True", "yes"),
+        )
+        for found in objects or [{"text": prose}]
+    ]
+    return [claim for claim in claims if not _says_nothing(claim.text)]
+
+
+def _says_nothing(text: str) -> bool:
+    return text.strip(' .:"…').encode("ascii", "replace").lower().decode() in _NOTHING
+
+
+def _citations(given: Any) -> list[int | str]:
+    """Takes 3, "3", "message 3", "3, 5", "3-5" and "s12", alone or in a list."""
+    names: list[int | str] = []
+    for cite in given if isinstance(given, list) else [given]:
+        text = cite if isinstance(cite, str) else str(cite).removesuffix(".0") if type(cite) in (int, float) else ""
+        for match in _CITATION.finditer(text):
+            if match[1]:
+                first, last = int(match[1]), int(match[2] or match[1])
+                names += range(first, last + 1) if 0 <= last - first < _WIDEST_RANGE else (first, last)
+            else:
+                names.append(match[0])
+    return names
 
 
 def _objects(said: str) -> Iterator[dict[str, Any]]:
+    """Of an object that is malformed, only its text is taken."""
     decoder, start = json.JSONDecoder(strict=False), said.find("{")
     for _ in range(_MOST_OBJECTS):
         if start < 0:
             return
         try:
             found, end = decoder.raw_decode(said, start)
+            if jsontext.too_deep(found):
+                raise RecursionError
         except (ValueError, RecursionError):
-            found, end = {}, start + 1
-        if isinstance(found.get("text"), str) and not jsontext.too_deep(found):
+            opening = _OPENING.match(said, start)
+            found, end = ({"text": decoder.decode(opening[1])}, opening.end()) if opening else ({}, start + 1)
+        if isinstance(found.get("text"), str):
             yield found
         else:
             end = start + 1
@@ -124,6 +159,7 @@ def summary_facts(answers: Answers, targets: Numbers, said: Sequence[str]) -> Su
             lines.append(f"- cited (message {source}: {jsontext.dumps(claim.quote)}): {claim.text}")
             direct = [key for key in map(key_of, claim.cites) if key not in state.summaries]
             cites = sorted({source, *direct})
+        cites = sorted({n if 0 <= n < len(state.history) else _UNKNOWN for n in cites})
         facts.append(ClaimFacts(cites=tuple(cites), quoted=source is not None, decision=claim.decision))
     numbers = sources(answers, targets, said)
     heading = f"[summary {name_of(-1 - texts.next)} of {wording.span(replaced[0], replaced[-1])}]"

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, get_args
 from provenance_es import jsontext
 from provenance_es.domain import commands
 from provenance_es.domain import history as h
-from provenance_es.domain.events import Appended, Framed, Label, Piece
+from provenance_es.domain.events import Appended, Label, Piece
 from provenance_es.domain.inputs import Decision
 from provenance_es.engine.answers import Answers, has_surrogates
 from provenance_es.engine.memory import Prints
@@ -115,4 +115,4 @@ def reframe(answers: Answers, system: Any, tools: Any) -> Decision:
         pieces.append(old)
         values.append(value)
     if (*pieces, state.policy.instructions) != frame[:3]:
-        yield Framed(system=pieces[0], tools=pieces[1], tokens=frame_tokens(answers, *values))
+        yield from commands.frame(state, pieces[0], pieces[1], frame_tokens(answers, *values))

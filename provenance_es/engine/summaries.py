@@ -1,6 +1,6 @@
 """Summaries by a user's summariser: what it is shown, and the proposal that its answer becomes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from provenance_es.domain import events as ev
@@ -49,10 +49,28 @@ class SummaryDue(Exception):
 
 
 def job_for(answers: Answers, version: int, targets: ev.Numbers) -> Job:
+    """Whole messages go into a part while they fit. Each piece of a longer one says which message it is of."""
     state, settings = answers.state, answers.state.policy.summaries
-    in_order = sorted(targets, key=lambda key: (key >= 0, abs(key)))
-    parts = answers.split("\n".join(map(answers.texts.transcript, in_order)), settings.window)
-    return Job(version, state.policy.hash, state.turn - 1, settings, targets, parts)
+    parts, room = list[list[str]](), 0
+    for heading, text in _entries(answers, targets):
+        for piece in answers.split(text, max(1, settings.window - answers.meter.text(heading) - 2)) or [""]:
+            tokens = answers.meter.text(f"{heading}{piece}\n")
+            if tokens > room:
+                parts.append([])
+                room = settings.window
+            parts[-1].append(heading + piece)
+            room -= tokens
+    return Job(version, state.policy.hash, state.turn - 1, settings, targets, ["\n".join(part) for part in parts])
+
+
+def _entries(answers: Answers, targets: ev.Numbers) -> Iterator[tuple[str, str]]:
+    """Earlier summaries, and then messages, each with its heading."""
+    for key in sorted(targets, key=lambda key: (key >= 0, abs(key))):
+        if key < 0:
+            yield "", answers.texts.transcript(key)
+        for number in answers.state.originals([key]) if key >= 0 else ():
+            if reading := answers.texts.reading(number):
+                yield f"[message {number}, {reading.role}] ", reading.text()
 
 
 def request(
@@ -72,12 +90,17 @@ def request(
     )
 
 
+def failed(answers: Answers, targets: ev.Numbers, attempt: Attempt, cause: ev.Failure) -> ev.SummaryFailed:
+    of, put = spans(answers.state.originals(targets)), answers.texts.put
+    shown = tuple(put(part, of=of) for part in attempt.shown)
+    said = put(list(attempt.said), of=of) if attempt.said else None
+    return ev.SummaryFailed(cause=cause, segments=targets, shown=shown, said=said)
+
+
 def propose(answers: Answers, written: Written) -> Decision:
     job, (shown, said, failure) = written
     if failure:
-        of = spans(answers.state.originals(job.targets))
-        pieces = tuple(answers.texts.put(part, of=of) for part in shown)
-        yield ev.SummaryFailed(cause=failure, segments=job.targets, shown=pieces)
+        yield from proposals.note_failure(answers.state, failed(answers, job.targets, written.attempt, failure))
     else:
         bare = ev.Request(policy=job.policy, turn=job.turn, summarise=job.targets)
         yield from proposals.propose(answers.state, answers, request(answers, bare, None, shown, said))
@@ -95,7 +118,8 @@ def around(answers: Answers, version: int, written: Written | None, turn: Callab
             wanted = [slot.key for slot in before.slots if slot.key in leaving or slot.kind == SUMMARY]
             bare = ev.Request(policy=event.policy, turn=state.turn - 1, summarise=tuple(wanted))
             guarded = {key for _, keys in tripped(state, before, bare) for key in keys}
-            targets = tuple(key for key in wanted if key not in guarded)
+            whole = (key for key in wanted if all(map(state.known, state.originals([key]))))
+            targets = tuple(key for key in whole if key not in guarded)
             if any(key >= 0 for key in targets):
                 raise SummaryDue(job_for(answers, version, targets))
         yield event
