@@ -1,0 +1,138 @@
+"""Folds one window's chain into the data that the page draws.
+
+Each text and slot is listed once, and a turn only says how it differs from the one before, so the data grows
+with the chain and not with turns times messages.
+"""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from provenance_es.audit.report.acts import Acts
+from provenance_es.audit.report.contents import Contents
+from provenance_es.audit.report.lives import Lives
+from provenance_es.audit.source import Source
+from provenance_es.domain import events as ev
+from provenance_es.domain.apply import apply
+from provenance_es.domain.state import SUMMARY, Frame, Slot, State, Turn
+from provenance_es.engine.aggregate import Record, records_of
+from provenance_es.engine.claims import name_of
+from provenance_es.errors import CorruptLedgerError, InputError
+from provenance_es.formats import FORMATS
+from provenance_es.store.chain import commits, genesis
+from provenance_es.store.database import EVENTS
+
+# What an event raises when it was forged or damaged, and so does not fit those before it.
+_MISFITS = (CorruptLedgerError, InputError, ArithmeticError, LookupError, ValueError, TypeError, AttributeError)
+
+
+def chronicle(source: Source, origin: str, window: str, version: int, text: bool) -> dict[str, Any]:
+    """A window up to a version, or up to the first event that cannot be read. Nothing here verifies it."""
+    fold, stream = _Fold(), EVENTS + window
+    try:
+        for commit in commits(source.rows(stream), genesis(origin, stream)):
+            if commit.version > version:
+                break
+            for record in records_of(window, commit):
+                fold.take(record)
+        fold.lives.settle(tuple(fold.state.slots.values()))
+    except _MISFITS:
+        fold.readable = False
+    contents = Contents(fold.state, source.evidence(origin, window) if text else lambda piece, count: {})
+    return {"id": window, **fold.data(contents)}
+
+
+class _Fold:
+    def __init__(self) -> None:
+        self.state, self.readable = State(), True
+        self.lives = Lives(self.state)
+        self._acts = Acts(self.state, self.lives)
+        self._version = 0
+        self._appended: list[ev.Appended] = []
+        self._turns: list[dict[str, Any]] = []
+        self._frames: dict[Frame, int] = {}
+        self._slots: dict[bytes, tuple[int, Slot]] = {}
+        self._summaries: dict[int | str, int] = {}
+        self._last: tuple[Slot, ...] = ()
+
+    def take(self, record: Record) -> None:
+        state, event, turn = self.state, record.event, self.state.turn
+        if isinstance(event, ev.Opened) and event.format not in FORMATS:
+            raise CorruptLedgerError("the window's format is unknown")
+        self._acts.before(record)
+        apply(state, event)
+        if isinstance(event, ev.Appended):
+            self._appended.append(event)
+        elif isinstance(event, ev.Pruned):
+            self._acts.prunes[-1]["after"] = state.tokens
+            self._summaries |= {name_of(s.key): self._slot(s) for s in state.slots.values() if s.kind == SUMMARY}
+        elif state.last_turn and state.turn > turn:
+            self._end(state.last_turn, record)
+        self._version = record.version
+
+    def _slot(self, slot: Slot) -> int:
+        return self._slots.setdefault(slot.mark, (len(self._slots), slot))[0]
+
+    def _end(self, turn: Turn, record: Record) -> None:
+        self.lives.settle(turn.slots)
+        self._turns.append(
+            {
+                **self._acts.place(record),
+                "tokens": turn.tokens,
+                "messages": len(self.state.history),
+                "frame": self._frames.setdefault(turn.frame, len(self._frames)),
+                "view": self._changes(turn.slots),
+            }
+        )
+        self._last = turn.slots
+
+    def _changes(self, slots: Sequence[Slot]) -> list[int | list[int]]:
+        """A view as runs [start, end) of the view before it, and as the numbers of other slots."""
+        last = self._last
+        if slots[: len(last)] == last:
+            return [[0, len(last)], *map(self._slot, slots[len(last) :])]
+        places = {slot.mark: place for place, slot in enumerate(last)}
+        changes: list[int | list[int]] = []
+        for slot in slots:
+            place, run = places.get(slot.mark), changes[-1] if changes else None
+            if isinstance(run, list) and run[1] == place:
+                run[1] += 1
+            else:
+                changes.append(self._slot(slot) if place is None else [place, place + 1])
+        return changes
+
+    def data(self, contents: Contents) -> dict[str, Any]:
+        state, form = self.state, FORMATS.get(self.state.format)
+        messages = [
+            {
+                "role": event.role,
+                "segment": state.history.first(number),
+                "tokens": event.text.tokens,
+                "text": contents.original(number),
+                "life": self.lives.steps.get(number, []),
+            }
+            for number, event in enumerate(self._appended)
+        ]
+        for act in self._acts.all:
+            if act.get("quote") is not None:
+                act["quote"] = contents.quote(act["quote"])
+        lineage = state.lineage
+        return {
+            "version": self._version,
+            "readable": self.readable,
+            "format": form and {"name": form.name, "messages": form.messages_key, "system": form.system_key},
+            "observing": state.observing,
+            "held": state.on_hold,
+            "messages": messages,
+            "turns": self._turns,
+            "frames": list(map(contents.frame, self._frames)),
+            "slots": [contents.slot(slot) for _, slot in self._slots.values()],
+            "summaries": self._summaries,
+            "texts": contents.texts,
+            "absent": sorted({text["absent"] for text in contents.texts if "absent" in text}),
+            "acts": self._acts.all,
+            "policies": [
+                {"hash": new.hash, "settings": json.loads(new.canonical()), "changes": old.diff(new)}
+                for old, new in zip(lineage[:1] + lineage, lineage, strict=False)
+            ],
+        }

@@ -1,0 +1,139 @@
+"""The texts of a window as the page holds them: each once, read into blocks, or marked as absent."""
+
+from collections.abc import Callable, Iterator
+from functools import cache
+from typing import Any
+
+from provenance_es import jsontext
+from provenance_es.domain import state as st
+from provenance_es.domain.state import Frame, Slot, State, Turn
+from provenance_es.engine.claims import name_of
+from provenance_es.engine.texts import Fetch, MissingEvidenceError, Texts
+from provenance_es.engine.views import Views
+from provenance_es.errors import CorruptLedgerError, InputError, KeysError
+from provenance_es.formats.base import Block, Reading
+
+_KINDS = {
+    st.WHOLE: "whole",
+    st.REPAIRED: "repaired",
+    st.EXCERPT: "excerpt",
+    st.SUMMARY: "summary",
+    st.PART: "part",
+    st.ADDED: "added",
+    st.RECEIPT: "receipt",
+    st.GAP: "gap",
+    st.RECALL_START: "recall-start",
+    st.RECALL_END: "recall-end",
+}
+# What a signer who forges can make a piece of evidence raise, by storing something that is no message.
+_MALFORMED = (InputError, LookupError, ValueError, TypeError, AttributeError, RecursionError)
+# A text of the page, and the message that it is as given, if it is one.
+Item = tuple[int, int | None]
+
+
+class Contents:
+    """Views come from the code that assembles them for the model, and all text is checked against the chain."""
+
+    def __init__(self, state: State, fetch: Fetch) -> None:
+        self._state, self._texts = state, Texts(state, cache(fetch))
+        self._views = Views(self._texts)
+        self.texts: list[dict[str, Any]] = []
+        self._places: dict[str, int] = {}
+
+    def original(self, number: int) -> int:
+        return self._one(lambda: self._texts.message(number), self._read)
+
+    def quote(self, piece: int) -> int:
+        """A reason, a decision or a query."""
+        return self._one(lambda: self._texts.get(piece), lambda text: Reading("user", [Block("text", "user", text)]))
+
+    def slot(self, slot: Slot) -> dict[str, Any]:
+        def shown() -> list[Item]:
+            return [(self._held(message, self._read), number) for message, number in self._views.slot(slot)]
+
+        items = self._or_absent(shown)
+        if slot.kind == st.WHOLE and any("absent" in self.texts[text] for text, _ in items):
+            items = [(self.original(number), number) for number in slot.segment.numbers]
+        return {
+            "kind": _KINDS[slot.kind],
+            "name": name_of(slot.key) if slot.kind == st.SUMMARY else None,
+            "span": (slot.segment.first, slot.segment.last),
+            "bare": slot.bare,
+            "erased": slot.piece in self._state.destroyed,
+            "items": items,
+        }
+
+    def frame(self, frame: Frame) -> dict[str, Any]:
+        """The system prompt is a message in a format that has no place for it apart."""
+
+        def system() -> Any:
+            view = self._views.view(Turn(0, "", frame._replace(tools=None), (), 0))
+            return view.messages[0] if view.messages else view.system
+
+        def read_system(value: Any) -> Reading:
+            if self._texts.format.system_key is None:
+                return self._read(value)
+            return Reading("system", self._texts.format.content({"system": value}, "system", "system"))
+
+        def read_tools(tools: Any) -> Reading:
+            return Reading("system", [Block("opaque", "system", jsontext.dumps(tool)) for tool in tools])
+
+        tools = frame.tools
+        return {
+            "system": self._one(system, read_system) if frame.system or frame.instructions else None,
+            "tools": self._one(lambda: self._texts.get(tools.n), read_tools) if tools else None,
+        }
+
+    def _read(self, message: Any) -> Reading:
+        return self._texts.format.read(message)
+
+    def _one(self, get: Callable[[], Any], read: Callable[[Any], Reading]) -> int:
+        def held() -> list[Item]:
+            value = get()
+            return [(self._absent("erased") if value is None else self._held(value, read), None)]
+
+        return self._or_absent(held)[0][0]
+
+    def _or_absent(self, items: Callable[[], list[Item]]) -> list[Item]:
+        try:
+            return items()
+        except (MissingEvidenceError, KeysError):
+            return [(self._absent("withheld"), None)]
+        except (CorruptLedgerError, *_MALFORMED):
+            return [(self._absent("damaged"), None)]
+
+    def _absent(self, why: str) -> int:
+        return self._place(why, lambda: {"absent": why})
+
+    def _held(self, value: Any, read: Callable[[Any], Reading]) -> int:
+        source = jsontext.dumps(value)
+        return self._place(source, lambda: _text(source, read(value)))
+
+    def _place(self, key: str, make: Callable[[], dict[str, Any]]) -> int:
+        if key not in self._places:
+            self.texts.append(make())
+            self._places[key] = len(self.texts) - 1
+        return self._places[key]
+
+
+def _text(source: str, reading: Reading) -> dict[str, Any]:
+    """`json` is the value's JSON in parts, where a number stands for that block's text, so that it is held once."""
+    blocks, parts, start = [], list[str | int](), 0
+    for place, block in enumerate(reading.blocks):
+        text = max(_strings(block.holder), key=len, default="") if block.kind == "media" else str(block.text)
+        details = {"trust": block.trust, "name": block.name, "call": block.call, "error": block.error}
+        blocks.append({"kind": block.kind, "text": text, **{k: v for k, v in details.items() if v}})
+        quoted = jsontext.dumps(text)
+        if text and (found := source.find(quoted, start)) >= 0:
+            parts += (source[start:found], place)
+            start = found + len(quoted)
+    return {"role": reading.role, "blocks": blocks, "json": [*parts, source[start:]]}
+
+
+def _strings(value: Any) -> Iterator[str]:
+    """The longest string in an attachment is its data or its address."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for child in value.values() if isinstance(value, dict) else value:
+            yield from _strings(child)

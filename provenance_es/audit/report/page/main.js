@@ -1,0 +1,154 @@
+// Search, the keyboard, the address, and the start.
+
+/** Everything that can be searched for, as { text, title, open }. */
+function searchable(record) {
+  const found = record.messages.map((message, number) => ({
+    text: record.plain(message.text),
+    title: `Message ${number}, ${message.role}`,
+    open: () => openMessages([number]),
+  }));
+  const add = (title, texts) => {
+    const open = () => sheet(title, texts.map((text) => card(record.texts[text].role, [], blocksOf(text, new Map(), true))));
+    found.push({ text: texts.map((text) => record.plain(text)).join("\n"), title, open });
+  };
+  for (const text of new Set(record.frames.map((frame) => frame.system))) if (text !== null) add("System prompt", [text]);
+  for (const text of new Set(record.frames.map((frame) => frame.tools))) if (text !== null) add("Tools", [text]);
+  for (const { kind, name, items } of record.slots) {
+    const title = { summary: `Summary ${name}`, added: "Text of the observed pruner" }[kind];
+    if (title) add(title, items.map(([text]) => text));
+  }
+  for (const act of record.acts) {
+    const policy = act.kind === "policy" && record.policies[act.policy];
+    const words = [act.title, act.actor, act.quote !== null && record.plain(act.quote), policy && policy.hash];
+    if (policy) words.push(flattened(policy.settings).map((pair) => pair.join(": ")));
+    const title = policy ? `Policy ${act.policy + 1}` : `Event ${act.event}, turn ${act.turn}`;
+    found.push({ text: present(words).join(" \u00b7 "), title, open: () => openAct(act) });
+  }
+  return found;
+}
+
+function search() {
+  const { record } = now;
+  const query = $("#search").value.trim();
+  $("#found").hidden = !query;
+  if (!query) return;
+  const pattern = new RegExp(query.replace(/[\\^$.*+?()[\]{}|/]/g, "\\$&").replace(/\s+/g, "\\s+"), "iu");
+  record.searchable ??= searchable(record);
+  const hits = record.searchable.filter(({ text }) => pattern.test(text));
+  const hit = ({ text, title, open }) => {
+    const { index, 0: words } = pattern.exec(text);
+    const before = text.slice(Math.max(0, index - 50), index).replace(/^[\udc00-\udfff]/, "");
+    const after = opening(text.slice(index + words.length), 90);
+    return button("hit", open, el("b", title), el("bdi", visible(before), el("mark", visible(words)), visible(after)));
+  };
+  const [, noun, digits] = /^(turn|message|)\s*(\d+)$/i.exec(query) ?? [];
+  const offers = (word, list) => digits && ["", word].includes(noun.toLowerCase()) && +digits < list.length;
+  fill(
+    $("#found"),
+    offers("turn", record.turns) && button("hit", () => visitTurn(+digits), el("b", `Go to turn ${+digits}`)),
+    offers("message", record.messages) && button("hit", () => openMessages([+digits]), el("b", `Open message ${+digits}`)),
+    Object.assign(el("p.muted", `${counted(hits.length, "match", "matches")} in this window`), { role: "status" }),
+    paged(el("div"), hits, 30, hit),
+  );
+}
+
+function chooseTurn(turn) {
+  const { record } = now;
+  if (!Number.isInteger(turn) || !record.turns.length) return;
+  now.turn = Math.max(0, Math.min(turn, record.turns.length - 1));
+  moveCursor();
+  drawTurn();
+  // Browsers limit how often the address may change, and a held key would pass that limit.
+  clearTimeout(now.timer);
+  const address = `#${record.place ? `window=${record.place}&` : ""}turn=${now.turn}`;
+  now.timer = setTimeout(() => history.replaceState(null, "", address), 200);
+}
+
+function visitTurn(turn) {
+  $("#sheet").close();
+  $("#found").hidden = true;
+  chooseTurn(turn);
+  $("#turn").scrollIntoView();
+  $("#turn-title").focus({ preventScroll: true });
+}
+
+function chooseWindow(place) {
+  clearTimeout(now.timer);
+  now.record = new WindowRecord(place);
+  now.turn = now.record.turns.length - 1;
+  $("#windows").value = place;
+  Object.assign($("#jump"), { max: now.turn, value: "", disabled: now.turn < 0 });
+  drawFacts();
+  drawPicture();
+  drawTurn();
+  drawActs();
+}
+
+/** An address such as #turn=27 or #window=1&turn=27 leads to that turn. */
+function follow() {
+  const address = new URLSearchParams(location.hash.slice(1));
+  const asked = Number(address.get("window"));
+  const place = Number.isInteger(asked) && $("#windows").options[asked] ? asked : 0;
+  if (!now.record || (address.has("turn") && place !== now.record.place)) chooseWindow(place);
+  if (address.has("turn")) visitTurn(Number(address.get("turn")));
+}
+
+function onPictureKey(event) {
+  const far = now.record.turns.length;
+  const steps = { ArrowLeft: -1, ArrowRight: 1, ArrowDown: -1, ArrowUp: 1, PageDown: -10, PageUp: 10, Home: -far, End: far };
+  if (event.key === "Enter") visitTurn(now.turn);
+  else if (steps[event.key]) chooseTurn(now.turn + steps[event.key]);
+  else return;
+  event.preventDefault();
+}
+
+function onKey(event) {
+  if (event.ctrlKey || event.metaKey || event.altKey || event.defaultPrevented || $("#sheet").open) return;
+  const results = [$("#search"), ...$("#found").querySelectorAll("button")];
+  const place = results.indexOf(event.target);
+  const down = { ArrowDown: 1, ArrowUp: -1 }[event.key];
+  const along = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
+  const field = { "/": $("#search"), t: $("#jump") }[event.key];
+  if (place >= 0 && down) results[place + down]?.focus();
+  else if (place >= 0 && event.key === "Escape") {
+    $("#search").focus();
+    $("#found").hidden = true;
+  } else if (place === 0 && event.key === "Enter") results[1]?.click();
+  else if (event.target.matches("input:not([type=checkbox]), select")) return;
+  else if (along && !event.shiftKey) chooseTurn(now.turn + along);
+  else if (field) field.select();
+  else return;
+  event.preventDefault();
+}
+
+/** Paper has no buttons, so the chosen turn is printed whole. */
+function unfoldForPrint() {
+  const more = () => document.querySelectorAll("#turn .rest:not([hidden]) button:last-child, main .more");
+  while (more().length) more().forEach((each) => each.click());
+}
+
+$("#search").oninput = $("#search").onfocus = search;
+$("#jump").oninput = ({ target }) => {
+  chooseTurn(target.valueAsNumber);
+  if (target.value) $("#turn").scrollIntoView();
+};
+$("#jump").onkeydown = ({ key, target }) => key === "Enter" && visitTurn(target.valueAsNumber);
+$("#jump").onblur = ({ target }) => (target.value = "");
+$("#slider").oninput = ({ target }) => chooseTurn(target.valueAsNumber);
+$("#earlier").onclick = () => chooseTurn(now.turn - 1);
+$("#later").onclick = () => chooseTurn(now.turn + 1);
+$("#windows").onchange = ({ target }) => chooseWindow(Number(target.value));
+$("#zoom").onchange = drawPicture;
+$("#close").onclick = () => $("#sheet").close();
+$("#sheet").onclick = ({ target }) => target === $("#sheet") && $("#sheet").close();
+$("#picture").onclick = (event) => chooseTurn(under(event).turn);
+$("#picture").ondblclick = () => visitTurn(now.turn);
+$("#picture").onpointermove = point;
+$("#picture").onpointerleave = () => point(null);
+$("#picture").onkeydown = onPictureKey;
+$("main").onpointerdown = () => ($("#found").hidden = true);
+addEventListener("keydown", onKey);
+addEventListener("hashchange", follow);
+addEventListener("resize", drawPicture);
+addEventListener("beforeprint", unfoldForPrint);
+follow();

@@ -1,0 +1,90 @@
+// Questions to one window's data. Nothing here draws.
+
+const WHOLE = new Set(["kept", "pinned", "recalled"]);
+const STRIDE = 64;
+
+class WindowRecord {
+  constructor(place) {
+    Object.assign(this, JSON.parse($(`#window-${place}`).textContent), { place });
+    this.views = new Map([[-1, []]]);
+    for (const message of this.messages) {
+      message.life = message.life.map(([turn, status, act, reason]) => ({ turn, status, act: this.acts[act], reason }));
+    }
+    // A pruner that is only observed may split a segment, so there each message stands alone.
+    this.segments = new Map();
+    this.messages.forEach((message, number) => {
+      if (this.observing) message.segment = number;
+      this.segments.set(message.segment, [...(this.segments.get(message.segment) ?? []), number]);
+    });
+  }
+
+  ofKind(...kinds) {
+    return this.acts.filter((act) => kinds.includes(act.kind));
+  }
+
+  budget(turn) {
+    return this.policies[this.turns[turn].policy].settings.budget;
+  }
+
+  /** The slots of a turn. Each turn lists its changes, so some views are kept to start from. */
+  view(turn) {
+    let at = turn;
+    while (!this.views.has(at)) at--;
+    let view = this.views.get(at);
+    while (at++ < turn) {
+      const changes = this.turns[at].view;
+      view = changes.map((change) => (Array.isArray(change) ? view.slice(...change) : [this.slots[change]]));
+      view = view.reduce((all, run) => all.concat(run), []);
+      if (at % STRIDE === 0) this.views.set(at, view);
+    }
+    return view;
+  }
+
+  /** A message's status at a turn, or undefined before it arrived. */
+  step(number, turn) {
+    return this.messages[number].life.findLast((step) => step.turn <= turn);
+  }
+
+  /** The segments that were not whole in a turn's view, grouped by the act that saw to it, the latest first. */
+  missing(turn) {
+    const groups = new Map();
+    for (const [key, numbers] of this.segments) {
+      let entry;
+      for (const number of numbers) {
+        const step = this.step(number, turn);
+        if (!step || WHOLE.has(step.status)) entry = undefined;
+        else if (entry?.step.status === step.status && entry.step.act === step.act) entry.numbers.push(number);
+        else {
+          if (!groups.has(step.act)) groups.set(step.act, []);
+          groups.get(step.act).push((entry = { key, step, numbers: [number] }));
+        }
+      }
+    }
+    return [...groups].sort(([a], [b]) => (b?.index ?? -1) - (a?.index ?? -1));
+  }
+
+  json(text) {
+    const { json, blocks } = this.texts[text];
+    return json.map((part) => (typeof part === "number" ? JSON.stringify(blocks[part].text) : part)).join("");
+  }
+
+  /** A turn's request as JSON, or null if some of its text is not here. */
+  request(turn) {
+    const { system, tools } = this.frames[this.turns[turn].frame];
+    const messages = this.view(turn).flatMap((slot) => slot.items.map(([text]) => text));
+    if (system !== null && !this.format.system) messages.unshift(system);
+    const apart = [[this.format.system, system], ["tools", this.texts[tools]?.absent === "erased" ? null : tools]];
+    const fields = apart.filter(([key, text]) => key && text !== null);
+    if ([...messages, ...fields.map(([, text]) => text)].some((text) => this.texts[text].absent)) return null;
+    const lines = fields.map(([key, text]) => `"${key}": ${this.json(text)}`);
+    lines.push(`"${this.format.messages}": [\n${messages.map((text) => this.json(text)).join(",\n")}\n]`);
+    return `{\n${lines.join(",\n")}\n}`;
+  }
+
+  /** All that a text says. */
+  plain(text) {
+    const found = this.texts[text];
+    const said = (block) => (block.kind === "media" ? "[attachment]" : `${block.name ?? ""} ${block.text}`.trim());
+    return (found.plain ??= (found.blocks ?? []).map(said).filter(Boolean).join("\n"));
+  }
+}

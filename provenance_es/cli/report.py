@@ -1,0 +1,72 @@
+"""`report`."""
+
+import os
+import tempfile
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from provenance_es.audit.report import report_page
+from provenance_es.cli.common import AnchorOption, KeysOption, Result, command, counted, progress
+from provenance_es.domain.policy import Policy
+from provenance_es.errors import InputError
+
+_OPENING = b"<!doctype html"
+
+
+@command()
+def report(
+    location: Annotated[str, typer.Argument(metavar="LEDGER_OR_BUNDLE", help="A file or a postgresql:// URL.")],
+    out: Annotated[Path, typer.Option(metavar="PAGE", help="The HTML file to write.")],
+    window: Annotated[str | None, typer.Argument(metavar="[WINDOW]", help="The window's id. Default: all.")] = None,
+    text: Annotated[bool, typer.Option(help="Put the conversation's text in the page, in the clear.")] = True,
+    key: Annotated[list[str] | None, typer.Option(help="A verifier key to trust, or its file. Repeatable.")] = None,
+    checkpoint: Annotated[list[str] | None, typer.Option(help="A checkpoint file to extend. Repeatable.")] = None,
+    policy: Annotated[list[Path] | None, typer.Option(help="A policy that may have run. Repeatable.")] = None,
+    keys: KeysOption = None,
+    anchor: AnchorOption = None,
+) -> Result:
+    """Verify, and write one HTML page that shows what the model saw. It exits as verify would."""
+    _require_replaceable(out)
+    authored = [Policy.load(path) for path in policy or ()]
+    with progress("verifying") as step:
+        html, found = report_page(
+            location,
+            window,
+            text=text,
+            keys=keys,
+            anchors=anchor or (),
+            key=key or (),
+            checkpoint=checkpoint or (),
+            policy=authored,
+            progress=step,
+        )
+    _write(out, html)
+    lines = [f"Wrote {out}, with {counted(len(found.windows), 'window')}: {found.verdict} at depth {found.depth}."]
+    lines += (f"  [{finding.kind}] {finding.message}" for finding in found.findings[:1])
+    lines += (f"  not checked: {reason}" for reason in found.incomplete)
+    if found.violations:
+        lines.append(f"  The observed pruner has {counted(len(found.violations), 'violation')}.")
+    return Result({"page": str(out), **found.to_dict()}, "\n".join(lines), found.exit_status)
+
+
+def _require_replaceable(out: Path) -> None:
+    """A slip of the hand must not put a page in the place of a ledger, a key or a bundle."""
+    if not out.parent.is_dir():
+        raise InputError(f"there is no folder {out.parent} to write the page in")
+    if out.is_file():
+        with out.open("rb") as file:
+            if file.read(len(_OPENING)).lower() in (_OPENING, b""):
+                return
+    if out.exists():
+        raise InputError(f"{out} exists and is no HTML page: give --out the name of a new file")
+
+
+def _write(out: Path, html: str) -> None:
+    """The page appears whole, and only its owner can read it."""
+    with tempfile.TemporaryDirectory(dir=out.parent, prefix=".new-") as folder:
+        page = Path(folder) / "page"
+        page.touch(0o600)
+        page.write_bytes(html.encode())
+        os.replace(page, out)
