@@ -1,6 +1,8 @@
 """Owns an LLM agent's context window, and records every change so that a stranger can check it."""
 
 from provenance_es.api.editing import Proposal, Verdict
+from provenance_es.audit.commuting import Conflict
+from provenance_es.audit.explain import Story
 from provenance_es.audit.findings import Finding, Report
 from provenance_es.audit.verify import verify
 from provenance_es.domain.policy import Policy
@@ -39,6 +41,7 @@ from provenance_es.window import Window
 __all__ = [
     "AnchorError",
     "Claim",
+    "Conflict",
     "CorruptLedgerError",
     "Entry",
     "ErasedError",
@@ -68,6 +71,7 @@ __all__ = [
     "ScoreRequest",
     "Signer",
     "StoreError",
+    "Story",
     "UnstablePruneError",
     "Verdict",
     "View",

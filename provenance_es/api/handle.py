@@ -21,6 +21,8 @@ T = TypeVar("T")
 Command = Callable[[Aggregate], Iterable[ev.Event]]
 Listener = Callable[[Record], object]
 _ANCHORED_AT_ONCE = (ev.Escalated, ev.Resolved, ev.Amended, ev.Erased, ev.HoldSet)
+# These neither count nor score, so an operator can make them without the user's plugins.
+_ADMINISTRATIVE = (ev.Opened, ev.Released, ev.Resolved, ev.Drafted, ev.Amended, ev.HoldSet, ev.Erased)
 _ALL: "weakref.WeakSet[Windows]" = weakref.WeakSet()
 
 
@@ -114,7 +116,7 @@ class Handle:
         tag = None if key is None else store.keys.tag(jsontext.utf8(f"{self.id}\n{stated('a key', key)}"))
 
         def checked() -> Iterable[ev.Event]:
-            if aggregate.state.version:
+            if expect not in _ADMINISTRATIVE:
                 windows.plugins.require(aggregate.state.policy)
             return command(aggregate)
 

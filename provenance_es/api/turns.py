@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from provenance_es.api.handle import Handle, required
+from provenance_es.api.handle import Handle, T, required
 from provenance_es.domain import events as ev
 from provenance_es.domain.inputs import Decision
 from provenance_es.domain.state import State
@@ -46,13 +46,33 @@ class Turns(Handle):
         self, *messages: Any, system: Any = None, tools: Any = None, actor: str | None = None, key: str | None = None
     ) -> View:
         """Appends, prunes, recalls and records a turn, in one commit, and returns what to send to the model."""
+        return self._advance(messages, system, tools, actor, key, Aggregate.view)
+
+    def take_turn(
+        self, *messages: Any, system: Any = None, tools: Any = None, actor: str | None = None, key: str | None = None
+    ) -> int:
+        """`advance` for a caller that sends nothing: it returns the turn's number, and assembles no view."""
+        return self._advance(messages, system, tools, actor, key, lambda _, turn: turn)
+
+    def _advance(
+        self,
+        messages: Sequence[Any],
+        system: Any,
+        tools: Any,
+        actor: str | None,
+        key: str | None,
+        result: Callable[[Aggregate, int], T],
+    ) -> T:
         prepared = intake.prepare(FORMATS[self.format], messages)
-        outcome: list[View | RefusedError] = []
+        outcome: list[T | RefusedError] = []
 
         def conclude(aggregate: Aggregate, records: list[Record], wrote: bool) -> None:
             if not wrote:
                 _require_same(aggregate, records, prepared)
-            outcome.append(_outcome(aggregate, records, aggregate.views))
+            if isinstance(taken := records[-1].event, ev.TurnTaken):
+                outcome.append(result(aggregate, taken.turn))
+            else:
+                outcome.append(_error(aggregate.state, required(ev.TurnRefused, records)))
 
         def attempt(summary: summaries.Written | None) -> None:
             self._write(lambda a: _turn(a, prepared, system, tools, summary), actor, key, ev.TurnTaken, conclude)
@@ -127,7 +147,7 @@ class Turns(Handle):
                 raise NotFoundError(
                     f"the window has {turns} turns, numbered from 0: there is no turn {turn}", turn=turn
                 )
-            return aggregate.views.view(aggregate.turn(turn % turns))
+            return aggregate.view(turn % turns)
 
         return self._read(look)
 
@@ -156,12 +176,6 @@ def _turn(
         if isinstance(event, ev.TurnRefused) and state.version == version and event == last_refusal:
             raise _RefusedAgain(_error(state, event))
         yield event
-
-
-def _outcome(aggregate: Aggregate, records: list[Record], views: Views) -> View | RefusedError:
-    if isinstance(taken := records[-1].event, ev.TurnTaken):
-        return views.view(aggregate.turn(taken.turn))
-    return _error(aggregate.state, required(ev.TurnRefused, records))
 
 
 def _error(state: State, refusal: ev.TurnRefused) -> RefusedError:

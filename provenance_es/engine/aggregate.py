@@ -18,7 +18,7 @@ from provenance_es.engine import snapshot
 from provenance_es.engine.answers import Answers
 from provenance_es.engine.plugins import Plugins
 from provenance_es.engine.texts import MissingEvidenceError, Texts
-from provenance_es.engine.views import Views
+from provenance_es.engine.views import View, Views
 from provenance_es.errors import ConflictError, CorruptLedgerError, ProvenanceError, RollbackError
 from provenance_es.store.chain import Commit, Row, Stamp, commits
 from provenance_es.store.database import EVENTS
@@ -211,6 +211,9 @@ class Aggregate:
     def commit_at(self, version: int) -> list[Record]:
         """The records from a version to the end of its commit."""
         return records_of(self.id, next(commits(self.store.database.rows(self.stream, version - 1), b"", version - 1)))
+
+    def view(self, turn: int) -> View:
+        return self.views.view(self.turn(turn))
 
     def turn(self, number: int) -> Turn:
         """Folds the chain up to a turn. It goes on from the last turn asked for, so reading in order is cheap."""
