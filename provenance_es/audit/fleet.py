@@ -4,11 +4,12 @@ import os
 import pickle
 import queue
 from collections.abc import Callable, Generator, Sequence
-from concurrent.futures import CancelledError, Executor, Future, ProcessPoolExecutor
+from concurrent.futures import CancelledError, Executor, Future
 from contextlib import ExitStack, closing
 
 from provenance_es.audit.chains import Job
 from provenance_es.audit.findings import Report
+from provenance_es.audit.workers import Workers
 from provenance_es.errors import InputError, ProvenanceError
 
 Check = Callable[[Job], Report]
@@ -42,7 +43,7 @@ def run_jobs(
     batches, done = _batches(work, jobs), 0
     outcomes: dict[int, Report | str] = {}
     with ExitStack() as stack:
-        pool = executor or stack.enter_context(ProcessPoolExecutor(min(jobs, len(batches))))
+        pool = executor or stack.enter_context(Workers(min(jobs, len(batches))))
         spread = _spread(check, batches, pool, max(_OUTSTANDING, 2 * jobs), wary=executor is not None)
         for place, outcome in stack.enter_context(closing(spread)):
             outcomes[place] = outcome
