@@ -5,6 +5,7 @@ from hypothesis import HealthCheck, settings
 
 from provenance_es import Ledger
 from tests.support import postgres
+from tests.support.relay import relaying
 
 os.environ.update(OPENAI_AGENTS_DISABLE_TRACING="1", LANGSMITH_TRACING="false")
 settings.register_profile(
@@ -39,3 +40,14 @@ def url(server):
 @pytest.fixture(params=["sqlite", "postgresql"])
 def location(request):
     return request.getfixturevalue("path" if request.param == "sqlite" else "url")
+
+
+@pytest.fixture
+def keys(tmp_path):
+    return tmp_path / "keys"
+
+
+@pytest.fixture
+def relay(server):
+    with relaying(server) as started:
+        yield started

@@ -17,7 +17,8 @@ PAGE = 512
 
 # `read` changes no byte of the ledger, `write` needs it to exist, and `create` makes a SQLite file if need be.
 Mode = Literal["read", "write", "create"]
-_SCHEME = re.compile(r"\s*([A-Za-z][A-Za-z0-9+.-]+://)")
+# Meant for a server: another scheme, a URL that went through `Path`, or the driver's `keyword=value` form.
+_NOT_A_FILE = re.compile(r"""[\s"']*([a-z][\w+.:-]+://|postgres(ql)?:|\w+=\S*\s+\w+=)""", re.IGNORECASE)
 # With a stray @, / or ?, part of a password would be taken for a host or a database, and be quoted in errors.
 _URL = re.compile(r"(postgres(?:ql)?://)(?:([^@/?:]*)(?::[^@/?]*)?@)?([^@?]*)(?:\?[^@]*)?")
 
@@ -92,7 +93,12 @@ class Database(ABC):
 
 
 def is_url(location: str | PathLike[str]) -> bool:
-    return fspath(location).startswith(("postgresql://", "postgres://"))
+    """Refuses what is neither a URL of ours nor a file's name. It may hold a password, so it is not quoted."""
+    if fspath(location).startswith(("postgresql://", "postgres://")):
+        return True
+    if _NOT_A_FILE.match(fspath(location)):
+        raise InputError("a ledger is a file's name, or a URL, given as text, that starts with postgresql://")
+    return False
 
 
 def shown(location: str | PathLike[str]) -> str:
@@ -100,7 +106,7 @@ def shown(location: str | PathLike[str]) -> str:
     location = fspath(location)
     if url := _URL.fullmatch(location):
         return f"{url[1]}{url[2] + '@' if url[2] else ''}{url[3]}"
-    return f"{scheme[1]}..." if (scheme := _SCHEME.match(location)) else location
+    return "a malformed URL" if _NOT_A_FILE.match(location) else location
 
 
 def connect(location: str | PathLike[str], mode: Mode) -> Database:
@@ -108,8 +114,6 @@ def connect(location: str | PathLike[str], mode: Mode) -> Database:
         from provenance_es.store.postgres import Postgres
 
         return Postgres(Url(location), mode)
-    if _SCHEME.match(fspath(location)):
-        raise InputError(f"a ledger is a file or a URL that starts with postgresql://, not {shown(location)}")
     from provenance_es.store.sqlite import SQLite
 
     return SQLite(fspath(location), mode)

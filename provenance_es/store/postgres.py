@@ -106,8 +106,8 @@ class Postgres(Database):
         try:
             self._pool.patiently(call)
         except ConflictError:
-            stream, last = ordered[-1]
-            if sent == 1 or self.row(stream, last.version) != last:
+            # Two checkpointers may well agree on one stream's rows, so each stream's last is compared.
+            if sent == 1 or any(self.row(stream, last.version) != last for stream, last in dict(ordered).items()):
                 raise
         except DisconnectedError as error:
             raise StoreError(f"{error}. The write may have gone through: retry with an idempotency key") from None
