@@ -3,26 +3,40 @@
 import os
 import weakref
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from os import PathLike
-from typing import Any, Self
+from pathlib import Path
+from typing import Any, Literal, Self, cast
 
 from provenance_es import limits
 from provenance_es.api.erasure import Eraser, Erasure
-from provenance_es.api.handle import Listener, Windows
+from provenance_es.api.handle import Listener, Windows, stated
+from provenance_es.audit.export import Bundle, export
 from provenance_es.audit.findings import Report
-from provenance_es.audit.verify import verify
+from provenance_es.audit.verify import verify, verify_alone
 from provenance_es.domain import commands
 from provenance_es.domain.events import Opened
 from provenance_es.domain.inputs import Decision
 from provenance_es.domain.policy import Policy
 from provenance_es.engine.aggregate import Aggregate
 from provenance_es.engine.plugins import Plugins, Scorer, Summariser
-from provenance_es.errors import CorruptLedgerError, InputError, KeysError, NotFoundError, PolicyDriftError
+from provenance_es.errors import (
+    CorruptLedgerError,
+    InputError,
+    KeysError,
+    NotFoundError,
+    PolicyDriftError,
+    ProvenanceError,
+)
 from provenance_es.formats import format_named
+from provenance_es.store import upkeep
+from provenance_es.store.anchors import held_at
 from provenance_es.store.custody import AnchorsGiven, KeysGiven, custody
-from provenance_es.store.database import LEDGER, connect
+from provenance_es.store.database import connect
 from provenance_es.store.keys import Keys
-from provenance_es.store.note import Checkpoint
+from provenance_es.store.lineage import Recovered
+from provenance_es.store.note import Checkpoint, CheckpointsGiven, read_checkpoints
 from provenance_es.store.store import Store
 from provenance_es.window import Window
 
@@ -55,25 +69,43 @@ class Ledger:
             raise KeysError("a PostgreSQL ledger needs keys=, as a folder, or as Keys together with anchors=")
         self._database = connect(location, "read" if read_only else "create" if create else "write")
         self._opened: Windows | CorruptLedgerError
+        self._folder, self._read_only = folder, read_only
+        self._serve = partial(
+            Windows, plugins=plugins, listeners=[on_commit] if on_commit else [], most=max(1, windows_in_memory)
+        )
         try:
             # Keys come before a ledger's first row, so they are looked for again once that row has been seen.
-            if found is None and folder and not read_only and self._database.last(LEDGER) is None:
-                found = Keys.create(folder)
+            if found is None and folder and create and not read_only and self._is_new():
+                found = Keys.generate().save(folder)
             found = found or (Keys.load(folder) if folder else None)
             if not found:
                 raise KeysError(f"the ledger's keys are not in {folder}: restore that folder, or say where they are")
             self._keys = found
-            try:
-                store = Store(self._database, found, self._anchors, writable=not read_only)
-                self._opened = Windows(store, plugins, [on_commit] if on_commit else [], max(1, windows_in_memory))
-            except CorruptLedgerError as error:
-                # A damaged ledger can still be verified, which is how to learn what happened to it.
-                self._opened = error
+            self._open()
         except BaseException:
             self._database.close()
             raise
-        if isinstance(self._opened, Windows):
-            weakref.finalize(self, self._opened.store.checkpoint_or_warn)
+
+    def _is_new(self) -> bool:
+        return not any(self._database.streams()) and not any(map(held_at, self._anchors))
+
+    def _open(self) -> None:
+        try:
+            store = Store(self._database, self._keys, self._anchors, not self._read_only, self._folder)
+        except CorruptLedgerError as error:
+            # A damaged ledger can still be verified, which is how to learn what happened to it.
+            self._opened = error
+        else:
+            self._opened = self._serve(store)
+            weakref.finalize(self, store.checkpoint_or_warn)
+
+    @property
+    def _current_keys(self) -> Keys:
+        if isinstance(self._opened, CorruptLedgerError):
+            return self._keys
+        with suppress(ProvenanceError):
+            self._opened.store.follow()
+        return self._opened.store.keys
 
     @property
     def _windows(self) -> Windows:
@@ -84,7 +116,7 @@ class Ledger:
     @property
     def key(self) -> str:
         """The public verifier key."""
-        return str(self._keys.signer.key)
+        return str(self._current_keys.signer.key)
 
     def windows(self) -> list[str]:
         return self._windows.store.database.windows()
@@ -122,11 +154,57 @@ class Ledger:
 
     def verify(self, window: str | None = None, **options: Any) -> Report:
         """Replays the ledger, or one window, read-only. It takes the options of `provenance_es.verify`."""
-        return verify(self._database.location, window, keys=self._keys, anchors=self._anchors, **options)
+        return verify(self._database.location, window, keys=self._current_keys, anchors=self._anchors, **options)
 
-    def checkpoint(self) -> Checkpoint | None:
+    def report(self, window: str | None = None, **options: Any) -> str:
+        """Verifies the ledger, or one window, and draws it as one HTML page. It takes the options of `verify`."""
+        from provenance_es.audit.report import report_page
+
+        keys = self._current_keys
+        return report_page(self._database.location, window, keys=keys, anchors=self._anchors, **options).html
+
+    def checkpoint(self) -> Checkpoint:
         """Signs a checkpoint of every window, whoever wrote to it, and sends it to the anchors."""
-        return self._windows.store.checkpoint(everything=True)
+        return cast(Checkpoint, self._windows.store.checkpoint(everything=True))
+
+    def export(
+        self,
+        windows: str | Sequence[str],
+        out: str | PathLike[str],
+        *,
+        content: Literal["none", "all"] | Sequence[int] = "none",
+        checkpoint: CheckpointsGiven = (),
+    ) -> Bundle:
+        """Writes a bundle. It holds no text but `content`: all of it, or some messages of one window.
+
+        It proves that the ledger extends each `checkpoint`, for a reader who holds one.
+        """
+        ids = [self.window(each).id for each in dict.fromkeys([windows] if isinstance(windows, str) else windows)]
+        return export(self._windows, ids, Path(out), content, read_checkpoints(checkpoint))
+
+    def rotate(self, keys: Keys | None = None, *, actor: str) -> str:
+        """Goes over to new keys, and gives the verifier key. By default they are made, and saved in the keys folder.
+
+        Keys that are given, from `Keys.rotated`, are yours to keep: save them first.
+        """
+        upkeep.rotate(self._windows.store, keys, limits.check_name("an actor", actor))
+        return self.key
+
+    def recover(self, *, actor: str, reason: str) -> Recovered:
+        """Goes on from a restored backup, and records for good what the anchors had seen. The reason is public."""
+        limits.check_name("an actor", actor)
+        limits.check_name("a reason", stated("a reason", reason))
+        store = Store(
+            self._database, self._current_keys, self._anchors, not self._read_only, self._folder, recovering=True
+        )
+        report = verify_alone(self._database.location, store.keys.signer.key)
+        if report.findings:
+            raise CorruptLedgerError(f"this copy is damaged in itself ({report.findings[0].message}): restore another")
+        gap = upkeep.recover(store, actor, reason)
+        store.close()
+        self._keys = store.keys
+        self._open()
+        return gap
 
     def erase(
         self,

@@ -5,6 +5,11 @@ from provenance_es.errors import InputError
 MESSAGE_BYTES = 64 * 2**20
 NESTING = 100
 NAME_LENGTH = 200
+# A checkpoint, a key file or the signature of a manifest, in characters.
+NOTE_LENGTH = 100_000
+# A bundle, zipped or unpacked, and its manifest or the index of its zip file.
+BUNDLE_BYTES = 2 * 2**30
+BUNDLE_INDEX_BYTES = 16 * 2**20
 
 
 def check_name(what: str, name: str) -> str:

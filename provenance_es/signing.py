@@ -10,7 +10,7 @@ from typing import Protocol, Self
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
-from provenance_es.errors import InputError
+from provenance_es.errors import InputError, KeysError
 
 _ED25519 = b"\x01"
 _KEY = re.compile(r"([!-*,-~]+)\+([0-9a-f]{8})\+([A-Za-z0-9+/]{44})")
@@ -43,8 +43,16 @@ class VerifierKey:
     name: str
     public: bytes
 
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"[!-*,-~]+", self.name):
+            raise InputError("a key's name must be ASCII, with no space and no plus sign")
+        if len(self.public) != 32:
+            raise InputError(f"an Ed25519 public key is 32 raw bytes, and this is {len(self.public)}")
+
     @classmethod
     def parse(cls, text: str) -> Self:
+        if _PRIVATE in text:
+            raise InputError("this is a private key, which must stay secret: give the public one")
         name, key_id, public = _split(text.strip(), "verifier")
         key = cls(name, public)
         if key.id != key_id:
@@ -75,12 +83,28 @@ class Signer(Protocol):
     def sign(self, data: bytes) -> bytes: ...
 
 
+class CheckedSigner:
+    """Checks each signature of an external signer, since one bad signature would break a chain for good."""
+
+    def __init__(self, signer: Signer) -> None:
+        self._signer, self.key = signer, signer.key
+        if not isinstance(self.key, VerifierKey):
+            raise KeysError("a signer's key must be a VerifierKey")
+
+    def sign(self, data: bytes) -> bytes:
+        try:
+            signature = bytes(self._signer.sign(data))
+        except Exception as error:
+            raise KeysError(f"the signer failed, so nothing was stored: {error}") from error
+        if not self.key.verifies(signature, data):
+            raise KeysError(f"the signer's answer is not an Ed25519 signature by {self.key}, so nothing was stored")
+        return signature
+
+
 class LocalSigner:
     """A signer whose private key is in memory."""
 
     def __init__(self, name: str, seed: bytes | None = None) -> None:
-        if not re.fullmatch(r"[!-*,-~]+", name):
-            raise InputError("a key's name must be ASCII, with no space and no plus sign")
         self._private = Ed25519PrivateKey.from_private_bytes(seed) if seed else Ed25519PrivateKey.generate()
         self.key = VerifierKey(name, self._private.public_key().public_bytes_raw())
 

@@ -1,7 +1,7 @@
 """Checks one chain: its hashes, signatures and checkpointed heads, and then its decisions."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from itertools import islice
 
 from provenance_es.audit.findings import Depth, Finding, Kind, Report
@@ -14,11 +14,15 @@ from provenance_es.signing import VerifierKey
 from provenance_es.store.chain import Commit, UnknownEventError, commits, genesis
 from provenance_es.store.database import EVENTS, LEDGER
 from provenance_es.store.log import Leaf
+from provenance_es.store.sidecar import commitment
 
 
 @dataclass(frozen=True)
 class Job:
-    """All that checking one chain needs. `leaves` are its heads in the log; `anchored` is the last trusted one."""
+    """All that checking one chain needs. `leaves` are its heads in the log; `anchored` is the last trusted one.
+
+    `until` gives the last version that a retired key may sign, and `end` the version at which a bundle says it ends.
+    """
 
     source: Source
     origin: str
@@ -28,6 +32,8 @@ class Job:
     anchored: int
     depth: Depth
     authored: frozenset[str] = frozenset()
+    until: Mapping[str, int] = field(default_factory=dict)
+    end: int | None = None
 
     @property
     def window(self) -> str | None:
@@ -45,17 +51,11 @@ class Job:
 
 
 def check_chain(job: Job) -> Report:
-    try:
-        return _check(job)
-    finally:
-        job.source.release()
-
-
-def _check(job: Job) -> Report:
-    """One pass does both. What replay found counts only if the chain that it read is whole."""
+    """Steps 5 to 7, in one pass. What replay found counts only if the chain that it read is whole."""
     report, replayed = Report(job.depth), Report(job.depth)
     replay = _replay_for(job, job.depth, replayed)
-    heads, wrong_head = {leaf.version: leaf.head for leaf in job.leaves}, None
+    heads = {leaf.version: leaf.head for leaf in job.leaves}
+    wrong_head = next((leaf.version for leaf in job.leaves if heads[leaf.version] != leaf.head), None)
     last_by_key: dict[str, Commit] = {}
     version = 0
     try:
@@ -77,9 +77,13 @@ def _check(job: Job) -> Report:
         report.findings.append(
             job.finding("truncated" if max(heads) > version else "chain", message, version, max(heads), version)
         )
+    elif not report.findings and job.end not in (None, version):
+        report.findings.append(job.finding("chain", "there are events that the manifest omits", None, job.end, version))
     if not report.findings:
         if isinstance(replay, Recheck):
             _check_evidence_is_accounted_for(job, replay, replayed)
+        elif replay:
+            _check_disclosed(job, replay, replayed)
         if report.incomplete:
             replayed.findings.clear()
         report.absorb(replayed)
@@ -145,8 +149,25 @@ def _check_signatures(job: Job, last_by_key: dict[str, Commit], report: Report) 
             events = f"events {first.rows[0].version} to {first.version}"
             report.findings.append(job.finding("signature", f"{events} are not what was signed", first.rows[0].version))
             return
-    for key_id in last_by_key.keys() - keys.keys():
-        report.incomplete.append(f"events are signed with the key {key_id!r}, which is not among those trusted")
+    for key_id, commit in last_by_key.items():
+        if key_id not in keys:
+            report.doubt(f"events are signed with the key {key_id!r}, which is not among those trusted")
+        elif commit.version > job.until.get(key_id, commit.version) and job.window is not None:
+            report.doubt(
+                f"event {commit.version} of window {job.window!r} is signed with {keys[key_id]} after that key was "
+                "retired: trust that key only if it never leaked"
+            )
+
+
+def _check_disclosed(job: Job, replay: Replay, report: Report) -> None:
+    """Text that a reader can see is held to its commitment, even where too little is there to decide from."""
+    state = replay.state
+    try:
+        for piece, salted in job.source.disclosed(replay.window).items():
+            if piece in state.destroyed or commitment(salted) != state.commitment(piece):
+                raise CorruptLedgerError(f"evidence {piece} does not match its commitment")
+    except CorruptLedgerError as error:
+        report.findings.append(job.finding("evidence", str(error), None))
 
 
 def _check_evidence_is_accounted_for(job: Job, replay: Recheck, report: Report) -> None:

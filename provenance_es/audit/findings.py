@@ -60,6 +60,14 @@ class Report:
     def exit_status(self) -> int:
         return {"broken": 1, "incomplete": 3, "verified": 4 if self.violations else 0}[self.verdict]
 
+    def find(self, kind: Kind, message: str, expected: Any = None, actual: Any = None) -> None:
+        """Adds a finding that is of no one window."""
+        self.findings.append(Finding(kind, message, None, None, expected, actual))
+
+    def doubt(self, reason: str) -> None:
+        if reason not in self.incomplete:
+            self.incomplete.append(reason)
+
     def absorb(self, part: "Report") -> None:
         self.windows |= part.windows
         self.events += part.events

@@ -1,17 +1,20 @@
 """Where the verifier reads from: a ledger here, or a bundle through the same interface."""
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from os import PathLike, fspath
 from typing import Any, Protocol
 
+from provenance_es.audit.bundle import BundleSource
 from provenance_es.engine.texts import Fetch
-from provenance_es.errors import CorruptLedgerError
-from provenance_es.store.chain import Row, parse
+from provenance_es.errors import CorruptLedgerError, InputError
+from provenance_es.store.chain import Row
 from provenance_es.store.custody import KeysGiven, custody
-from provenance_es.store.database import EVENTS, EVIDENCE, LEDGER, Database, connect
+from provenance_es.store.database import EVENTS, EVIDENCE, LEDGER, Database, connect, is_url
+from provenance_es.store.lineage import Lineage
 from provenance_es.store.sidecar import Cipher
-from provenance_es.store.store import LedgerCreated, evidence_place
+from provenance_es.store.store import evidence_place
 
 _AHEAD = 64
 
@@ -19,26 +22,34 @@ _AHEAD = 64
 class Source(Protocol):
     """It is pickled to reach a worker process."""
 
+    @property
+    def has_text(self) -> bool:
+        """Whether all of the text that was not erased can be read."""
+
+    def windows(self) -> list[str]: ...
+
     def rows(self, stream: str) -> Iterator[Row]: ...
+
+    def disclosed(self, window: str) -> Mapping[int, bytes]:
+        """The salted evidence that is here in plain text, where a reader will see it."""
 
     def evidence(self, origin: str, window: str) -> Fetch: ...
 
     def has_stray_evidence(self, window: str, version: int, pieces: int) -> bool:
         """Whether there is evidence that none of a window's first `version` events names, and no later event."""
 
-    def release(self) -> None:
-        """A job is done with it. A copy that was sent to a worker closes its connection."""
+    def close(self) -> None: ...
 
 
 class LedgerSource:
     """Read-only. A worker process opens a connection of its own."""
 
-    def __init__(self, location: str, data_keys: Sequence[bytes], copy: bool = False) -> None:
-        self._location, self._data_keys, self._copy = location, data_keys, copy
+    def __init__(self, location: str, data_keys: Sequence[bytes]) -> None:
+        self._location, self._data_keys = location, data_keys
         self._database: Database | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return LedgerSource, (self._location, self._data_keys, True)
+        return LedgerSource, (self._location, self._data_keys)
 
     @property
     def database(self) -> Database:
@@ -51,9 +62,15 @@ class LedgerSource:
             self._database.close()
             self._database = None
 
-    def release(self) -> None:
-        if self._copy:
-            self.close()
+    @property
+    def has_text(self) -> bool:
+        return bool(self._data_keys)
+
+    def windows(self) -> list[str]:
+        return self.database.windows()
+
+    def disclosed(self, window: str) -> Mapping[int, bytes]:
+        return {}
 
     def rows(self, stream: str) -> Iterator[Row]:
         return self.database.rows(stream, -(2**62))
@@ -79,13 +96,33 @@ class LedgerSource:
         return bool(stray) and self.database.row(EVENTS + window, version + 1) is None
 
 
+def is_bundle(location: str | PathLike[str]) -> bool:
+    """Closing a file drops the locks that this process holds on it, so SQLite is asked before it is opened."""
+    if is_url(location) or not os.path.isfile(location):
+        return False
+    try:
+        connect(location, "read").close()
+    except InputError:
+        with open(location, "rb") as file:
+            if file.read(2) == b"PK":
+                return True
+        raise InputError(f"{location} is not a ledger or a bundle") from None
+    except CorruptLedgerError:
+        pass
+    return False
+
+
 @contextmanager
 def open_source(location: str | PathLike[str], keys: KeysGiven = None) -> Iterator[tuple[Source, str]]:
-    """A ledger or a bundle, with its origin. Nothing is verified, and without the data keys it gives no text."""
-    secret = custody(location, keys, ())[1]
-    with closing(LedgerSource(fspath(location), secret.data_keys if secret else ())) as source:
-        first = source.database.row(LEDGER, 1)
-        created = first and parse(*first)
-        if not isinstance(created, LedgerCreated):
-            raise CorruptLedgerError("the ledger's chain does not start with its creation")
-        yield source, created.origin
+    """A ledger or a bundle, with its origin. Nothing is verified, and without the data keys a ledger gives no text."""
+    source: BundleSource | LedgerSource
+    if is_bundle(location):
+        source = BundleSource(fspath(location))
+    else:
+        secret = custody(location, keys, ())[1]
+        source = LedgerSource(fspath(location), secret.data_keys if secret else ())
+    with closing(source):
+        lineage = Lineage.read(source.rows(LEDGER))
+        if not lineage.version:
+            raise CorruptLedgerError("the ledger's first event is missing")
+        yield source, lineage.origin

@@ -1,17 +1,22 @@
 """Anchors: places outside the database that keep its checkpoints."""
 
 import re
+import time
+from collections.abc import Callable, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from provenance_es.errors import AnchorError, InputError
 from provenance_es.store.files import publish
-from provenance_es.store.note import Checkpoint
+from provenance_es.store.note import Checkpoint, read_checkpoint
 
 _NAME = re.compile(r"checkpoint-([0-9]{1,19})")
+# How long an anchor that failed is left alone, so that writes do not each wait for it.
+REST_SECONDS = 30.0
 
 
+@runtime_checkable
 class Anchor(Protocol):
     def put(self, checkpoint: Checkpoint) -> None: ...
 
@@ -20,38 +25,105 @@ class Anchor(Protocol):
 
 
 class FolderAnchor:
-    """One file, named for the checkpoint's size. It only advances, whoever writes and in whichever order."""
+    """One file, named for the checkpoint's size. It only advances, whoever writes and in whichever order.
 
-    def __init__(self, folder: str | PathLike[str]) -> None:
-        self.folder = Path(folder)
+    An audit is incomplete if a `required` folder is empty, as a mistyped one is.
+    """
+
+    keeps_all = False
+
+    def __init__(self, folder: str | PathLike[str], required: bool = True) -> None:
+        self.folder, self.required = Path(folder).absolute(), required
 
     def _files(self) -> list[Path]:
         names = [path.name for path in self.folder.iterdir()] if self.folder.exists() else []
         sizes = sorted((int(match[1]), name) for name in names if (match := _NAME.fullmatch(name)))
         return [self.folder / name for _, name in sizes]
 
+    def path(self, checkpoint: Checkpoint) -> Path:
+        return self.folder / f"checkpoint-{checkpoint.size}"
+
     def put(self, checkpoint: Checkpoint) -> None:
-        path = self.folder / f"checkpoint-{checkpoint.size}"
         self.folder.mkdir(parents=True, exist_ok=True)
-        if not publish(path, str(checkpoint), 0o644) and (held := self.latest()):
+        if not publish(self.path(checkpoint), str(checkpoint), 0o644) and (held := self.latest()):
             if held.size == checkpoint.size and held.root != checkpoint.root:
-                raise AnchorError(f"{path} holds another checkpoint of the same size")
+                raise AnchorError(f"{self.path(checkpoint)} holds another checkpoint of the same size")
             return
-        for older in self._files()[:-1]:
+        for older in () if self.keeps_all else self._files()[:-1]:
             older.unlink(missing_ok=True)
 
     def latest(self) -> Checkpoint | None:
-        try:
-            for path in self._files()[-1:]:
-                try:
-                    return Checkpoint.parse(path.read_text("utf-8-sig"))
-                except FileNotFoundError:
-                    if path not in self._files():
-                        return self.latest()
-                    raise
-        except (OSError, UnicodeError, InputError) as error:
-            raise AnchorError(f"cannot read the anchor in {self.folder}: {error}") from None
+        for path in self._files()[-1:]:
+            try:
+                return read_checkpoint(path)
+            except InputError as error:
+                # Another writer removes it once it has put a larger one.
+                if path not in self._files():
+                    return self.latest()
+                raise AnchorError(str(error)) from None
         return None
 
     def __str__(self) -> str:
         return str(self.folder)
+
+
+class CallableAnchor:
+    """Hands the text of each checkpoint to a function, and cannot give one back."""
+
+    def __init__(self, send: Callable[[str], object]) -> None:
+        self._send = send
+
+    def put(self, checkpoint: Checkpoint) -> None:
+        self._send(str(checkpoint))
+
+    def latest(self) -> None:
+        return None
+
+    def __str__(self) -> str:
+        return getattr(self._send, "__qualname__", type(self._send).__name__)
+
+
+def held_at(anchor: Anchor) -> Checkpoint | None:
+    """An anchor may be a user's code, and fail in any way."""
+    try:
+        return anchor.latest()
+    except Exception as error:
+        raise AnchorError(f"cannot read the anchor {anchor}: {error}") from error
+
+
+class Round:
+    """One visit to every anchor. Each is read before it is written, so none ever advances past a rollback."""
+
+    def __init__(self, anchors: Sequence[Anchor], resting: dict[int, float]) -> None:
+        """`resting` gives the time until which an anchor is left alone, by its place among the anchors."""
+        self._anchors, self._resting = anchors, resting
+        self._held: dict[int, Checkpoint | None] = {}
+        self.failures: list[str] = []
+        for place, anchor in enumerate(anchors):
+            if resting.get(place, 0) > time.monotonic():
+                self.failures.append(f"the anchor {anchor} failed a moment ago")
+                continue
+            try:
+                self._held[place] = held_at(anchor)
+            except AnchorError as error:
+                self._failed(place, str(error))
+
+    def _failed(self, place: int, why: str) -> None:
+        self._resting[place] = time.monotonic() + REST_SECONDS
+        self.failures.append(why)
+
+    @property
+    def held(self) -> list[tuple[Anchor, Checkpoint]]:
+        return [(self._anchors[place], held) for place, held in self._held.items() if held]
+
+    def send(self, checkpoint: Checkpoint) -> None:
+        """Raises `AnchorError` once every anchor has been tried, if any lacks the checkpoint."""
+        for place, held in self._held.items():
+            try:
+                if held is None or held.size < checkpoint.size:
+                    self._anchors[place].put(checkpoint)
+            except Exception as error:
+                self._failed(place, f"cannot write to the anchor {self._anchors[place]}: {error}")
+        if self.failures:
+            message = f"checkpoint {checkpoint.size} is in the ledger, but {'; '.join(self.failures)}"
+            raise AnchorError(message, checkpoint=str(checkpoint))

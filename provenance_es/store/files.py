@@ -1,24 +1,50 @@
-"""Files that appear whole or not at all."""
+"""Small files, and files that appear whole or not at all."""
 
 import os
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from os import PathLike
 from pathlib import Path
 
+from provenance_es import limits
 
-def publish(path: Path, text: str, mode: int = 0o600) -> bool:
-    """Durably creates a file, unless it exists. Says whether it did."""
+
+def read_small(path: str | PathLike[str]) -> str:
+    """A key or a checkpoint. Raises `OSError` or `ValueError`."""
+    with open(path, encoding="utf-8-sig") as file:
+        try:
+            text = file.read(limits.NOTE_LENGTH + 1)
+        except UnicodeError:
+            raise ValueError("it is not UTF-8 text: save it as UTF-8") from None
+    if len(text) > limits.NOTE_LENGTH:
+        raise ValueError(f"it is longer than {limits.NOTE_LENGTH:,} characters")
+    return text
+
+
+@contextmanager
+def staged(path: Path) -> Iterator[Path]:
+    """An empty file beside a path, which only its owner can read, and which is gone afterwards."""
     handle, temporary = tempfile.mkstemp(dir=path.parent, prefix=".new-")
+    os.close(handle)
     try:
-        with os.fdopen(handle, "wb") as file:
-            file.write(text.encode())
-            file.flush()
-            os.fsync(handle)
-        os.chmod(temporary, mode)
-        os.link(temporary, path)
-    except FileExistsError:
-        return False
+        yield Path(temporary)
     finally:
-        os.unlink(temporary)
+        Path(temporary).unlink(missing_ok=True)
+
+
+def publish(path: Path, data: str | bytes, mode: int = 0o600, replace: bool = False) -> bool:
+    """Durably creates a file, unless it exists and is not to be replaced. Says whether it did."""
+    with staged(path) as temporary:
+        with temporary.open("wb") as file:
+            file.write(data.encode() if isinstance(data, str) else data)
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.chmod(mode)
+        try:
+            (os.replace if replace else os.link)(temporary, path)
+        except FileExistsError:
+            return False
     if os.name == "posix":
         folder = os.open(path.parent, os.O_RDONLY)
         try:

@@ -8,11 +8,13 @@ from pathlib import Path
 from typing import Self
 
 from provenance_es.errors import InputError, KeysError
-from provenance_es.signing import LocalSigner, Signer, VerifierKey, b64, unb64
-from provenance_es.store.files import publish
-from provenance_es.store.sidecar import Cipher
+from provenance_es.signing import CheckedSigner, LocalSigner, Signer, VerifierKey, b64, unb64
+from provenance_es.store.files import publish, read_small
+from provenance_es.store.sidecar import Cipher, key_id
 
 SECRET_FILE = "secret.json"
+# New keys are saved here before the ledger names them, so that no crash can lose them.
+NEXT_FILE = "next.json"
 PUBLIC_FILE = "verifier.key"
 
 
@@ -20,14 +22,22 @@ class Keys:
     """`data_keys` are 32 bytes each, oldest first. The last one encrypts."""
 
     def __init__(self, signer: Signer, data_keys: Sequence[bytes]) -> None:
-        if not data_keys or any(len(key) != 32 for key in data_keys):
+        if not data_keys or any(not isinstance(key, bytes) or len(key) != 32 for key in data_keys):
             raise KeysError("expected at least one data key, of 32 bytes each")
-        self.signer, self.data_keys = signer, tuple(data_keys)
+        self.signer: Signer = signer if isinstance(signer, LocalSigner | CheckedSigner) else CheckedSigner(signer)
+        self.data_keys = tuple(data_keys)
+        self.data_key_ids = [key_id(key) for key in data_keys]
         self.cipher = Cipher(self.data_keys)
 
     @classmethod
     def generate(cls) -> Self:
         return cls(LocalSigner(f"provenance-es/{os.urandom(8).hex()}"), [os.urandom(32)])
+
+    def rotated(self, signer: Signer | None = None) -> Self:
+        """These keys with a new data key, and with another signer: the one given, or a new one in memory."""
+        if signer is None and not isinstance(self.signer, LocalSigner):
+            raise KeysError("these keys have an external signer: give its successor, or itself to keep it")
+        return type(self)(signer or LocalSigner(self.signer.key.name), [*self.data_keys, os.urandom(32)])
 
     @classmethod
     def parse(cls, secret: str) -> Self:
@@ -35,7 +45,7 @@ class Keys:
         try:
             fields = json.loads(secret)
             return cls(LocalSigner.parse(fields["signing"]), [unb64(key) for key in fields["data"]])
-        except (ValueError, KeyError, TypeError, AttributeError):
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
             raise KeysError("the secret keys are damaged: expected JSON with 'signing' and 'data'") from None
 
     def export(self) -> str:
@@ -44,24 +54,24 @@ class Keys:
         return json.dumps({"signing": self.signer.export(), "data": [b64(key) for key in self.data_keys]})
 
     @classmethod
-    def load(cls, folder: Path) -> Self | None:
+    def load(cls, folder: Path, name: str = SECRET_FILE) -> Self | None:
         try:
-            return cls.parse((folder / SECRET_FILE).read_text("utf-8-sig"))
+            return cls.parse(read_small(folder / name))
         except FileNotFoundError:
             return None
-        except (OSError, UnicodeError) as error:
-            raise KeysError(f"cannot read the keys in {folder}: {error}") from None
+        except (OSError, ValueError, KeysError) as error:
+            raise KeysError(f"cannot read {folder / name}: {error}") from None
 
-    @classmethod
-    def create(cls, folder: Path) -> Self:
-        """Of several processes that create the folder at once, one wins and all use its keys."""
+    def save(self, folder: Path, name: str = SECRET_FILE, replace: bool = False) -> Self:
+        """Gives the keys that the file then holds: of several processes that save at once, one wins."""
         try:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            publish(folder / SECRET_FILE, cls.generate().export())
-            keys = cls.parse((folder / SECRET_FILE).read_text())
-            publish(folder / PUBLIC_FILE, f"{keys.signer.key}\n", 0o644)
+            publish(folder / name, self.export(), replace=replace)
+            keys = self.parse(read_small(folder / name))
+            if name == SECRET_FILE:
+                publish(folder / PUBLIC_FILE, f"{keys.signer.key}\n", 0o644, replace=True)
         except OSError as error:
-            raise KeysError(f"cannot create keys in {folder}: {error}") from None
+            raise KeysError(f"cannot save keys in {folder}: {error}") from None
         return keys
 
     def tag(self, data: bytes) -> str:
@@ -73,9 +83,11 @@ def verifier_key(given: str | os.PathLike[str] | VerifierKey) -> VerifierKey:
     """A verifier key, given as itself, as its text, or as a file that holds its text."""
     if isinstance(given, VerifierKey):
         return given
-    if not os.path.isfile(given):
-        return VerifierKey.parse(str(given))
+    if isinstance(given, str) and "+" in given and not os.path.exists(given):
+        return VerifierKey.parse(given)
     try:
-        return VerifierKey.parse(Path(given).read_text("utf-8-sig"))
-    except (OSError, ValueError) as error:
+        return VerifierKey.parse(read_small(given))
+    except OSError as error:
+        raise InputError(f"{given} is neither a verifier key nor a file to read one from: {error.strerror}") from None
+    except ValueError as error:
         raise InputError(f"{given}: {error}") from None

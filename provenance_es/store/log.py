@@ -45,6 +45,10 @@ class Leaf(NamedTuple):
         return f"{self.chain} {self.version} {self.head.hex()}".encode()
 
 
+# Stands in for each leaf that a restore lost, so that the log never shrinks and anchors only advance.
+LOST = Leaf("0" * 32, 1, bytes(32))
+
+
 class Entry(NamedTuple):
     """A row of the log. Only the last of a checkpoint has a frontier and a checkpoint."""
 
@@ -76,10 +80,13 @@ class Log:
         self._trusted: Row | None = None
 
     def entries(self) -> Iterator[Entry]:
-        for expected, row in enumerate(self._database.rows(LOG), 1):
+        for expected, row in enumerate(self._database.rows(LOG, -(2**62)), 1):
             if row.version != expected:
                 raise CorruptLedgerError(f"row {expected} of the log is missing")
             yield Entry.parse(row)
+
+    def leaves(self, size: int) -> Iterator[Leaf]:
+        return (Leaf.parse(row.data.partition(b"\n")[0]) for row in self._database.rows(LOG, 0, size))
 
     def tip(self, keys: Iterable[VerifierKey]) -> tuple[Frontier, Checkpoint | None]:
         row = self._database.last(LOG)
@@ -97,10 +104,13 @@ class Log:
         row = self._database.last(marks_of(stream))
         return Leaf.parse(row.data) if row else None
 
-    def require_extends(self, held: Checkpoint, anchor: object) -> None:
-        row = self._database.row(LOG, held.size)
+    def extends(self, held: Checkpoint) -> bool:
+        row = self._database.row(LOG, held.size) if held.size < 2**62 else None
         ours = Entry.parse(row).checkpoint if row else None
-        if ours is None or (ours.origin, ours.root) != (held.origin, held.root):
+        return ours is not None and (ours.origin, ours.root) == (held.origin, held.root)
+
+    def require_extends(self, held: Checkpoint, anchor: object) -> None:
+        if not self.extends(held):
             raise RollbackError(
                 f"the anchor {anchor} holds a checkpoint of {held.size} entries that this ledger does not have: "
                 "it was rolled back, replaced or is another ledger. Restore it, or run `provenance-es recover`",
@@ -108,12 +118,19 @@ class Log:
             )
 
     def append(
-        self, heads: dict[str, Leaf], signers: Sequence[Signer], keys: Sequence[VerifierKey]
+        self, heads: dict[str, Leaf], signers: Sequence[Signer], keys: Sequence[VerifierKey], beyond: int = 0
     ) -> Checkpoint | None:
-        """Covers the heads of some chains, by stream. Checkpointers compete, and the loser starts again."""
+        """Covers the heads of some chains, by stream. Checkpointers compete, and the loser starts again.
+
+        The log is first filled to `beyond` leaves.
+        """
         while True:
             frontier, checkpoint = self.tip(keys)
             rows: list[tuple[str, Row]] = []
+            size = frontier.size
+            while frontier.size < beyond:
+                frontier = frontier.extended(leaf_hash(bytes(LOST)))
+                rows.append((LOG, Row(frontier.size, LEAF, bytes(LOST))))
             for stream, leaf in heads.items():
                 mark = self.mark(stream)
                 if mark is None or mark.version < leaf.version:
@@ -128,7 +145,7 @@ class Log:
             try:
                 self._database.insert([*rows[:-1], (LOG, last)])
             except ConflictError:
-                if self.tip(keys)[0].size < rows[1][1].version:
+                if self.tip(keys)[0].size <= size:
                     raise
                 continue
             self._trusted = last

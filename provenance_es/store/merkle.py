@@ -1,7 +1,7 @@
 """RFC 6962 Merkle trees: roots, and proofs of inclusion and consistency."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import reduce
 from typing import NamedTuple
 
@@ -34,30 +34,41 @@ class Frontier(NamedTuple):
         return reduce(lambda right, left: _node(left, right), reversed(self.peaks))
 
 
-def root(leaves: Sequence[bytes]) -> bytes:
-    return reduce(Frontier.extended, leaves, Frontier()).root
+class Tree:
+    """Holds every perfect subtree's root, so that a proof takes a few hashes."""
+
+    def __init__(self, leaves: Iterable[bytes]) -> None:
+        self._levels = [list(leaves)]
+        while len(level := self._levels[-1]) > 1:
+            self._levels.append(list(map(_node, level[::2], level[1::2])))
+
+    def root(self, start: int, end: int) -> bytes:
+        size = end - start
+        if size & size - 1 == 0:
+            return self._levels[size.bit_length() - 1][start // size]
+        middle = _split(start, end)
+        return _node(self.root(start, middle), self.root(middle, end))
+
+    def prove_inclusion(self, index: int, end: int, start: int = 0) -> list[bytes]:
+        """Of a leaf in the tree of the first `end` leaves."""
+        if end - start == 1:
+            return []
+        middle = _split(start, end)
+        if index < middle:
+            return [*self.prove_inclusion(index, middle, start), self.root(middle, end)]
+        return [*self.prove_inclusion(index, end, middle), self.root(start, middle)]
+
+    def prove_consistency(self, old_size: int, end: int, start: int = 0) -> list[bytes]:
+        if old_size == end:
+            return [self.root(start, end)] if start else []
+        middle = _split(start, end)
+        if old_size <= middle:
+            return [*self.prove_consistency(old_size, middle, start), self.root(middle, end)]
+        return [*self.prove_consistency(old_size, end, middle), self.root(start, middle)]
 
 
-def _split(size: int) -> int:
-    return 1 << (size - 1).bit_length() - 1
-
-
-def prove_inclusion(leaves: Sequence[bytes], index: int) -> list[bytes]:
-    if len(leaves) == 1:
-        return []
-    k = _split(len(leaves))
-    if index < k:
-        return [*prove_inclusion(leaves[:k], index), root(leaves[k:])]
-    return [*prove_inclusion(leaves[k:], index - k), root(leaves[:k])]
-
-
-def prove_consistency(leaves: Sequence[bytes], old_size: int, whole: bool = True) -> list[bytes]:
-    if old_size == len(leaves):
-        return [] if whole else [root(leaves)]
-    k = _split(len(leaves))
-    if old_size <= k:
-        return [*prove_consistency(leaves[:k], old_size, whole), root(leaves[k:])]
-    return [*prove_consistency(leaves[k:], old_size - k, False), root(leaves[:k])]
+def _split(start: int, end: int) -> int:
+    return start + (1 << (end - start - 1).bit_length() - 1)
 
 
 def _climb(index: int, last: int, start: bytes, proof: Sequence[bytes]) -> tuple[bytes, bytes] | None:

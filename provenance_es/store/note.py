@@ -1,16 +1,18 @@
 """C2SP signed notes, and the checkpoints that they carry."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from os import PathLike
 from typing import NamedTuple, Self
 
+from provenance_es import limits
 from provenance_es.errors import CorruptLedgerError, InputError
 from provenance_es.signing import Signer, VerifierKey, b64, unb64
+from provenance_es.store.files import read_small
 
 _SIGNATURE = re.compile("\u2014 ([^ +]+) ([A-Za-z0-9+/=]{8,})")
 _FORBIDDEN = re.compile("[\x00-\x09\x0b-\x1f\ud800-\udfff]")
 _CHECKPOINT = re.compile(r"([^\n]+)\n(0|[1-9][0-9]{0,18})\n([A-Za-z0-9+/]{43}=)\n(?:[^\n]+\n)*")
-_LONGEST = 100_000
 
 
 class Note(NamedTuple):
@@ -26,7 +28,7 @@ class Note(NamedTuple):
     @classmethod
     def parse(cls, note: str) -> Self:
         text, blank, lines = note.rpartition("\n\n")
-        if len(note) > _LONGEST or not blank or not lines.endswith("\n") or _FORBIDDEN.search(note):
+        if len(note) > limits.NOTE_LENGTH or not blank or not lines.endswith("\n") or _FORBIDDEN.search(note):
             raise InputError("not a signed note: expected text, a blank line, and lines of signatures")
         signatures = []
         for line in lines[:-1].split("\n"):
@@ -78,3 +80,23 @@ class Checkpoint(NamedTuple):
 
     def __str__(self) -> str:
         return str(self.note)
+
+
+CheckpointGiven = str | PathLike[str] | Checkpoint
+CheckpointsGiven = CheckpointGiven | Sequence[CheckpointGiven]
+
+
+def read_checkpoint(given: CheckpointGiven) -> Checkpoint:
+    """A checkpoint, given as itself, as its text, or as a file. Spaces around its lines are no part of it."""
+    if isinstance(given, Checkpoint):
+        return given
+    source = "the checkpoint" if isinstance(given, str) and "\n" in given else None
+    try:
+        text = str(given) if source else read_small(given)
+        return Checkpoint.parse("".join(f"{line.strip()}\n" for line in text.strip().split("\n")))
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot read {source or given}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def read_checkpoints(given: CheckpointsGiven) -> list[Checkpoint]:
+    return list(map(read_checkpoint, [given] if isinstance(given, str | PathLike | Checkpoint) else given))

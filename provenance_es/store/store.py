@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 
 from provenance_es.domain.events import Event, Opened
 from provenance_es.errors import (
@@ -17,29 +18,20 @@ from provenance_es.errors import (
     RollbackError,
     StoreError,
 )
-from provenance_es.signing import VerifierKey
 from provenance_es.store import chain
-from provenance_es.store.anchors import Anchor
+from provenance_es.store.anchors import Anchor, Round
 from provenance_es.store.chain import Commit, Row, Stamp
 from provenance_es.store.database import EVENTS, EVIDENCE, LEDGER, Database
-from provenance_es.store.keys import Keys
+from provenance_es.store.keys import NEXT_FILE, SECRET_FILE, Keys
+from provenance_es.store.lineage import LedgerCreated, Lineage
 from provenance_es.store.log import Leaf, Log, salted_id
 from provenance_es.store.note import Checkpoint
-from provenance_es.store.sidecar import key_id
 
 logger = logging.getLogger("provenance_es")
 CHECKPOINT_EVENTS = 1000
 CHECKPOINT_SECONDS = 30.0
-
-
-class LedgerCreated(Event):
-    """The first event of the ledger's own chain."""
-
-    name = "ledger-created.1"
-    origin: str
-    salt: str
-    key: str
-    data_key: str
+# How long a writer signs without looking whether its keys were rotated.
+LEASE_SECONDS = 1.0
 
 
 def now() -> int:
@@ -59,56 +51,119 @@ def evidence_place(origin: str, window: str, piece: int) -> str:
 
 
 class Store:
-    def __init__(self, database: Database, keys: Keys, anchors: Sequence[Anchor], writable: bool) -> None:
-        """Raises `CorruptLedgerError` for a store that is behind one of its anchors."""
-        self.database, self.keys, self.anchors, self.writable = database, keys, anchors, writable
-        self.trusted: dict[str, VerifierKey] = {keys.signer.key.id: keys.signer.key}
+    def __init__(
+        self,
+        database: Database,
+        keys: Keys,
+        anchors: Sequence[Anchor],
+        writable: bool,
+        folder: Path | None = None,
+        recovering: bool = False,
+    ) -> None:
+        """Refuses a store that is behind an anchor, unless `recovering`. Rotated keys appear in `folder`."""
+        self.database, self.keys, self.anchors, self.writable, self.folder = database, keys, anchors, writable, folder
         self._pending: dict[str, Leaf] = {}
+        self._resting: dict[int, float] = {}
+        self._rolled_back: RollbackError | None = None
         self.after_fork()
-        held = [(anchor, checkpoint) for anchor in anchors if (checkpoint := anchor.latest())]
-        if writable and not held and not database.last(LEDGER):
+        if writable and not database.last(LEDGER):
             self._create()
-        self.origin = self._read_origin()
+        self.lineage = Lineage()
+        self.follow()
+        self.origin = self.lineage.origin
         self.log = Log(database, self.origin)
-        for anchor, checkpoint in held:
-            self.log.require_extends(checkpoint, anchor)
-        if writable and len(held) < len(anchors):
-            self._pending[LEDGER] = self._head(LEDGER)
-            self.checkpoint_or_warn()
+        if not recovering:
+            self._check_anchors()
 
     def after_fork(self) -> None:
         self._lock, self._checkpointing = threading.Lock(), threading.RLock()
+        self._following = threading.RLock()
         self._timer: threading.Timer | None = None
         self._events = 0
 
     def _create(self) -> None:
+        """An anchor that holds a checkpoint, or rows without a first one, show that there was a ledger here."""
+        if self.visit().held or any(self.database.streams()):
+            return
         created = LedgerCreated(
             origin=f"provenance-es/{os.urandom(16).hex()}",
             salt=os.urandom(16).hex(),
             key=str(self.keys.signer.key),
-            data_key=key_id(self.keys.data_keys[0]),
+            data_key=self.keys.data_key_ids[-1],
         )
         rows, _ = chain.seal(chain.genesis("", LEDGER), 0, [created], Stamp(at=now()), self.keys.signer)
         with suppress(ConflictError):
             self.database.insert([(LEDGER, row) for row in rows])
 
-    def _read_origin(self) -> str:
-        first = self.database.row(LEDGER, 1)
-        if first is None:
-            raise RollbackError(
-                f"{self.database.location} holds no ledger. If its anchor has a checkpoint, the ledger was "
-                "deleted or replaced: restore it, or move the keys and the anchor away to start a new one"
-            )
-        created = chain.parse(*first)
-        if not isinstance(created, LedgerCreated):
-            raise CorruptLedgerError("the ledger's chain does not start with its creation")
-        if created.key not in map(str, self.trusted.values()):
-            raise KeysError(f"these keys are not this ledger's, which is signed with {created.key}")
-        if created.data_key != key_id(self.keys.data_keys[0]):
-            raise KeysError(f"these keys lack this ledger's data key {created.data_key}")
-        for _ in self.read(LEDGER, 0, chain.genesis("", LEDGER)):
-            pass
-        return created.origin
+    def follow(self) -> None:
+        """Catches up with the ledger's own chain, and takes up rotated keys."""
+        with self._following:
+            lease, known = time.monotonic() + LEASE_SECONDS, self.lineage.version
+            if not known or self.database.row(LEDGER, known + 1):
+                lineage = Lineage.read(self.database.rows(LEDGER))
+                if not lineage.version:
+                    raise RollbackError(
+                        f"{self.database.location} holds no ledger. If its anchor has a checkpoint, the ledger was "
+                        "deleted or replaced: restore it, or move the keys and the anchor away to start a new one"
+                    )
+                self.keys, self.lineage = self._keys_of(lineage), lineage
+            self._lease = lease
+
+    def _keys_of(self, lineage: Lineage) -> Keys:
+        current, folder = lineage.keys[-1], self.folder
+        saved = (Keys.load(folder, name) for name in (NEXT_FILE, SECRET_FILE) if folder)
+        for source in ([self.keys], filter(None, saved)):
+            for keys in source:
+                held = keys.data_key_ids
+                if keys.signer.key == current and held[-1] == lineage.data_keys[-1] and {*held} >= {*lineage.data_keys}:
+                    return keys
+        if self.keys.signer.key not in lineage.keys:
+            raise KeysError(f"these keys are not this ledger's, which is signed with {current}")
+        raise KeysError(
+            f"the ledger's keys are now {current}, with the data keys {', '.join(lineage.data_keys)} in that order: "
+            "these were rotated out, or have other data keys"
+        )
+
+    def visit(self, patient: bool = False) -> Round:
+        """Reads the anchors. Only a patient visit waits for one that failed a moment ago."""
+        if patient:
+            self._resting.clear()
+        return Round(self.anchors, self._resting)
+
+    def _require_extends(self, visit: Round) -> None:
+        try:
+            for anchor, held in visit.held:
+                self.log.require_extends(held, anchor)
+        except RollbackError as error:
+            self._rolled_back = error
+            raise
+
+    def _check_anchors(self) -> None:
+        """Raises `RollbackError` for a store that is behind an anchor. A writer brings the others up to date."""
+        visit = self.visit()
+        self._require_extends(visit)
+        for failure in visit.failures:
+            logger.warning("a rollback might not show: %s", failure)
+        sizes = [held.size for _, held in visit.held]
+        if self.writable and (len(sizes) < len(self.anchors) or len(set(sizes)) > 1):
+            self._pending[LEDGER] = self.head(LEDGER)
+            self.checkpoint_or_warn()
+
+    def require_writable(self) -> None:
+        if not self.writable:
+            raise StoreError("the ledger was opened read-only")
+        if self._rolled_back:
+            raise self._rolled_back
+
+    def record(self, event: Event, actor: str, then: Keys | None = None) -> None:
+        """Adds an event to the ledger's own chain. `then` are the keys that hold from that event on."""
+        with self._following:
+            lineage, stamp = self.lineage, Stamp(at=now(), actor=actor)
+            rows, _ = chain.seal(lineage.head, lineage.version, [event], stamp, self.keys.signer)
+            self.database.insert([(LEDGER, row) for row in rows])
+            self.keys = then or self.keys
+            self.follow()
+        self._note(LEDGER, self.head(LEDGER), 1)
 
     def genesis(self, stream: str) -> bytes:
         return chain.genesis("" if stream == LEDGER else self.origin, stream)
@@ -123,8 +178,9 @@ class Store:
 
     def authenticate(self, commit: Commit) -> None:
         """Checks a commit's signature, which covers all that came before it."""
-        key = self.trusted.get(commit.key_id)
-        if key is None or not commit.signed_by(key):
+        if commit.key_id != self.keys.signer.key.id:
+            self.follow()
+        if not any(key.id == commit.key_id and commit.signed_by(key) for key in self.lineage.keys):
             raise CorruptLedgerError(
                 f"the signature on event {commit.version} does not hold: run `provenance-es verify`",
                 version=commit.version,
@@ -133,6 +189,8 @@ class Store:
     def evidence(self, window: str, piece: int, count: int = 1) -> dict[int, bytes]:
         """The salted evidence that exists among `count` pieces."""
         rows = self.database.select(EVIDENCE + window, piece, count, piece + count)
+        if any(row.name not in self.keys.data_key_ids for row in rows):
+            self.follow()
         decrypt = self.keys.cipher.decrypt
         return {n - 1: decrypt(evidence_place(self.origin, window, n - 1), name, data) for n, name, data in rows}
 
@@ -146,8 +204,9 @@ class Store:
         destroy: Sequence[int] | None = None,
     ) -> bytes:
         """Writes events with their evidence, and returns the new head."""
-        if not self.writable:
-            raise StoreError("the ledger was opened read-only")
+        self.require_writable()
+        if time.monotonic() > self._lease:
+            self.follow()
         stream, encrypt = EVENTS + window, self.keys.cipher.encrypt
         sealed, head = chain.seal(after.head, after.version, events, stamp, self.keys.signer)
         rows = [(stream, row) for row in sealed]
@@ -161,15 +220,25 @@ class Store:
                 self.database.erase(rows, window, [piece + 1 for piece in destroy])
         except StoreError:
             # A commit can fail to report back after it has gone through.
-            if destroy is not None or self.database.row(stream, sealed[-1].version) != sealed[-1]:
+            if destroy is not None or not self._holds(stream, sealed[-1]):
                 raise
         self._note(stream, Leaf(after.chain, sealed[-1].version, head), len(events))
         return head
+
+    def _holds(self, stream: str, row: Row) -> bool:
+        with suppress(StoreError):
+            return self.database.row(stream, row.version) == row
+        return False
 
     def _note(self, stream: str, leaf: Leaf, events: int) -> None:
         with self._lock:
             self._pending[stream] = max(leaf, self._pending.get(stream, leaf))
             self._events += events
+        if self._timer is None:
+            self._set_timer()
+
+    def _set_timer(self) -> None:
+        with self._lock:
             if self._timer is None:
                 self._timer = threading.Timer(CHECKPOINT_SECONDS, self._on_time)
                 self._timer.daemon = True
@@ -177,7 +246,7 @@ class Store:
 
     def _on_time(self) -> None:
         self._timer = None
-        self.checkpoint_or_warn()
+        self.checkpoint_or_warn(patient=True)
 
     @property
     def checkpoint_due(self) -> bool:
@@ -187,53 +256,67 @@ class Store:
         """Whether this process wrote to a chain since its last checkpoint reached the anchors."""
         return stream in self._pending
 
-    def _head(self, stream: str) -> Leaf:
+    def head(self, stream: str) -> Leaf:
+        """A chain's newest head, authenticated."""
         mark = self.log.mark(stream)
         if mark is None:
-            first = next(self.database.rows(stream))
+            first = self.database.row(stream, 1)
+            if first is None:
+                raise CorruptLedgerError("event 1 is missing", version=1)
             mark = Leaf(salted_id(salt_of(first), stream), 0, self.genesis(stream))
         for commit in self.read(stream, mark.version, mark.head):
             mark = Leaf(mark.chain, commit.version, commit.head)
         return mark
 
-    def checkpoint(self, everything: bool = False, also: str | None = None) -> Checkpoint | None:
-        """Covers what this process wrote, or what anyone did. The log is written first, and then the anchors."""
+    def checkpoint(
+        self,
+        everything: bool = False,
+        also: str | Sequence[str] = (),
+        *,
+        patient: bool = True,
+        anchor: bool = True,
+        beyond: int = 0,
+    ) -> Checkpoint | None:
+        """Covers what this process wrote, `also` some streams, or everything: in the log, and then at the anchors."""
         with self._checkpointing:
             with self._lock:
-                heads, self._events = dict(self._pending), 0
-            pending = dict(heads)
+                pending, self._events = dict(self._pending), 0
+            streams = [also] if isinstance(also, str) else also
             if everything:
-                heads = {s: self._head(s) for s in (LEDGER, *(EVENTS + w for w in self.database.windows()))}
-            elif also:
-                heads[also] = self._head(also)
-            if not heads:
+                streams = [LEDGER, *(EVENTS + window for window in self.database.windows())]
+            if not (pending or streams):
                 return None
-            checkpoint = self.log.append(heads, [self.keys.signer], list(self.trusted.values()))
-            if checkpoint:
-                self._anchor(checkpoint)
+            self.require_writable()
+            visit = self.visit(patient) if anchor else None
+            if visit:
+                self._require_extends(visit)
+            heads = pending | {stream: self.head(stream) for stream in streams}
+            self.follow()
+            checkpoint = self.log.append(heads, [self.keys.signer], self.lineage.keys, beyond)
+            if checkpoint and visit:
+                visit.send(checkpoint)
             with self._lock:
-                self._pending = {s: leaf for s, leaf in self._pending.items() if leaf != pending.get(s)}
+                self._pending = {s: leaf for s, leaf in self._pending.items() if leaf != pending.get(s) or not visit}
             return checkpoint
 
-    def _anchor(self, checkpoint: Checkpoint) -> None:
-        failures = []
-        for anchor in self.anchors:
-            try:
-                anchor.put(checkpoint)
-            except Exception as error:
-                failures.append(f"{anchor}: {error}")
-        if failures:
-            message = f"checkpoint {checkpoint.size} is in the ledger, but not at {'; '.join(failures)}"
-            raise AnchorError(message, checkpoint=str(checkpoint))
+    def cover(self, heads: Mapping[str, Leaf]) -> None:
+        """Checkpoints some authenticated heads, whoever wrote them."""
+        for stream, leaf in heads.items():
+            self._note(stream, leaf, 0)
+        self.checkpoint_or_warn(patient=True)
 
-    def checkpoint_or_warn(self) -> None:
+    def checkpoint_or_warn(self, patient: bool = False) -> None:
         """What was committed is safe either way, and the next checkpoint covers it."""
         try:
-            self.checkpoint()
+            self.checkpoint(patient=patient)
         except ProvenanceError as error:
             logger.warning("not anchored: %s", error)
+            if isinstance(error, AnchorError):
+                self._set_timer()
 
     def close(self) -> None:
-        if timer := self._timer:
-            timer.cancel()
-        self.checkpoint_or_warn()
+        self.checkpoint_or_warn(patient=True)
+        with self._lock:
+            if self._timer:
+                self._timer.cancel()
+            self._pending = {}

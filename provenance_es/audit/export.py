@@ -1,0 +1,238 @@
+"""Writes a bundle. Its files are verified before the manifest is signed, and its report is drawn from them alone."""
+
+import csv
+import hashlib
+import io
+import os
+import time
+import zipfile
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Literal
+
+from provenance_es import limits
+from provenance_es.api.handle import Handle, Windows
+from provenance_es.audit import bundle, decisions_csv
+from provenance_es.audit.bundle import BundleSource, Chain, Consistency, Inclusion, Manifest
+from provenance_es.audit.findings import Report
+from provenance_es.audit.verify import verify_draft
+from provenance_es.domain import events as ev
+from provenance_es.domain.history import spans
+from provenance_es.engine.aggregate import Aggregate, Record
+from provenance_es.errors import CorruptLedgerError, ErasedError, InputError, RefusedError
+from provenance_es.store.chain import commits, parse
+from provenance_es.store.database import EVENTS, LEDGER
+from provenance_es.store.files import staged
+from provenance_es.store.log import Leaf, salted_id
+from provenance_es.store.merkle import Tree, leaf_hash
+from provenance_es.store.note import Checkpoint, Note
+from provenance_es.store.store import Store
+
+Content = Literal["none", "some", "all"]
+_PAGE = 64
+_README = """\
+This is a provenance-es bundle: a signed record of what a language model was handed, and of why.
+
+Check it before you rely on it, with a verifier key that you got from the ledger's owner by another route:
+
+    provenance-es verify BUNDLE.zip --key KEY
+
+report.html     the record, drawn for a browser
+decisions.csv   each turn, prune, recall and intervention, for a spreadsheet
+policies/       every policy that ran, named by its SHA-256
+windows/        each window's events as stored, and any text that was disclosed
+ledger/         the ledger's own events: its keys, and any recovery
+checkpoint.txt  the signed state of the ledger's log
+manifest.json   the hash of every file, the proofs, and what is withheld; manifest.sig signs it
+"""
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """What was written. `report` is its verification, and `withheld` counts the pieces of evidence left out."""
+
+    path: Path
+    content: Content
+    withheld: int
+    report: Report
+
+
+@dataclass(frozen=True)
+class Extract:
+    """A window up to a head, with the pieces of its evidence that exist and those to disclose."""
+
+    window: str
+    head: Leaf
+    pieces: frozenset[int]
+    disclosed: frozenset[int]
+
+
+class _Writer:
+    """Adds members to a zip file, and keeps their hashes."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.files, self._size = path, dict[str, str](), 0
+
+    def add(self, archive: zipfile.ZipFile, name: str, chunks: Iterable[bytes]) -> None:
+        entry = zipfile.ZipInfo(name, time.gmtime()[:6])
+        entry.compress_type, entry.external_attr, digest = zipfile.ZIP_DEFLATED, 0o100644 << 16, hashlib.sha256()
+        with archive.open(entry, "w") as member:
+            for chunk in _joined(chunks):
+                self._size += len(chunk)
+                bundle.require_within_limit(self._size)
+                digest.update(chunk)
+                member.write(chunk)
+        self.files[name] = digest.hexdigest()
+
+
+def _joined(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    buffer = bytearray()
+    for chunk in chunks:
+        buffer += chunk
+        if len(buffer) > 2**18:
+            yield bytes(buffer)
+            buffer.clear()
+    yield bytes(buffer)
+
+
+def export(
+    windows: Windows, ids: Sequence[str], out: Path, content: str | Sequence[int], since: Sequence[Checkpoint]
+) -> Bundle:
+    """`content` is `none`, `all`, or the messages of the one window whose text to disclose."""
+    store, chosen = windows.store, None if isinstance(content, str) else list(content)
+    if not ids:
+        raise InputError("name a window to export")
+    if chosen is None and content not in ("none", "all"):
+        raise InputError("content must be none, all, or the numbers of some messages")
+    if chosen and len(ids) > 1:
+        raise InputError("messages can be chosen of one window only")
+    if out.exists() and not (out.suffix == ".zip" and out.is_file()):
+        raise InputError(f"{out} exists, and only a .zip file is replaced: give another name")
+    if not out.parent.is_dir():
+        raise InputError(f"there is no folder {out.parent}")
+
+    def extract(aggregate: Aggregate) -> Extract:
+        state = aggregate.state
+        pieces = frozenset(range(state.pieces)) - state.destroyed.keys()
+        if erased := [number for number in chosen or () if state.row(number).piece not in pieces]:
+            raise ErasedError(f"message {erased[0]} was erased", number=erased[0])
+        disclosed = pieces if content == "all" else frozenset(state.row(number).piece for number in chosen or ())
+        head = Leaf(salted_id(state.salt, aggregate.stream), state.version, aggregate.head)
+        return Extract(aggregate.id, head, pieces, disclosed)
+
+    extracts = [Handle(windows, window)._read(extract) for window in ids]
+    if store.writable:
+        store.cover({EVENTS + each.window: each.head for each in extracts})
+    return _write(store, extracts, "some" if chosen else "all" if content == "all" else "none", out, since)
+
+
+def _write(
+    store: Store, extracts: Sequence[Extract], content: Content, out: Path, since: Sequence[Checkpoint]
+) -> Bundle:
+    from provenance_es.audit.report import render
+
+    checkpoint, chains, extends = _proofs(store, extracts, since)
+    with staged(out) as temporary:
+        writer = _Writer(temporary)
+        with zipfile.ZipFile(temporary, "w") as archive:
+            writer.add(archive, "README.txt", [_README.encode()])
+            writer.add(archive, bundle.CHECKPOINT, [str(checkpoint).encode()])
+            for chain in chains:
+                rows = store.database.rows(chain.stream, 0, chain.version)
+                writer.add(archive, f"{chain.folder}/{bundle.EVENTS_FILE}", map(bundle.event_line, rows))
+            for chain, extract in zip(chains[1:], extracts, strict=True) if content != "none" else ():
+                writer.add(archive, f"{chain.folder}/{bundle.EVIDENCE_FILE}", _evidence(store, extract))
+        created = datetime.now(UTC).isoformat(timespec="seconds")
+        manifest = Manifest(
+            origin=store.origin, created=created, content=content, chains=chains, extends=extends, files={}
+        )
+        with closing(BundleSource(str(temporary), manifest)) as source:
+            report = verify_draft(source, store.keys.signer.key, [checkpoint, *since])
+            if report.verdict != "verified":
+                cause = report.findings[0].message if report.findings else report.incomplete[0]
+                raise RefusedError(
+                    f"nothing was exported, since the record is {report.verdict}: {cause}", report=report
+                )
+            policies: dict[str, str] = {}
+            table, page = _table(source, policies), render(source, store.origin, report, bundled=True)
+        with zipfile.ZipFile(temporary, "a") as archive:
+            writer.add(archive, "decisions.csv", [table.encode("utf-8-sig")])
+            writer.add(archive, "report.html", [page.encode()])
+            for digest, policy in policies.items():
+                writer.add(archive, f"policies/{digest}.json", [policy.encode()])
+            listing = manifest.model_copy(update={"files": writer.files}).model_dump_json(indent=1).encode()
+            if len(listing) > limits.BUNDLE_INDEX_BYTES:
+                raise InputError(f"the manifest is past {limits.BUNDLE_INDEX_BYTES:,} bytes: export fewer windows")
+            signature = Note.sign(bundle.statement(listing), [store.keys.signer])
+            writer.add(archive, bundle.MANIFEST, [listing])
+            writer.add(archive, bundle.SIGNATURE, [str(signature).encode()])
+        os.replace(temporary, out)
+    return Bundle(out, content, sum(len(each.pieces - each.disclosed) for each in extracts), report)
+
+
+def _proofs(
+    store: Store, extracts: Sequence[Extract], since: Sequence[Checkpoint]
+) -> tuple[Checkpoint, tuple[Chain, ...], tuple[Consistency, ...]]:
+    """A chain's leaves are proved as of the checkpoint, each earlier one given, and each retirement of keys."""
+    checkpoint = store.log.tip(store.lineage.keys)[1]
+    if checkpoint is None:
+        raise RefusedError("the ledger has no checkpoint yet: run `provenance-es checkpoint`")
+    for held in since:
+        if not store.log.extends(held):
+            raise CorruptLedgerError(f"the ledger does not extend the checkpoint of size {held.size} that was given")
+    own = store.head(LEDGER)
+    heads = {head.chain: head for head in (own, *(each.head for each in extracts))}
+    hashes, logged = list[bytes](), {chain: list[tuple[int, Leaf]]() for chain in heads}
+    for index, leaf in enumerate(store.log.leaves(checkpoint.size)):
+        hashes.append(leaf_hash(bytes(leaf)))
+        if leaf.chain in heads and leaf.version <= heads[leaf.chain].version:
+            logged[leaf.chain].append((index, leaf))
+    tree, sizes = Tree(hashes), {checkpoint.size, *(held.size for held in since), *store.lineage.retired.values()}
+
+    end = checkpoint.size
+
+    def described(window: str | None, folder: str, head: Leaf, withheld: Iterable[int] = ()) -> Chain:
+        last = {max(before) for size in sizes if (before := [each for each in logged[head.chain] if each[0] < size])}
+        leaves = tuple(
+            Inclusion(version=leaf.version, head=leaf.head.hex(), index=n, proof=_hex(tree.prove_inclusion(n, end)))
+            for n, leaf in sorted(last)
+        )
+        place = {"window": window, "folder": folder, "version": head.version, "head": head.head.hex()}
+        return Chain.model_validate({**place, "leaves": leaves, "withheld": spans(withheld)})
+
+    windows = (described(e.window, f"windows/{n}", e.head, e.pieces - e.disclosed) for n, e in enumerate(extracts, 1))
+    older = sorted({held.size for held in since})
+    extends = tuple(Consistency(size=n, proof=_hex(tree.prove_consistency(n, end))) for n in older)
+    return checkpoint, (described(None, "ledger", own), *windows), extends
+
+
+def _hex(proof: list[bytes]) -> tuple[str, ...]:
+    return tuple(map(bytes.hex, proof))
+
+
+def _evidence(store: Store, extract: Extract) -> Iterator[bytes]:
+    for start in sorted({piece - piece % _PAGE for piece in extract.disclosed}):
+        for piece, salted in store.evidence(extract.window, start, _PAGE).items():
+            if piece in extract.disclosed:
+                yield bundle.evidence_line(piece, salted)
+
+
+def _table(source: BundleSource, policies: dict[str, str]) -> str:
+    """The decisions as CSV. It adds the policies that it meets, by hash."""
+    text = io.StringIO()
+    table = csv.writer(text)
+    table.writerow(decisions_csv.COLUMNS)
+    for window in source.windows():
+        turn, policy = 0, ""
+        for commit in commits(source.rows(EVENTS + window), b""):
+            for row in (row for row in commit.rows if row.name != ev.Appended.name):
+                event = parse(*row)
+                if isinstance(event, ev.Opened | ev.Amended):
+                    policy = hashlib.sha256(event.policy.encode()).hexdigest()
+                    policies[policy] = event.policy
+                table.writerows(decisions_csv.rows_of(Record(window, row.version, event, commit.stamp()), turn, policy))
+                turn += isinstance(event, ev.TurnTaken | ev.Observed)
+    return text.getvalue()

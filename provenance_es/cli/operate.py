@@ -1,0 +1,125 @@
+"""An operator's commands: `checkpoint`, `recover`, `rotate`, `erase` and `hold`."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from provenance_es.cli.common import (
+    ActorOption,
+    AnchorOption,
+    KeysOption,
+    LedgerArgument,
+    ReasonOption,
+    Result,
+    WindowArgument,
+    command,
+    counted,
+)
+from provenance_es.errors import InputError, KeysError
+from provenance_es.ledger import Ledger
+from provenance_es.store.custody import AnchorGiven, resolved
+from provenance_es.store.keys import Keys
+from provenance_es.store.note import Checkpoint
+from provenance_es.store.timestamps import TimestampAnchor
+
+
+@command()
+def checkpoint(
+    ledger: LedgerArgument,
+    out: Annotated[Path | None, typer.Option(help="Save the checkpoint in this new file too.")] = None,
+    anchor: AnchorOption = None,
+    timestamps: Annotated[Path | None, typer.Option(help="A folder for timestamped checkpoints.")] = None,
+    authority: Annotated[str | None, typer.Option(help="The URL of an RFC 3161 timestamp authority.")] = None,
+    roots: Annotated[Path | None, typer.Option(help="The authority's root certificates, as PEM.")] = None,
+    keys: KeysOption = None,
+) -> Result:
+    """Sign a checkpoint of every window, send it to the anchors, and print it."""
+    anchors: list[AnchorGiven] = [*(anchor or ())]
+    if timestamps and authority and roots:
+        anchors.append(TimestampAnchor(timestamps, authority, roots))
+    elif timestamps or authority or roots:
+        raise InputError("a timestamp needs all of --timestamps, --authority and --roots")
+    if out and out.exists():
+        raise InputError(f"{out} exists, and an earlier checkpoint is worth keeping: give another name")
+    with Ledger(ledger, keys, anchors=anchors, create=False) as store:
+        made = store.checkpoint()
+    if out:
+        out.write_bytes(str(made).encode())
+    return Result({"origin": made.origin, "size": made.size, "checkpoint": str(made)}, str(made).rstrip("\n"))
+
+
+@command()
+def recover(
+    ledger: LedgerArgument,
+    actor: ActorOption,
+    reason: Annotated[str, typer.Option(help="Why. It is public: every later verdict and bundle shows it.")],
+    anchor: AnchorOption = None,
+    keys: KeysOption = None,
+) -> Result:
+    """Go on after a restore from backup, and record for good that events were lost."""
+    with Ledger(ledger, keys, anchors=anchor or (), create=False) as store:
+        gap = store.recover(actor=actor, reason=reason)
+    beyond = max(Checkpoint.parse(lost).size for lost in gap.lost)
+    text = (
+        f"Recorded the gap: the restored log has {gap.size:,} entries, and an anchor had seen {beyond:,}.\n"
+        "The ledger takes writes again. Repeat any erasure or legal hold that was made after the backup."
+    )
+    return Result(gap.model_dump(), text)
+
+
+@command()
+def rotate(
+    ledger: LedgerArgument,
+    actor: ActorOption,
+    to: Annotated[str | None, typer.Option(help="New keys that you have saved: a folder, or env:NAME.")] = None,
+    anchor: AnchorOption = None,
+    keys: KeysOption = None,
+) -> Result:
+    """Replace the signing key and add an encryption key. Old history still verifies."""
+    new = resolved(to)
+    if isinstance(new, Path) and (new := Keys.load(new)) is None:
+        raise KeysError(f"there are no keys in {to}")
+    with Ledger(ledger, keys, anchors=anchor or (), create=False) as store:
+        old, key = store.key, store.rotate(new, actor=actor)
+    text = f"The verifier key is now {key}\nBack up the keys and the ledger: older copies of the keys cannot open it."
+    return Result({"key": key, "previous": old}, text)
+
+
+@command()
+def erase(
+    ledger: LedgerArgument,
+    window: WindowArgument,
+    actor: ActorOption,
+    reason: ReasonOption,
+    messages: Annotated[list[int] | None, typer.Argument(metavar="N...", help="The messages' numbers.")] = None,
+    everything: Annotated[bool, typer.Option("--all", help="Erase all of the window's text.")] = False,
+    anchor: AnchorOption = None,
+    keys: KeysOption = None,
+) -> Result:
+    """Destroy messages, and everything derived from them, for good."""
+    if bool(messages) == everything:
+        raise InputError("name the messages to erase, or give --all for the whole window, and not both")
+    with Ledger(ledger, keys, anchors=anchor or (), create=False) as store:
+        done = store.erase(window, messages or None, actor=actor, reason=reason)
+    text = f"Destroyed {counted(done.pieces, 'piece')} of evidence, as event {done.version} of window {window!r}."
+    if done.repeated_in:
+        text += f"\nThese messages repeat some of the text, and were kept: {' '.join(map(str, done.repeated_in))}"
+    return Result(asdict(done), text)
+
+
+@command()
+def hold(
+    ledger: LedgerArgument,
+    window: WindowArgument,
+    actor: ActorOption,
+    reason: ReasonOption,
+    lift: Annotated[bool, typer.Option("--lift", help="End the hold.")] = False,
+    anchor: AnchorOption = None,
+    keys: KeysOption = None,
+) -> Result:
+    """Place a legal hold on a window, which blocks erasure, or lift it."""
+    with Ledger(ledger, keys, anchors=anchor or (), create=False) as store:
+        store.window(window).hold(not lift, actor=actor, reason=reason)
+    return Result({"window": window, "held": not lift}, f"Window {window!r} is {'not ' * lift}under a legal hold.")
