@@ -1,0 +1,18 @@
+"""One module for each agent framework, over one reconciler. Importing this package imports no framework."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from provenance_es.errors import ProvenanceError
+
+
+class MissingExtraError(ProvenanceError, ImportError):
+    """A framework is not installed, or is too old."""
+
+
+@contextmanager
+def needs(extra: str) -> Iterator[None]:
+    try:
+        yield
+    except ImportError as error:
+        raise MissingExtraError(f"{error}. Run: pip install 'provenance-es[{extra}]'") from error

@@ -1,0 +1,117 @@
+"""How a framework's own messages go into a window and come back, with their text stored once.
+
+A window holds what the model reads, as a message of a provider's format. The rest of the framework's message
+is an attachment, with a hole wherever it would repeat a text, a file or a call's arguments.
+"""
+
+import json
+import math
+from abc import ABC, abstractmethod
+from base64 import b64decode
+from typing import Any, ClassVar, Generic, TypeVar
+
+from pydantic_core import to_jsonable_python
+
+from provenance_es import jsontext
+from provenance_es.jsontext import Message
+from provenance_es.signing import b64
+
+N = TypeVar("N")
+Path = list[str | int]
+# Saying where a shorter text stands takes as much room as the text.
+_SHORTEST = 24
+
+
+class Codec(ABC, Generic[N]):
+    """`N` is the framework's type for what becomes one message of a window."""
+
+    name: ClassVar[str]
+    format: ClassVar[str] = "openai-chat"
+
+    @abstractmethod
+    def message(self, native: N) -> Message:
+        """All that the model reads of it."""
+
+    @abstractmethod
+    def dump(self, native: N) -> Any:
+        """All of it, as dicts and lists, or None if the message is all."""
+
+    @abstractmethod
+    def load(self, dumped: Any) -> N: ...
+
+    @abstractmethod
+    def build(self, message: Message, like: N | None) -> N:
+        """For a message that the window wrote or changed. `like` is what it was made from, if that is known."""
+
+    def digest(self, message: Message) -> int:
+        """Two messages with one digest are the same message. It is never stored."""
+        return hash(jsontext.canonical(message))
+
+    def attachment(self, native: N, message: Message) -> dict[str, Any]:
+        dumped = self.dump(native)
+        if dumped is None:
+            return {"framework": self.name}
+        holes: list[Any] = []
+        texts = {text: place for place, text in enumerate(_texts(message))}
+        calls = [call["function"]["arguments"] for call in message.get("tool_calls", ())]
+
+        def hollow(value: Any, path: Path) -> Any:
+            kind, text = "text", value
+            if isinstance(value, bytes):
+                kind, text = "bytes", b64(value)
+            elif calls and isinstance(value, dict) and path[-1:] in (["args"], ["input"]):
+                kind, text = "json", arguments_text(value)
+            if isinstance(text, str) and (text in texts or kind == "bytes"):
+                holes.append([path, kind, texts.get(text, text)])
+                return None
+            if isinstance(value, dict):
+                return {str(key): hollow(child, [*path, str(key)]) for key, child in value.items()}
+            if isinstance(value, list | tuple):
+                return [hollow(child, [*path, place]) for place, child in enumerate(value)]
+            return plain(value)
+
+        return {"framework": self.name, "native": hollow(dumped, []), "holes": holes}
+
+    def restore(self, message: Message, attachment: Any) -> N:
+        """Takes copies of its own. A message that was appended straight to the window has no attachment."""
+        if not self.wrote(attachment) or "native" not in attachment:
+            return self.build(message, None)
+        texts = _texts(message)
+        for (*steps, last), kind, source in attachment["holes"]:
+            holder, text = attachment["native"], source if isinstance(source, str) else texts[source]
+            for step in steps:
+                holder = holder[step]
+            holder[last] = b64decode(text) if kind == "bytes" else json.loads(text) if kind == "json" else text
+        return self.load(attachment["native"])
+
+    def wrote(self, attachment: Any) -> bool:
+        return isinstance(attachment, dict) and attachment.get("framework") == self.name
+
+
+def _texts(value: Any) -> list[str]:
+    if isinstance(value, dict | list):
+        return [text for child in (value.values() if isinstance(value, dict) else value) for text in _texts(child)]
+    return [value] if isinstance(value, str) and len(value) >= _SHORTEST else []
+
+
+def plain(value: Any) -> Any:
+    """As JSON: bytes in base64, and what has no JSON form as its `repr`."""
+    if value is None or isinstance(value, str | int):
+        return value
+    if isinstance(value, dict):
+        return {str(key): plain(child) for key, child in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(child) for child in value]
+    if isinstance(value, float):
+        return value if math.isfinite(value) else repr(value)
+    if isinstance(value, bytes):
+        return b64(value)
+    return plain(to_jsonable_python(value, bytes_mode="base64", fallback=repr))
+
+
+arguments_text = json.JSONEncoder(ensure_ascii=False, default=plain).encode
+
+
+def tool_call(call: str | None, name: str | None, arguments: Any) -> Message:
+    text = arguments if isinstance(arguments, str) else arguments_text(arguments or {})
+    return {"type": "function", "id": call or "", "function": {"name": name or "", "arguments": text}}

@@ -1,0 +1,277 @@
+"""LangChain's agents and LangGraph's graphs. A thread is a window."""
+
+import hashlib
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from provenance_es import aio, limits
+from provenance_es.aio import AsyncLedger
+from provenance_es.domain.policy import Policy
+from provenance_es.errors import InputError
+from provenance_es.integrations import needs
+from provenance_es.integrations.codec import plain
+from provenance_es.integrations.reconciler import Call, Conversation, History, Mode, Reconciler, refuse_server_history
+from provenance_es.ledger import Ledger
+
+with needs("langchain"):
+    from langchain.agents.middleware import AgentMiddleware, ExtendedModelResponse, ModelRequest, ModelResponse
+    from langchain_core.messages import BaseMessage, RemoveMessage, SystemMessage, ToolMessage, convert_to_messages
+    from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
+    from langchain_core.runnables.config import var_child_runnable_config
+    from langchain_core.tools import BaseTool, StructuredTool, ToolException
+    from langchain_core.utils.function_calling import convert_to_openai_tool
+    from langgraph.types import Command
+
+    from provenance_es.integrations.langchain_messages import MARK, LangChainCodec
+
+__all__ = ["ProvenanceMiddleware"]
+Messages = Sequence[BaseMessage]
+Response = ModelResponse[Any] | ExtendedModelResponse[Any]
+_CODEC = LangChainCodec()
+_CHECKPOINTER = "__pregel_checkpointer"
+_FEWEST_KEPT = 20
+
+
+class _Step(NamedTuple):
+    """A model call about to be made: what to send, and how the graph's messages change besides the reply."""
+
+    conversation: Conversation[BaseMessage]
+    call: Call[BaseMessage] | None
+    system: SystemMessage | None
+    messages: list[Any]
+    update: list[BaseMessage]
+
+    @property
+    def prompt(self) -> list[BaseMessage]:
+        return [self.system, *self.messages] if self.system else self.messages
+
+    def request(self, request: ModelRequest[Any]) -> ModelRequest[Any]:
+        return request.override(messages=self.messages, system_message=self.system)
+
+    def finish(self, reply: Messages) -> None:
+        if self.call:
+            self.conversation.reply(self.call, reply)
+        else:
+            self.conversation.append(reply)
+
+    def response(self, response: ModelResponse[Any]) -> Response:
+        return ExtendedModelResponse(response, Command(update={"messages": self.update})) if self.update else response
+
+
+class ProvenanceMiddleware(AgentMiddleware[Any, Any, Any]):
+    """Put it last in an agent's `middleware`, so that it sees each request as it is sent, retries included.
+
+    `window` is a window id, or a function from the run's config to one, in place of the thread id. With
+    `trim_state`, a checkpointer's state keeps only about as many messages as a view, and the ledger has the rest.
+    """
+
+    def __new__(cls, *args: Any, mode: Mode = "manage", **kwargs: Any) -> "ProvenanceMiddleware":
+        # Each hook of a middleware's class is a step of the graph, and only an observer needs `before_agent`.
+        return super().__new__(_Observer if mode == "observe" and cls is ProvenanceMiddleware else cls)
+
+    def __init__(
+        self,
+        ledger: Ledger | AsyncLedger,
+        policy: Policy,
+        *,
+        mode: Mode = "manage",
+        tools: Iterable[str] | None = None,
+        window: str | Callable[[RunnableConfig], str] | None = None,
+        trim_state: bool = True,
+    ) -> None:
+        self._reconciler = Reconciler(ledger, policy, _CODEC, mode, tools)
+        self._window, self._trim_state = window, trim_state
+        self.tools = [self._tool(*each) for each in self._reconciler.tools.specifications()]
+
+    def wrap_model_call(
+        self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
+    ) -> Response:
+        step = self._agent_step(request)
+        response = handler(step.request(request))
+        step.finish(response.result)
+        return step.response(response)
+
+    async def awrap_model_call(
+        self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]]
+    ) -> Response:
+        step = await aio.run(self._agent_step, request)
+        response = await handler(step.request(request))
+        await aio.run(step.finish, response.result)
+        return step.response(response)
+
+    def after_agent(self, state: Any, runtime: Any) -> None:
+        """The last of a run may have reached no model: a direct result, or another middleware's edit."""
+        self.record(state["messages"])
+
+    async def aafter_agent(self, state: Any, runtime: Any) -> None:
+        await aio.run(self.record, state["messages"])
+
+    def invoke(
+        self,
+        model: Runnable[Any, Any],
+        messages: Sequence[Any],
+        *,
+        system: str | SystemMessage | None = None,
+        sent: Sequence[Any] | None = None,
+    ) -> dict[str, list[BaseMessage]]:
+        """Calls a model from a node of your own graph, on the state's messages, and returns the node's update.
+
+        When observing, `sent` is what your own pruner made of the messages.
+        """
+        step = self._graph_step(model, messages, system, sent)
+        reply = model.invoke(step.prompt)
+        step.finish([reply])
+        return {"messages": [*step.update, reply]}
+
+    async def ainvoke(
+        self,
+        model: Runnable[Any, Any],
+        messages: Sequence[Any],
+        *,
+        system: str | SystemMessage | None = None,
+        sent: Sequence[Any] | None = None,
+    ) -> dict[str, list[BaseMessage]]:
+        step = await aio.run(self._graph_step, model, messages, system, sent)
+        reply = await model.ainvoke(step.prompt)
+        await aio.run(step.finish, [reply])
+        return {"messages": [*step.update, reply]}
+
+    def record(self, messages: Messages) -> None:
+        """Records the state's messages from a node that calls no model, such as the last of a graph."""
+        if not messages:
+            return
+        conversation, history = self._located(messages, messages)
+        if self._reconciler.observing:
+            conversation.follow(messages)
+        else:
+            conversation.record(history)
+
+    def messages(self, window: str) -> list[BaseMessage]:
+        """A thread's whole conversation, from the ledger."""
+        return self._reconciler.messages(window)
+
+    def _agent_step(self, request: ModelRequest[Any]) -> _Step:
+        _refuse_server_history(request.model, request.model_settings)
+        return self._step(request.state["messages"], request.messages, request.system_message, request.tools)
+
+    def _graph_step(
+        self, model: Any, messages: Sequence[Any], system: str | SystemMessage | None, sent: Sequence[Any] | None
+    ) -> _Step:
+        if sent is not None and not self._reconciler.observing:
+            raise InputError("sent= is for mode='observe': a managed window decides for itself what is sent")
+        bound, state = getattr(model, "kwargs", {}), convert_to_messages(messages)
+        _refuse_server_history(getattr(model, "bound", model), bound)
+        prompt = SystemMessage(system) if isinstance(system, str) else system
+        request = state if sent is None else convert_to_messages(sent)
+        return self._step(
+            state, request, prompt, bound.get("tools") or (), starting=state[-1:] and state[-1].type == "human"
+        )
+
+    def _step(
+        self, state: Messages, request: Messages, system: SystemMessage | None, tools: Any, starting: Any = False
+    ) -> _Step:
+        conversation, history = self._located(state, request)
+        prompt = system and _CODEC.message(system)["content"]
+        definitions = list(map(_definition, tools))
+        if self._reconciler.observing:
+            conversation.follow(state, starting=bool(starting))
+            conversation.observe(request, prompt, definitions)
+            return _Step(conversation, None, system, list(request), [])
+        call = conversation.advance(history, prompt, definitions)
+        if call.system and call.system != prompt:
+            system = SystemMessage(**{**(dict(system) if system else {}), "content": call.system})
+        checkpointed = bool(_configured().get(_CHECKPOINTER))
+        update = self._trimmed(conversation.window.id, state, history, call) if checkpointed else []
+        return _Step(conversation, call, system, call.messages, update)
+
+    def _window_id(self, state: Messages) -> tuple[str, bool]:
+        """The window's id, and whether the caller named it. A run with no thread goes by its first message."""
+        if self._window is not None:
+            return self._window if isinstance(self._window, str) else self._window(ensure_config()), True
+        configured = _configured()
+        if configured.get("thread_id") is None:
+            first = next((message.id for message in state if not isinstance(message, SystemMessage)), None)
+            if not first or "checkpoint_ns" not in configured:
+                raise InputError("there is no thread to name the window: give the run a thread_id, or pass window=")
+            return f"run-{_shortened(first, 0)}", False
+        # A subgraph has messages of its own in its parent's thread.
+        parent = configured.get("checkpoint_ns", "").rpartition("|")[0]
+        window = f"{configured['thread_id']}/{parent}" if parent else str(configured["thread_id"])
+        return window if len(window) <= limits.NAME_LENGTH else _shortened(window, 100), True
+
+    def _located(self, state: Messages, request: Messages) -> tuple[Conversation[BaseMessage], History[BaseMessage]]:
+        window, named = self._window_id(state)
+        conversation = self._reconciler.conversation(window)
+        if _configured().get(_CHECKPOINTER) or not named:
+            marks = (message.response_metadata.get(MARK) for message in state)
+            after = next((mark["after"] for mark in marks if mark and mark["window"] == window), -1)
+            return conversation, History(request, "all", after)
+        first = next((message.id for message in state if not isinstance(message, SystemMessage)), None)
+        return conversation, History(request, run=first)
+
+    def _trimmed(
+        self, window: str, state: Messages, history: History[BaseMessage], call: Call[BaseMessage]
+    ) -> list[BaseMessage]:
+        """Removes the state's oldest messages, and marks each of the others with the message that they follow.
+
+        The mark travels with a checkpoint, which is how time travel finds its place, and goes with a clear.
+        """
+        kept, cut = max(len(call.messages), _FEWEST_KEPT), 0
+        if self._trim_state and 2 * len(state) > 3 * kept:
+            most = min(len(state) - kept, len(call.numbers))
+            cut = next((place for place in range(most) if state[place].id != history.messages[place].id), most)
+            while cut and isinstance(state[cut], ToolMessage):
+                cut -= 1
+        if not cut and history.after in (-1, call.after):
+            return []
+        mark = {MARK: {"window": window, "after": call.numbers[cut - 1] if cut else call.after}}
+        marked = (each.model_copy(update={"response_metadata": each.response_metadata | mark}) for each in state[cut:])
+        return [*(RemoveMessage(id=message.id or "") for message in state[:cut]), *marked]
+
+    def _tool(self, name: str, description: str, schema: dict[str, Any]) -> BaseTool:
+        def run(**arguments: Any) -> str:
+            window = self._reconciler.conversation(self._window_id(_graph_messages())[0]).window
+            result = self._reconciler.tools.call(window, name, arguments)
+            if result.error:
+                raise ToolException(result.text)
+            return result.text
+
+        async def arun(**arguments: Any) -> str:
+            return await aio.run(run, **arguments)
+
+        return StructuredTool(
+            name=name, description=description, args_schema=schema, func=run, coroutine=arun, handle_tool_error=True
+        )
+
+
+class _Observer(ProvenanceMiddleware):
+    def before_agent(self, state: Any, runtime: Any) -> None:
+        """Sees a run's input before a pruner can."""
+        self._located(state["messages"], ())[0].follow(state["messages"], starting=True)
+
+    async def abefore_agent(self, state: Any, runtime: Any) -> None:
+        await aio.run(self.before_agent, state, runtime)
+
+
+def _configured() -> Mapping[str, Any]:
+    return (var_child_runnable_config.get() or {}).get("configurable", {})
+
+
+def _graph_messages() -> Messages:
+    read = _configured().get("__pregel_read")
+    return read("messages") if read and _configured().get("thread_id") is None else ()
+
+
+def _shortened(name: str, kept: int) -> str:
+    return name[:kept] + hashlib.sha256(name.encode(errors="replace")).hexdigest()[:32]
+
+
+def _refuse_server_history(model: Any, settings: Mapping[str, Any]) -> None:
+    refuse_server_history(settings, vars(model), getattr(model, "model_kwargs", None))
+
+
+def _definition(tool: Any) -> dict[str, Any]:
+    """A provider's own tool, such as a remote MCP server, may come with credentials, which the model never reads."""
+    if isinstance(tool, dict):
+        return {key: value for key, value in plain(tool).items() if key not in ("headers", "authorization")}
+    return convert_to_openai_tool(tool)

@@ -1,0 +1,225 @@
+"""Lines a framework's history up with a window's conversation, and says what has to change. It writes nothing.
+
+A `place` is an index into the conversation, and a `number` names a message of the window.
+"""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from difflib import SequenceMatcher
+from typing import Any, Literal, NamedTuple
+
+from provenance_es.domain import history as h
+from provenance_es.domain.events import Role
+from provenance_es.engine.aggregate import Aggregate
+from provenance_es.engine.intake import Entry
+from provenance_es.errors import InputError
+from provenance_es.formats import FORMATS, wording
+from provenance_es.integrations.codec import Codec
+from provenance_es.jsontext import Message, clone
+
+# What a framework keeps between runs: the whole conversation, its newest messages, or nothing.
+Keeps = Literal["all", "tail", "nothing"]
+_ROLES: dict[int, Role] = {h.SYSTEM: "system", h.USER: "user", h.ASSISTANT: "assistant", h.TOOL: "tool"}
+
+
+class Item(NamedTuple):
+    """A message of the framework's history."""
+
+    native: Any
+    message: Message
+    digest: int
+
+
+class _Seen(NamedTuple):
+    """A message of the window, with no digest if it was erased.
+
+    One that is not the framework's `own` was appended straight to the window, and no history need hold it.
+    One that `opens` a run came with no history, so a later history may start there.
+    """
+
+    digest: int | None
+    role: Role
+    own: bool
+    opens: bool
+
+
+class Plan(NamedTuple):
+    """Withdraw the messages from `rewind` on, if it is not None, and append `entries`."""
+
+    rewind: int | None
+    entries: list[Entry]
+
+
+class Mirror:
+    """Caches digests, which never go stale: a number names one message for good. `look` comes before all else."""
+
+    def __init__(self, codec: Codec[Any]) -> None:
+        self._codec = codec
+        self.numbers: list[int] = []
+        self._seen: dict[int, _Seen] = {}
+
+    def look(self, aggregate: Aggregate) -> None:
+        """Catches up with the window, whoever wrote to it."""
+        self._aggregate, state = aggregate, aggregate.state
+        fresh, place = self._back_to_current(state.tip)
+        self.numbers[place:] = fresh
+
+    def _back_to_current(self, number: int) -> tuple[list[int], int]:
+        """A message and those before it that are not in `numbers`, and the place where they branch off."""
+        numbers, history, branch = self.numbers, self._aggregate.state.history, list[int]()
+        while number >= 0:
+            place = bisect_left(numbers, number)
+            if numbers[place : place + 1] == [number]:
+                return branch[::-1], place + 1
+            branch.append(number)
+            number = history[number].prev
+        return branch[::-1], 0
+
+    def stored(self, number: int) -> tuple[Message | None, Any]:
+        """A message and its attachment, both shared."""
+        texts, row = self._aggregate.texts, self._aggregate.state.history[number]
+        return texts.message(number), texts.get(row.piece + 1) if row.traits & h.ATTACHED else None
+
+    def seen(self, number: int) -> _Seen:
+        if number not in self._seen:
+            message, attachment = self.stored(number)
+            traits, own = self._aggregate.state.history[number].traits, self._codec.wrote(attachment)
+            role = next(role for trait, role in _ROLES.items() if traits & trait)
+            notes = attachment if own else {}
+            digest = None if message is None or "erased" in notes else self._codec.digest(message)
+            self._seen[number] = _Seen(digest, notes.get("erased", role), own or message is None, "opens" in notes)
+        return self._seen[number]
+
+    def _at(self, place: int) -> _Seen:
+        return self.seen(self.numbers[place])
+
+    def _role(self, item: Item) -> Role:
+        return FORMATS[self._codec.format].read(item.message).role
+
+    def agree(self, items: Sequence[Item], place: int) -> tuple[list[int], int]:
+        """The places of the items that the conversation has from a place on, and where it goes another way."""
+        places: list[int] = []
+        last, size = len(items) - 1, len(self.numbers)
+        while place < size:
+            seen, index = self._at(place), len(places)
+            if index <= last and seen.digest == items[index].digest:
+                places.append(place)
+            elif seen.digest is None and index <= last:
+                # The framework may still have what was erased. Its last item is being said anew, unless it is a retry.
+                followed = place + 1 < size
+                if not (followed and self._at(place + 1).digest == items[index].digest):
+                    if seen.role != self._role(items[index]) or (index == last and followed):
+                        break
+                    places.append(place)
+            elif seen.own:
+                break
+            place += 1
+        return places, place
+
+    def lead(self, items: Sequence[Item]) -> int:
+        """How many system messages open both, as they do when each run repeats them."""
+        count, most = 0, min(len(items), len(self.numbers))
+        while count < most and self._at(count)[:2] == (items[count].digest, "system"):
+            count += 1
+        return count
+
+    def start(self, items: Sequence[Item], lead: int, keeps: Keeps) -> int:
+        """The number of the message that a history follows, or -1 if it stands for the whole conversation."""
+        size = len(self.numbers)
+        if keeps == "all" or not size:
+            return -1
+        openings = (p for p in range(size - 1, lead - 1, -1) if keeps == "tail" or p == lead or self._at(p).opens)
+        if not any(self._role(item) == "assistant" for item in items):
+            # With no reply in it, it is new input, or input that got no reply the last time.
+            place = next(openings, size) if keeps == "nothing" else lead
+            again = keeps == "tail" or self.agree(items, place)[1] == size
+            return self.before(place if again else size, lead)
+        best, most, complete = lead, 0, False
+        for place in openings:
+            if complete and size - place > len(items):
+                break
+            places, end = self.agree(items, place)
+            if len(places) > most:
+                best, most, complete = place, len(places), end == size
+        return self.before(best, lead)
+
+    def before(self, place: int, lead: int) -> int:
+        return self.numbers[place - 1] if place > lead else -1
+
+    def plan(self, items: Sequence[Item], lead: int, after: int) -> tuple[Plan, int]:
+        """Makes the conversation end with the items, after a message. Also gives the place where they will start."""
+        if after >= len(self._aggregate.state.history):
+            raise InputError(
+                f"the framework's history goes on from message {after} of window {self._aggregate.id!r}, which this "
+                "ledger does not hold: open the ledger that it was recorded in"
+            )
+        branch, place = self._back_to_current(after)
+        place = max(place, lead)
+        # Time travel can go to a branch that was withdrawn, whose older messages only the ledger still has.
+        revived = [entry for entry in map(self._again, branch) if entry]
+        plan = self._replace(items, *(([], place) if revived else self.agree(items, place)), opens=place > lead)
+        return plan._replace(entries=revived + plan.entries), place + len(revived)
+
+    def _again(self, number: int) -> Entry | None:
+        message, attachment = self.stored(number)
+        return (message and Entry(clone(message), pin=self._pinned(number), attachment=clone(attachment))) or None
+
+    def _pinned(self, number: int) -> bool:
+        state = self._aggregate.state
+        return state.key(number) in state.pins
+
+    def _replace(self, items: Sequence[Item], places: list[int], end: int, opens: bool = False) -> Plan:
+        """Whatever is appended a second time keeps its pin, and stays erased if it was."""
+        numbers, state = self.numbers, self._aggregate.state
+        while places and end < len(numbers) and numbers[places[-1]] >= state.key(numbers[end]):
+            end = places.pop()
+        gone, news = numbers[end:], items[len(places) :]
+        was = self._counterparts(gone, news) if gone else {}
+        entries = []
+        for index, item in enumerate(news):
+            old, message = was.get(index), item.message
+            if old is not None and (self.seen(old).digest is None or not state.known(old)):
+                message = FORMATS[self._codec.format].say("user", wording.tombstone(-1, -1))
+                attachment: dict[str, Any] = {"framework": self._codec.name, "erased": self.seen(old).role}
+            else:
+                attachment = self._codec.attachment(item.native, message)
+            if opens and not index and not places:
+                attachment["opens"] = True
+            entries.append(Entry(message, pin=old is not None and self._pinned(old), attachment=attachment))
+        pins = (n for n in gone if not self.seen(n).own and self._pinned(n) and n not in was.values())
+        return Plan(gone[0] if gone else None, [entry for entry in map(self._again, pins) if entry] + entries)
+
+    def _counterparts(self, gone: Sequence[int], news: Sequence[Item]) -> dict[int, int]:
+        """For each new item that is a withdrawn message over again, its index and that message's number."""
+        matcher = SequenceMatcher(None, [self.seen(number).digest for number in gone], [item.digest for item in news])
+        found = {}
+        for verb, first, last, start, stop in matcher.get_opcodes():
+            for number, index in zip(gone[first:last], range(start, stop), strict=False):
+                seen, item = self.seen(number), news[index]
+                erased = seen.digest is None and index < len(news) - 1 and seen.role == self._role(item)
+                if verb == "equal" or erased or seen.digest == item.digest:
+                    found[index] = number
+        return found
+
+    def news(self, items: Sequence[Item], starting: bool, pops: bool) -> Plan:
+        """What is new in a history that another pruner may have cut. What it cut stays in the conversation.
+
+        `starting` says that a run begins, so that the last item is the caller's. `pops` says that if the
+        newest messages are missing, they were taken back.
+        """
+        size = len(self.numbers)
+        tip = next((self._at(place) for place in reversed(range(size)) if self._at(place).own), None)
+        if tip is None:
+            return self._replace(items, *self.agree(items, 0))
+        for index in reversed(range(len(items))):
+            if items[index].digest == tip.digest:
+                return self._replace(items[index + 1 :], [], size)
+        roles, lead = [self._role(item) for item in items], self.lead(items)
+        replies = {self._at(place).digest: place for place in range(size) if self._at(place).role == "assistant"}
+        index = max((i for i, item in enumerate(items) if item.digest in replies), default=lead)
+        anchored = index < len(items) and items[index].digest in replies
+        places, end = self.agree(items[index:], replies[items[index].digest] if anchored else lead)
+        rest = range(index + len(places), len(items))
+        if end == size or (pops and len(rest) <= starting and (places or rest)):
+            return self._replace(items[index:], places, end)
+        return self._replace([items[i] for i in rest if roles[i] == "tool" or (starting and i == rest[-1])], [], size)

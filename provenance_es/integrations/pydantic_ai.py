@@ -1,0 +1,189 @@
+"""Pydantic AI. A conversation id is a window."""
+
+import copy
+import uuid
+from collections.abc import AsyncGenerator, Iterable, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import replace
+from typing import Any
+
+from provenance_es import aio
+from provenance_es.aio import AsyncLedger
+from provenance_es.domain.policy import Policy
+from provenance_es.errors import InputError
+from provenance_es.integrations import needs
+from provenance_es.integrations.mirror import Keeps
+from provenance_es.integrations.reconciler import Call, Conversation, History, Mode, Reconciler, refuse_server_history
+from provenance_es.ledger import Ledger
+from provenance_es.tools import definition
+
+with needs("pydantic-ai"):
+    from pydantic_ai import RunContext, Tool
+    from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
+    from pydantic_ai.exceptions import ToolFailed
+    from pydantic_ai.messages import InstructionPart, ModelMessage, ModelRequest, ModelResponse, SystemPromptPart
+    from pydantic_ai.models import Model, ModelRequestContext, ModelRequestParameters, StreamedResponse
+    from pydantic_ai.models.wrapper import WrapperModel
+    from pydantic_ai.toolsets import FunctionToolset
+
+    from provenance_es.integrations.pydantic_ai_messages import PydanticCodec, joined, named, split
+
+__all__ = ["Provenance"]
+_CODEC = PydanticCodec()
+Request = tuple[list[ModelMessage], Any, ModelRequestParameters]
+
+
+class Provenance(AbstractCapability[Any]):
+    """`Agent(model, capabilities=[Provenance(ledger, policy)])`.
+
+    A run's `message_history` is the whole conversation, and a run with none starts it afresh. With `carry`, such a
+    run goes on from what the ledger holds.
+    """
+
+    def __init__(
+        self,
+        ledger: Ledger | AsyncLedger,
+        policy: Policy,
+        *,
+        mode: Mode = "manage",
+        tools: Iterable[str] | None = None,
+        carry: bool = False,
+    ) -> None:
+        super().__init__()
+        self._reconciler = Reconciler(ledger, policy, _CODEC, mode, tools)
+        self._keeps: Keeps = "nothing" if carry else "all"
+        self._toolset = FunctionToolset([self._tool(*each) for each in self._reconciler.tools.specifications()])
+        # The rest is of one run, and is set on that run's copy.
+        self._window: str | None = None
+        self._run = ""
+        self._starting = True
+        self._call: Call[ModelMessage] | None = None
+
+    def messages(self, window: str) -> list[ModelMessage]:
+        """A whole conversation, from the ledger, less the system prompt."""
+        return joined(self._reconciler.messages(window))
+
+    @classmethod
+    def get_serialization_name(cls) -> None:
+        return None
+
+    def get_ordering(self) -> CapabilityOrdering:
+        return CapabilityOrdering(position="innermost")
+
+    def get_toolset(self) -> FunctionToolset[Any]:
+        return self._toolset
+
+    async def for_run(self, ctx: RunContext[Any]) -> "Provenance":
+        own = copy.copy(self)
+        own._window, own._run = ctx.conversation_id, uuid.uuid4().hex
+        return own
+
+    def get_wrapper_model(self, model: Model) -> Model:
+        """The framework still merges and drops messages after its last hook, so only a model sees what is sent."""
+        return _Model(model, self)
+
+    async def wrap_model_request(
+        self, ctx: RunContext[Any], *, request_context: ModelRequestContext, handler: Any
+    ) -> ModelResponse:
+        if self._reconciler.observing:
+            await aio.run(self._follow, request_context)
+        response: ModelResponse = await handler(request_context)
+        if self._reconciler.observing:
+            await aio.run(lambda: self._conversation(self._window).append([response]))
+        return response
+
+    async def after_model_request(
+        self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse
+    ) -> ModelResponse:
+        if call := self._call:
+            await aio.run(lambda: self._conversation(self._window).reply(call, [response]))
+        return response
+
+    async def after_run(self, ctx: RunContext[Any], *, result: Any) -> Any:
+        """The result of an output tool reaches no model, and another capability may have changed the reply."""
+        await aio.run(self._finish, result.all_messages())
+        return result
+
+    def _conversation(self, window: str | None) -> Conversation[ModelMessage]:
+        if window is None:
+            raise InputError("there is no conversation to name the window: give the run a conversation_id")
+        return self._reconciler.conversation(window)
+
+    def _follow(self, context: ModelRequestContext) -> None:
+        """Sees the history before any processor does, as the model would have been sent it."""
+        history = context.model.prepare_messages(list(context.messages), context.model_request_parameters)
+        self._conversation(self._window).follow(_apart(history)[1], starting=self._starting)
+        self._starting = False
+
+    def _finish(self, messages: list[ModelMessage]) -> None:
+        last = next((p for p in reversed(range(len(messages))) if isinstance(messages[p], ModelResponse)), 0)
+        if self._call:
+            self._conversation(self._window).reply(self._call, split(messages[last:]))
+        elif self._reconciler.observing:
+            self._conversation(self._window).follow(split(messages[last:]), pops=False)
+
+    def _request(self, messages: list[ModelMessage], settings: Any, parameters: ModelRequestParameters) -> Request:
+        conversation, (prompts, history) = self._conversation(self._window), _apart(messages)
+        instructions = parameters.instruction_parts or []
+        texts = [_CODEC.message(prompt)["content"] for prompt in prompts] + [part.content for part in instructions]
+        system = [{"type": "text", "text": text} for text in texts]
+        tools = [
+            definition(_CODEC.format, tool.name, tool.description, tool.parameters_json_schema)
+            for tool in parameters.declared_tool_defs.values()
+        ]
+        if self._reconciler.observing:
+            conversation.observe(history, system, tools)
+            return messages, settings, parameters
+        call = self._call = conversation.advance(History(history, self._keeps, run=self._run), system, tools)
+        own = [call.system] if isinstance(call.system, str) else [p["text"] for p in (call.system or [])[len(system) :]]
+        sent = named(joined([*prompts, *call.messages]))
+        if own:
+            parameters = replace(parameters, instruction_parts=[*instructions, *map(InstructionPart, own)])
+        if isinstance(sent[-1], ModelRequest) and (own or sent[-1].instructions is None):
+            sent[-1] = replace(sent[-1], instructions=InstructionPart.join(parameters.instruction_parts or []))
+        return sent, settings, parameters
+
+    def _tool(self, name: str, description: str, schema: dict[str, Any]) -> Tool[Any]:
+        async def run(ctx: RunContext[Any], /, **arguments: Any) -> str:
+            tools = self._reconciler.tools
+            result = await aio.run(lambda: tools.call(self._conversation(ctx.conversation_id).window, name, arguments))
+            if result.error:
+                raise ToolFailed(result.text)
+            return result.text
+
+        return Tool.from_schema(run, name, description, schema, takes_ctx=True)
+
+
+class _Model(WrapperModel):
+    def __init__(self, wrapped: Model, capability: Provenance) -> None:
+        super().__init__(wrapped)
+        self._capability = capability
+
+    async def _managed(self, *request: Any) -> Request:
+        refuse_server_history({**(self.wrapped.settings or {}), **(request[1] or {})})
+        return await aio.run(self._capability._request, *request)
+
+    async def request(
+        self, messages: list[ModelMessage], model_settings: Any, model_request_parameters: ModelRequestParameters
+    ) -> ModelResponse:
+        return await self.wrapped.request(*await self._managed(messages, model_settings, model_request_parameters))
+
+    @asynccontextmanager
+    async def request_stream(
+        self,
+        messages: list[ModelMessage],
+        model_settings: Any,
+        model_request_parameters: ModelRequestParameters,
+        run_context: RunContext[Any] | None = None,
+    ) -> AsyncGenerator[StreamedResponse]:
+        request = await self._managed(messages, model_settings, model_request_parameters)
+        async with self.wrapped.request_stream(*request, run_context) as stream:
+            yield stream
+
+
+def _apart(messages: Sequence[ModelMessage]) -> tuple[list[ModelMessage], list[ModelMessage]]:
+    """The system prompts that open a history, which a run may write anew, and the conversation."""
+    singles = split(messages)
+    opening = (isinstance(each, ModelRequest) and isinstance(each.parts[0], SystemPromptPart) for each in singles)
+    count = next((place for place, is_prompt in enumerate(opening) if not is_prompt), len(singles))
+    return singles[:count], singles[count:]

@@ -1,0 +1,242 @@
+"""Keeps a window in step with a framework's history. Every integration goes through this."""
+
+import threading
+import weakref
+from collections import OrderedDict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, Literal, get_args
+
+from provenance_es.aio import AsyncLedger
+from provenance_es.domain.policy import Policy
+from provenance_es.domain.state import EXCERPT, REPAIRED
+from provenance_es.engine import intake
+from provenance_es.engine.aggregate import Aggregate
+from provenance_es.engine.views import View
+from provenance_es.errors import InputError, RefusedError
+from provenance_es.formats import FORMATS
+from provenance_es.integrations.codec import Codec, N
+from provenance_es.integrations.mirror import Item, Keeps, Mirror, Plan
+from provenance_es.jsontext import Message, clone
+from provenance_es.ledger import Ledger
+from provenance_es.tools import DEFAULT, Tools
+from provenance_es.window import Window
+
+Mode = Literal["manage", "observe"]
+_REASON = "the framework's history no longer has these messages as they were"
+_SERVER_HELD = ("previous_response_id", "previous_message_id", "conversation_id", "conversation")
+_MOST_CONVERSATIONS = 256
+_MOST_RUNS = 64
+
+
+@dataclass(frozen=True)
+class History(Generic[N]):
+    """A framework's messages, and what is known of where they start in the conversation.
+
+    `after` is the message that they follow. Histories with one `run` start at the same place.
+    """
+
+    messages: Sequence[N]
+    keeps: Keeps = "nothing"
+    after: int | None = None
+    run: str | None = None
+
+
+@dataclass(frozen=True)
+class Call(Generic[N]):
+    """One call of the model: the `messages` and the `system` prompt to send.
+
+    The history's messages have these `numbers` in the window, and follow message `after`.
+    """
+
+    messages: list[N]
+    system: Any
+    numbers: list[int]
+    after: int
+    items: list[Item]
+
+
+def refuse_server_history(*settings: Mapping[str, Any] | None) -> None:
+    for name, value in (pair for each in settings for pair in (each or {}).items()):
+        if name.endswith(_SERVER_HELD) and value:
+            raise RefusedError(
+                f"with {name} the provider keeps the history, so what the model reads can be neither controlled nor "
+                "recorded: leave it unset"
+            )
+
+
+class Conversation(Generic[N]):
+    """One window as a framework sees it. It holds only caches, so a restart loses nothing."""
+
+    def __init__(self, window: Window, codec: Codec[N]) -> None:
+        self.window, self._codec, self._mirror = window, codec, Mirror(codec)
+        self._lock = threading.RLock()
+        self._runs: dict[str, int] = {}
+        self._restored: dict[int, N] = {}
+
+    def _items(self, messages: Iterable[N]) -> list[Item]:
+        codec = self._codec
+        return [Item(native, (message := codec.message(native)), codec.digest(message)) for native in messages]
+
+    def _plan(self, items: list[Item], history: History[N]) -> tuple[Plan, int, int]:
+        """The plan, how many items are the opening system messages, and the place where the others will start."""
+
+        def look(aggregate: Aggregate) -> tuple[Plan, int, int]:
+            mirror = self._mirror
+            mirror.look(aggregate)
+            lead = mirror.lead(items)
+            after = self._runs.get(history.run or "") if history.after is None else history.after
+            after = mirror.start(items[lead:], lead, history.keeps) if after is None else after
+            plan, place = mirror.plan(items[lead:], lead, after)
+            if history.run:
+                self._runs[history.run] = after
+                if len(self._runs) > _MOST_RUNS:
+                    del self._runs[next(iter(self._runs))]
+            return plan, lead, place
+
+        return self.window._read(look)
+
+    def _rewind(self, plan: Plan) -> None:
+        if plan.rewind is not None:
+            # An invalid message must not cost the conversation those that it was to replace.
+            intake.prepare(FORMATS[self._codec.format], plan.entries)
+            self.window.rewind(plan.rewind, reason=_REASON, actor=self._codec.name)
+
+    def _carry_out(self, plan: Plan) -> None:
+        self._rewind(plan)
+        if plan.entries:
+            self.window.append(plan.entries, actor=self._codec.name)
+
+    def advance(self, history: History[N], system: Any, tools: list[Any]) -> Call[N]:
+        """Records what changed in the history, and takes a turn."""
+        items, mirror = self._items(history.messages), self._mirror
+
+        def look(aggregate: Aggregate) -> Call[N]:
+            mirror.look(aggregate)
+            places = [*range(lead), *mirror.agree(items[lead:], place)[0]]
+            numbers = [mirror.numbers[each] for each in places]
+            live = {n: i.native for n, i in zip(numbers, items, strict=False) if mirror.seen(n).digest == i.digest}
+            framed = bool(aggregate.state.frame.system or aggregate.state.frame.instructions) and not view.system
+            prompt = view.messages[0]["content"] if framed else view.system
+            after = mirror.before(place, lead)
+            if history.run:
+                self._runs[history.run] = after
+            return Call(self._natives(aggregate, view, int(framed), live), prompt, numbers, after, items)
+
+        with self._lock:
+            plan, lead, place = self._plan(items, history)
+            self._rewind(plan)
+            view = self.window.advance(plan.entries, system=system or "", tools=tools, actor=self._codec.name)
+            return self.window._read(look)
+
+    def _natives(self, aggregate: Aggregate, view: View, start: int, live: dict[int, N]) -> list[N]:
+        """A view in the framework's types: its own objects where it still has them, and else from the ledger."""
+        state, codec, form = aggregate.state, self._codec, FORMATS[self._codec.format]
+        earlier, self._restored = self._restored, {}
+
+        def original(number: int) -> N:
+            if number in live:
+                return live[number]
+            self._restored[number] = earlier[number] if number in earlier else self._restore(number)
+            return self._restored[number]
+
+        def calls(message: Message) -> tuple[str, ...]:
+            return tuple(block.kind + block.call for block in form.read(message).blocks if block.kind in _PAIRED)
+
+        changed = (n for slot in state.slots.values() if slot.kind in (REPAIRED, EXCERPT) for n in slot.segment.numbers)
+        sources = {key: n for n in changed if (message := aggregate.texts.message(n)) and (key := calls(message))}
+        natives = []
+        for message, number in zip(view.messages[start:], view.numbers[start:], strict=True):
+            if number is None and sources:
+                number = sources.get(calls(message))
+            if number is None:
+                natives.append(codec.build(message, None))
+            elif message == aggregate.texts.message(number):
+                natives.append(original(number))
+            else:
+                natives.append(codec.build(message, original(number)))
+        return natives
+
+    def _restore(self, number: int) -> N:
+        return self._codec.restore(*map(clone, self._mirror.stored(number)))
+
+    def record(self, history: History[N]) -> None:
+        """Records what changed in the history, and takes no turn."""
+        with self._lock:
+            self._carry_out(self._plan(self._items(history.messages), history)[0])
+
+    def reply(self, call: Call[N], messages: Sequence[N]) -> None:
+        """Records what followed a call. Doing so again, with more messages or others, duplicates nothing."""
+        with self._lock:
+            self._carry_out(self._plan(call.items + self._items(messages), History((), after=call.after))[0])
+
+    def follow(self, messages: Sequence[N], *, starting: bool = False, pops: bool = True) -> None:
+        """Records what is new in a history that another pruner manages."""
+        items = self._items(messages)
+
+        def look(aggregate: Aggregate) -> Plan:
+            self._mirror.look(aggregate)
+            return self._mirror.news(items, starting, pops)
+
+        with self._lock:
+            self._carry_out(self.window._read(look))
+
+    def append(self, messages: Sequence[N]) -> None:
+        """Records messages that are known to be new."""
+        codec, items = self._codec, self._items(messages)
+        entries = [intake.Entry(i.message, attachment=codec.attachment(i.native, i.message)) for i in items]
+        self._carry_out(Plan(None, entries))
+
+    def observe(self, sent: Sequence[N], system: Any, tools: list[Any]) -> None:
+        """Records a request that another pruner made, once `follow` has seen the history."""
+        messages = [self._codec.message(native) for native in sent]
+        self.window.observe(messages, system=system or "", tools=tools, complete=True, actor=self._codec.name)
+
+    def messages(self) -> list[N]:
+        """The whole conversation in the framework's types, less what was erased."""
+
+        def look(aggregate: Aggregate) -> list[N]:
+            self._mirror.look(aggregate)
+            return [self._restore(number) for number in self._mirror.numbers if aggregate.state.known(number)]
+
+        with self._lock:
+            return self.window._read(look)
+
+
+_PAIRED = ("call", "result")
+# Shared, since a server may make its agent anew for each request.
+_OPEN: "weakref.WeakKeyDictionary[Ledger, OrderedDict[tuple[str, str, str], Conversation[Any]]]"
+_OPEN = weakref.WeakKeyDictionary()
+_OPEN_LOCK = threading.Lock()
+
+
+class Reconciler(Generic[N]):
+    """What an integration is set up with, and its conversations by window id."""
+
+    def __init__(
+        self, ledger: Ledger | AsyncLedger, policy: Policy, codec: Codec[N], mode: Mode, tools: Iterable[str] | None
+    ) -> None:
+        self._ledger = ledger.sync if isinstance(ledger, AsyncLedger) else ledger
+        if not isinstance(self._ledger, Ledger) or not isinstance(policy, Policy):
+            raise InputError(f"expected a Ledger and a Policy, not {type(ledger).__name__} and {type(policy).__name__}")
+        if mode not in get_args(Mode):
+            raise InputError(f"mode must be 'manage' or 'observe', not {mode!r}")
+        self._policy, self._codec, self.observing = policy, codec, mode == "observe"
+        self.tools = Tools((() if self.observing else DEFAULT) if tools is None else tools)
+
+    def conversation(self, window: str) -> Conversation[N]:
+        key = window, self._codec.name, self._policy.hash
+        with _OPEN_LOCK:
+            known = _OPEN.setdefault(self._ledger, OrderedDict())
+            if key in known:
+                known.move_to_end(key)
+                return known[key]
+        opened = self._ledger.window(window, self._policy, self._codec.format, actor=self._codec.name)
+        with _OPEN_LOCK:
+            if len(known) >= _MOST_CONVERSATIONS:
+                known.popitem(last=False)
+            return known.setdefault(key, Conversation(opened, self._codec))
+
+    def messages(self, window: str) -> list[N]:
+        self._ledger.window(window)
+        return self.conversation(window).messages()
