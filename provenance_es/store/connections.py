@@ -33,9 +33,11 @@ _DEFAULTS = {
     "keepalives_count": 3,
     "tcp_user_timeout": 60_000,
 }
-# Every read follows the primary key. A plan that sorts, made while the table was small, would outlast its growth.
+# Every read follows the primary key. A plan that scans or sorts, made while the table was small, would outlast its
+# growth. Ruling those out makes other statements look costly enough to compile, which takes a fifth of a second.
 _SESSION = """
-SELECT current_setting('fsync'), set_config('enable_sort', 'off', false),
+SELECT current_setting('fsync'), set_config('jit', 'off', false),
+    set_config('enable_sort', 'off', false), set_config('enable_seqscan', 'off', false),
     set_config('default_transaction_isolation', 'read committed', false),
     CASE current_setting('synchronous_commit') WHEN 'off' THEN set_config('synchronous_commit', 'on', false) END
 """

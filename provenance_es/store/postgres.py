@@ -13,10 +13,12 @@ from provenance_es.store.database import PAGE, Database, Mode, Url
 # These come after `connections`, which says what to install if the driver is missing.
 from eventsourcing.persistence import StoredEvent
 from eventsourcing.postgres import PgStoredEvent, PostgresAggregateRecorder, PostgresDatastore
-from psycopg.sql import SQL, Identifier
+from psycopg.postgres import types as builtin_types
+from psycopg.sql import SQL
 from psycopg.types.composite import CompositeInfo, register_composite
 
 TABLE, ROW_TYPE = "provenance_events", "stored_event_text"
+_COLUMN_TYPES = "text", "bigint", "text", "bytea"
 _SELECT = (
     "SELECT originator_version, topic, state FROM provenance_events WHERE originator_id = %s "
     "AND originator_version > %s::bigint AND originator_version <= %s::bigint "
@@ -31,17 +33,20 @@ WITH RECURSIVE streams (name) AS (
     FROM streams WHERE name IS NOT NULL
 ) SELECT name FROM streams WHERE name IS NOT NULL LIMIT %s
 """
+_LOCATE = """
+SELECT nspname, t.oid, typarray FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+JOIN pg_type t ON typnamespace = n.oid AND typname = 'stored_event_text' WHERE c.oid = to_regclass('provenance_events')
+"""
 
 
-def schema_of(connection: Connection, url: Url) -> str:
-    """The first schema on the connection's search path that has the ledger's tables."""
-    found = connection.execute(
-        "SELECT nspname FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace WHERE pg_class.oid = to_regclass(%s)",
-        [TABLE],
-    ).fetchone()
-    if found is None:
-        raise NotFoundError(f"there is no ledger on the search path of {url}: create it with `provenance-es init`")
-    return str(found[0])
+def locate(connection: Connection, url: Url) -> tuple[str, CompositeInfo]:
+    """The first schema on the connection's search path that has the ledger's tables, and its type of a row."""
+    for schema, oid, array_oid in connection.execute(_LOCATE):
+        types = [builtin_types[name].oid for name in _COLUMN_TYPES]
+        return schema, CompositeInfo(ROW_TYPE, oid, array_oid, field_names=PgStoredEvent._fields, field_types=types)
+    raise NotFoundError(
+        f"there is no ledger on the search path of {url} that this role may use: run `provenance-es init`"
+    )
 
 
 class _Datastore(PostgresDatastore):
@@ -49,10 +54,7 @@ class _Datastore(PostgresDatastore):
 
     def __init__(self, url: Url, mode: Mode) -> None:
         def prepare(connection: Connection) -> None:
-            name = Identifier(schema_of(connection, url), ROW_TYPE)
-            row_type = CompositeInfo.fetch(connection, name)
-            if row_type is None:
-                raise NotFoundError(f"{url} lacks the type {ROW_TYPE}: run `provenance-es init`")
+            self.schema, row_type = locate(connection, url)
             register_composite(row_type, connection, PgStoredEvent)
             if mode == "read":
                 connection.execute("SET default_transaction_read_only = on")
@@ -60,8 +62,8 @@ class _Datastore(PostgresDatastore):
         self.connections = Pool(url, prepare)
         self.originator_id_type, self.db_type_names = "text", set()
         self.psycopg_python_types = {ROW_TYPE: PgStoredEvent}
-        with self.connections.connection() as connection:
-            self.schema = schema_of(connection, url)
+        with self.connections.connection():
+            pass
 
     def register_type_adapters(self) -> None:
         """Each connection gets them as it opens."""
@@ -149,7 +151,7 @@ class Postgres(Database):
             if connection.execute("SELECT FROM provenance_events LIMIT 1").rowcount:
                 raise InputError(f"{self.location} holds a ledger already: copy to an empty database or schema")
             with connection.cursor().copy("COPY provenance_events FROM STDIN (FORMAT BINARY)") as copy:
-                copy.set_types(["text", "bigint", "text", "bytea"])
+                copy.set_types(_COLUMN_TYPES)
                 for stream, row in rows:
                     copy.write_row((stream, *row))
 

@@ -7,7 +7,7 @@ from contextlib import closing
 from provenance_es.errors import InputError, StoreError
 from provenance_es.store.connections import Pool
 from provenance_es.store.database import EVENTS, EVIDENCE, Url
-from provenance_es.store.postgres import schema_of
+from provenance_es.store.postgres import locate
 
 # isort: split
 from psycopg.sql import SQL, Identifier
@@ -106,7 +106,7 @@ def create(url: Url, roles: Mapping[str, Sequence[str]]) -> tuple[str, bool]:
 def rewrite(url: Url) -> None:
     """Moves the live rows to new files. A plain VACUUM would leave deleted bytes in the pages' free space."""
     with closing(Pool(url)) as pool, pool.connection() as connection:
-        schema_of(connection, url)
+        locate(connection, url)
         # VACUUM skips another role's table with no more than a warning.
         owned = "SELECT FROM pg_class WHERE oid = 'provenance_events'::regclass AND pg_has_role(relowner, 'USAGE')"
         if not connection.execute(owned).rowcount:

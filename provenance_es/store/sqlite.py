@@ -5,10 +5,10 @@ import sqlite3
 import threading
 import time
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from eventsourcing.persistence import StoredEvent
 from eventsourcing.sqlite import SQLiteAggregateRecorder, SQLiteDatastore
@@ -17,7 +17,10 @@ from provenance_es.errors import ConflictError, CorruptLedgerError, InputError, 
 from provenance_es.store.chain import Row
 from provenance_es.store.database import EVENTS, EVIDENCE, PAGE, Database, Mode
 
-_WAIT_SECONDS = 60
+T = TypeVar("T")
+WAIT_SECONDS = 60.0
+# SQLite's own wait backs off, so whoever has waited longest tries least. It is kept short, and repeated.
+_TRY_SECONDS = 0.003
 # The recorder's own table repeats a stream's name in every row, and is WITHOUT ROWID, where a row of 1 KB takes a
 # page of 4 KB. So it is a view here. ROLLBACK spares each statement a journal of its own.
 _SCHEMA = """
@@ -37,7 +40,9 @@ END;
 COMMIT
 """
 # A short write-ahead log is soon reused, and syncing a file that has not grown is cheaper.
-_WRITING = "PRAGMA synchronous = FULL; PRAGMA secure_delete = ON; PRAGMA wal_autocheckpoint = 256"
+_WRITING = (
+    "PRAGMA synchronous = FULL; PRAGMA secure_delete = ON; PRAGMA journal_mode = WAL; PRAGMA wal_autocheckpoint = 256"
+)
 _IN_STREAM = "FROM entries WHERE stream = (SELECT id FROM streams WHERE name = ?)"
 _RANGE = f"SELECT version, topic, state {_IN_STREAM} AND version > ? AND version <= ? ORDER BY version"
 _OLDEST, _NEWEST = f"{_RANGE} LIMIT ?", f"{_RANGE} DESC LIMIT ?"
@@ -47,6 +52,19 @@ _STREAMS = (
 )
 _OPEN: "weakref.WeakSet[_Datastore]" = weakref.WeakSet()
 _OPENING = threading.RLock()
+
+
+def _waiting(call: Callable[..., T], *arguments: Any) -> T:
+    """Repeats a call while another connection holds the lock that it needs."""
+    deadline = 0.0
+    while True:
+        try:
+            return call(*arguments)
+        except sqlite3.OperationalError as error:
+            deadline = deadline or time.monotonic() + WAIT_SECONDS
+            if getattr(error, "sqlite_errorcode", 0) & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+        time.sleep(0.001)
 
 
 class _Datastore(SQLiteDatastore):
@@ -63,13 +81,13 @@ class _Datastore(SQLiteDatastore):
 
     def _connect(self, options: str) -> sqlite3.Connection:
         uri = f"{self.path.as_uri()}?{options}"
-        connection = sqlite3.connect(uri, _WAIT_SECONDS, uri=True, check_same_thread=False, isolation_level=None)
+        connection = sqlite3.connect(uri, _TRY_SECONDS, uri=True, check_same_thread=False, isolation_level=None)
         try:
             tables = {name for (name,) in connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'")}
             if not tables >= {"streams", "entries"} and (tables or self.mode != "create"):
                 raise InputError(f"{self.path} is not a ledger")
             if self.mode != "read":
-                _prepare_for_writing(connection, create="snapshots" not in tables)
+                connection.executescript(_WRITING if "snapshots" in tables else f"{_WRITING}; {_SCHEMA}")
         except BaseException:
             connection.close()
             raise
@@ -82,13 +100,13 @@ class _Datastore(SQLiteDatastore):
             # Reading in WAL mode needs a shared-memory file, which a read-only folder cannot take.
             frozen = not os.access(self.path.parent, os.W_OK) and not Path(f"{self.path}-wal").exists()
             reading = "immutable=1" if frozen else "mode=ro"
-            self._connection = self._connect(reading if self.mode == "read" else "mode=rw")
+            self._connection = _waiting(self._connect, reading if self.mode == "read" else "mode=rw")
         return self._connection
 
     def query(self, statement: str, *parameters: Any) -> list[Any]:
         with self.lock:
             try:
-                return self.connection().execute(statement, parameters).fetchall()
+                return _waiting(self.connection().execute, statement, parameters).fetchall()
             except sqlite3.Error as error:
                 raise self._translated(error) from error
 
@@ -98,7 +116,7 @@ class _Datastore(SQLiteDatastore):
             try:
                 connection = self.connection()
                 try:
-                    yield connection.execute("BEGIN IMMEDIATE")
+                    yield _waiting(connection.execute, "BEGIN IMMEDIATE")
                     connection.execute("COMMIT")
                 finally:
                     if connection.in_transaction:
@@ -127,22 +145,6 @@ class _Datastore(SQLiteDatastore):
             self.closed = True
 
 
-def _prepare_for_writing(connection: sqlite3.Connection, create: bool) -> None:
-    connection.executescript(_WRITING)
-    deadline = time.monotonic() + _WAIT_SECONDS
-    while True:
-        try:
-            connection.execute("PRAGMA journal_mode = WAL").fetchall()
-            break
-        except sqlite3.OperationalError as error:
-            # SQLite does not wait for this lock, which simultaneous first opens compete for.
-            if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
-                raise
-            time.sleep(0.005)
-    if create:
-        connection.executescript(_SCHEMA)
-
-
 _FORKING: list[_Datastore] = []
 
 
@@ -163,6 +165,13 @@ def _after_fork() -> None:
 
 if os.name == "posix":
     os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
+
+
+def is_open(location: str | os.PathLike[str]) -> bool:
+    """Whether this process has a file open as a ledger. To open and close it another way would drop its locks."""
+    with _OPENING:
+        paths = [each.path for each in _OPEN if not each.closed]
+    return os.path.exists(location) and any(path.exists() and path.samefile(location) for path in paths)
 
 
 def _create(path: Path) -> None:
@@ -218,8 +227,11 @@ class SQLite(Database):
             )
             cursor.execute("DELETE FROM snapshots WHERE window = ?", (window,))
         # Deleted rows are overwritten, but their old pages stay in the write-ahead log until it is emptied.
-        if self._datastore.query("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]:
-            raise StoreError("the erasure is recorded, but a reader keeps old pages in the log: erase again")
+        deadline = time.monotonic() + WAIT_SECONDS
+        while self._datastore.query("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]:
+            if time.monotonic() > deadline:
+                raise StoreError("the erasure is recorded, but a reader keeps old pages in the log: erase again")
+            time.sleep(0.005)
 
     def snapshot(self, window: str) -> Row | None:
         rows = self._datastore.query("SELECT version, topic, state FROM snapshots WHERE window = ?", window)
