@@ -393,7 +393,8 @@ def observed_slots(state: State, sent: ev.Numbers, added: Iterable[ev.Addition])
 def _observed(state: State, event: ev.Observed) -> None:
     _hold(state, *(addition.text for addition in event.added))
     state.slots = {slot.key: slot for slot in observed_slots(state, event.sent, event.added)}
-    state.observing = True
+    quoting = (*state.quoting, *((addition.text.key, addition.quotes) for addition in event.added))
+    state.observing, state.quoting = True, tuple(pair for pair in quoting if pair[1] and pair[0] in event.sent)
     _end_turn(state, event.tokens)
 
 

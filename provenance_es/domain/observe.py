@@ -15,6 +15,12 @@ def left_out(state: State, sent: ev.Numbers) -> list[int]:
     return [number for number in expected if number not in present and state.known(number)]
 
 
+def missing(state: State, sent: ev.Numbers) -> list[int]:
+    """Those that are left out, and those that lived on only as quotes in the pruner's own text."""
+    quoted = {number for _, quotes in state.quoting for number in quotes if state.known(number)}
+    return sorted(quoted.difference(sent).union(left_out(state, sent)))
+
+
 def observe(state: State, sent: ev.Numbers, added: tuple[ev.Addition, ...]) -> Decision:
     """A loss is reported once, at the turn where it happens. A lost system prompt is pin -1."""
     if state.turn and not state.observing:
@@ -23,8 +29,9 @@ def observe(state: State, sent: ev.Numbers, added: tuple[ev.Addition, ...]) -> D
         raise RefusedError("a policy's instructions cannot reach the model when another pruner sends the request")
     slots = observed_slots(state, sent, added)
     quoted = {number for addition in added for number in addition.quotes}
+    quoted.update(number for key, quotes in state.quoting if key in sent for number in quotes)
     texts = {slot.segment.same for slot in slots if slot.key >= 0}
-    rows = (state.history[number] for number in left_out(state, sent) if number not in quoted)
+    rows = (state.history[number] for number in missing(state, sent) if number not in quoted)
     lost = [row for row in rows if row.same not in texts]
     had_system = state.last_turn and state.last_turn.frame.system
     tokens = state.frame.tokens + sum(slot.tokens for slot in slots)

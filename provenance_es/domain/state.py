@@ -144,6 +144,8 @@ class State:
     refusal: TurnRefused | None = None
     last_turn: Turn | None = None
     observing: bool = False
+    # Each message of an observed pruner's own in its last request, with the lost messages that it quotes whole.
+    quoting: tuple[tuple[int, Numbers], ...] = ()
     on_hold: bool = False
     # Tables changed through `put`.
     failures: dict[int, Numbers] = field(default_factory=dict)

@@ -1,12 +1,12 @@
 """Lines another pruner's request up with what the window already holds."""
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
+from itertools import pairwise
 
 from provenance_es import jsontext
 from provenance_es.domain import observe
 from provenance_es.domain.events import Addition, Numbers
-from provenance_es.domain.history import spans
 from provenance_es.domain.inputs import Decision
 from provenance_es.domain.state import ADDED, WHOLE
 from provenance_es.engine import intake
@@ -20,54 +20,54 @@ _SHORTEST = 12
 
 def record(answers: Answers, request: Sequence[Prepared], complete: bool) -> Decision:
     """`complete` says that the conversation has been appended already, so nothing in the request is new to it."""
-    state = answers.state
-    numbers = _known(answers, request)
+    state, texts = answers.state, answers.texts
+    written = [jsontext.canonical(prepared.message) for prepared in request]
+    numbers = _known(answers, written)
     start = len(request) if complete else _start_of_news(state.tip, request, numbers)
     first = len(state.history)
     yield from intake.append(answers, request[start:])
     numbers[start:] = range(first, len(state.history))
-    present = tuple(number for number in numbers if number is not None)
-    own = {slot.piece: answers.texts.get(slot.piece) for slot in state.slots.values() if slot.kind == ADDED}
-    sent, added = [], []
-    for number, prepared in zip(numbers, request, strict=True):
-        if number is None:
-            piece = next((piece for piece, stored in own.items() if stored == [prepared.message]), None)
-            if piece is None:
-                added.append(addition(answers, prepared.message, present))
-                piece = added[-1].text.n
-            own.pop(piece, None)
-            number = -1 - piece
-        sent.append(number)
-    yield from observe.observe(state, tuple(sent), tuple(added))
-
-
-def _known(answers: Answers, request: Sequence[Prepared]) -> list[int | None]:
-    """The number of each message that the window holds, in rising order."""
-    state, texts = answers.state, answers.texts
-    current: dict[str, list[int]] = {}
+    own: dict[str, list[int]] = {}
     for slot in state.slots.values():
-        for number in slot.segment.numbers if slot.kind == WHOLE else ():
-            current.setdefault(jsontext.canonical(texts.message(number)), []).append(number)
+        if slot.kind == ADDED and (stored := texts.get(slot.piece)):
+            own.setdefault(jsontext.canonical(stored[0]), []).append(-1 - slot.piece)
+    for place in reversed(range(start)):
+        if numbers[place] is None:
+            again = own.get(written[place])
+            numbers[place] = again.pop() if again else _returned(answers, request[place], numbers)
+    present = tuple(number for number in numbers if number is not None and number >= 0)
+    added = tuple(addition(answers, p.message, present) for p, n in zip(request, numbers, strict=True) if n is None)
+    keys = (each.text.key for each in added)
+    yield from observe.observe(state, tuple(next(keys) if n is None else n for n in numbers), added)
+
+
+def _known(answers: Answers, request: Sequence[str]) -> list[int | None]:
+    """The number of each message that was in the last request or came after it, in rising order."""
+    state, texts = answers.state, answers.texts
+    copies: dict[str, list[int]] = {}
+    for number in sorted(n for slot in state.slots.values() if slot.kind == WHOLE for n in slot.segment.numbers):
+        copies.setdefault(jsontext.canonical(texts.message(number)), []).append(number)
     numbers: list[int | None] = []
     last = -1
-    for prepared in request:
-        copies = current.get(jsontext.canonical(prepared.message), [])
-        found = next(iter(copies[bisect_right(copies, last) :]), None)
+    for message in request:
+        same = copies.get(message, [])
+        found = next(iter(same[bisect_right(same, last) :]), None)
         numbers.append(found)
         last = last if found is None else found
-    return _with_returned(answers, request, numbers)
-
-
-def _with_returned(answers: Answers, request: Sequence[Prepared], numbers: list[int | None]) -> list[int | None]:
-    """A pruner may bring back what it left out earlier. Such a message stands between two known ones."""
-    state, upper = answers.state, None
+    # Of equal messages, a pruner keeps the newest.
+    below = len(state.history)
     for place in reversed(range(len(request))):
-        if numbers[place] is None and upper is not None:
-            lower = max((n for n in numbers[:place] if n is not None), default=-1)
-            between = (n for n in range(upper - 1, max(lower, upper - 64), -1) if state.known(n))
-            numbers[place] = next((n for n in between if answers.texts.message(n) == request[place].message), None)
-        upper = upper if numbers[place] is None else numbers[place]
+        if numbers[place] is not None:
+            same = copies[request[place]]
+            below = numbers[place] = same[bisect_left(same, below) - 1]
     return numbers
+
+
+def _returned(answers: Answers, prepared: Prepared, taken: Sequence[int | None]) -> int | None:
+    """A pruner may move a message, or bring back one that it left out. Only those of the same size are read."""
+    state, tokens = answers.state, answers.meter.reading(prepared.reading)
+    alike = (n for n in range(state.tip, -1, -1) if state.history[n].tokens == tokens and state.known(n))
+    return next((n for n in alike if n not in taken and answers.texts.message(n) == prepared.message), None)
 
 
 def _start_of_news(tip: int, request: Sequence[Prepared], numbers: Sequence[int | None]) -> int:
@@ -84,9 +84,11 @@ def addition(answers: Answers, message: Message, present: Numbers) -> Addition:
     state, texts = answers.state, answers.texts
     reading = texts.format.read(message)
     text = reading.text()
-    lost = {n: found.text() for n in observe.left_out(state, present) if (found := texts.reading(n))}
+    lost = {n: found.text() for n in observe.missing(state, present) if (found := texts.reading(n))}
+    edges = pairwise((-1, *sorted(present), len(state.history)))
+    absent = tuple(end for low, high in edges if high > low + 1 for end in (low + 1, high - 1))
     return Addition(
-        text=texts.put([message], answers.meter.reading(reading), spans(set(range(len(state.history))) - set(present))),
+        text=texts.put([message], answers.meter.reading(reading), absent),
         verbatim=any(text == old or (len(text) >= _SHORTEST and text in old) for old in lost.values()),
         quotes=tuple(n for n, old in lost.items() if text == old or (len(old) >= _SHORTEST and old in text)),
     )

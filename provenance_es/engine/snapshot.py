@@ -11,7 +11,7 @@ from provenance_es.domain.state import State
 from provenance_es.engine.memory import Memory
 
 # Raise this whenever `State` or `Memory` changes, so that older snapshots are ignored.
-SCHEMA = 1
+SCHEMA = 2
 
 
 @cache
