@@ -128,7 +128,7 @@ class _Player:
         messages, frame, self._waiting, self._frame = self._waiting, self._frame, [], {}
         while True:
             try:
-                self.trial.advance(messages, **frame)
+                self.trial.take_turn(messages, **frame)
                 return
             except OneWayDoorError as halt:
                 self.trial.resolve(halt.escalation, approve=True, actor="whatif", reason="supposed")

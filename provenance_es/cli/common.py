@@ -14,7 +14,7 @@ from typing import Annotated, Any, NamedTuple
 import typer
 from rich.cells import cell_len
 
-from provenance_es.errors import InputError, KeysError, PluginError, ProvenanceError
+from provenance_es.errors import InputError, KeysError, PluginError, ProvenanceError, StoreError
 from provenance_es.ledger import Ledger
 from provenance_es.window import Window
 
@@ -120,11 +120,11 @@ def _options(
 
 def _failure(error: Exception) -> Result:
     """An error's positions and hashes go into the JSON beside its message."""
-    is_bad_input = isinstance(error, InputError | KeysError | PluginError | OSError)
+    cannot_run = isinstance(error, InputError | KeysError | PluginError | StoreError | OSError)
     message = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else str(error)
     details = {name: value for name, value in vars(error).items() if isinstance(value, int | str)}
     data = {**details, "error": type(error).__name__, "message": message}
-    return Result(data, f"error: {message}", 2 if is_bad_input else 1)
+    return Result(data, f"error: {message}", 2 if cannot_run else 1)
 
 
 def command(group: typer.Typer = app, name: str | None = None) -> Callable[[Callable[..., Result]], None]:

@@ -164,7 +164,7 @@ def _play(window: Window, given: Conversation, final_turn: bool, actor: str | No
         if stop > start or (stop == start and turned_at < held[-1]):
             key = f"ingest turn {rewinds} {stop}"
             try:
-                window.advance(messages[start:stop], system=given.system, tools=given.tools, actor=actor, key=key)
+                window.take_turn(messages[start:stop], system=given.system, tools=given.tools, actor=actor, key=key)
             except RefusedError as error:
                 error.args = (f"stopped after {stop} of {len(messages)} messages: {error}. Then run this again",)
                 raise

@@ -26,7 +26,7 @@ from provenance_es.domain.policy import Policy
 from provenance_es.errors import InputError
 from provenance_es.signing import LocalSigner
 from provenance_es.store.database import is_url
-from provenance_es.store.files import publish
+from provenance_es.store.files import publish, read_small
 from provenance_es.window import Window
 
 group = typer.Typer(help="Show, compare, check and change policies.", no_args_is_help=True)
@@ -155,7 +155,7 @@ def keygen(
 
 def _signer(file: Path | None) -> LocalSigner | None:
     try:
-        return LocalSigner.parse(file.read_text("utf-8-sig")) if file else None
+        return LocalSigner.parse(read_small(file)) if file else None
     except ValueError as error:
         raise InputError(f"{file}: {error}") from None
 

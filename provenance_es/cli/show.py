@@ -54,7 +54,9 @@ def show(
 def explain(
     ledger: LedgerArgument,
     window: WindowArgument,
-    number: Annotated[str, typer.Argument(metavar="N", help="A message's number, or a summary's name such as s12.")],
+    number: Annotated[
+        str, typer.Argument(metavar="N", help="A message's number, a summary (s12) or a decision (d12).")
+    ],
     keys: KeysOption = None,
 ) -> Result:
     """Tell why a message is where it is."""

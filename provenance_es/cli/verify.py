@@ -20,9 +20,7 @@ from provenance_es.cli.common import (
     table,
 )
 from provenance_es.domain.policy import Policy
-from provenance_es.errors import KeysError
-from provenance_es.store.database import is_url
-from provenance_es.store.keys import PUBLIC_FILE, verifier_key
+from provenance_es.store.custody import public_key
 from provenance_es.store.note import Checkpoint
 
 _SHOWN = {
@@ -118,10 +116,5 @@ def _violation(violation: Violation) -> str:
 @command()
 def key(ledger: LedgerArgument, keys: KeysOption = None) -> Result:
     """Print the public verifier key, as --key takes it."""
-    if keys is None and is_url(ledger):
-        raise KeysError("a PostgreSQL ledger needs --keys")
-    file = (keys or Path(f"{ledger}.keys")) / PUBLIC_FILE
-    if not file.is_file():
-        raise KeysError(f"there is no {file}: check the ledger's name, or give --keys")
-    found = str(verifier_key(file))
+    found = str(public_key(ledger, keys))
     return Result({"key": found}, found)

@@ -6,10 +6,9 @@ from typing import Any
 
 from provenance_es.domain.events import Role
 from provenance_es.errors import InvalidMessageError
-from provenance_es.formats.base import EMPTY, NO_RESULT, UNKNOWN_TOOL, Block, Format, Pairing, Reading, field
+from provenance_es.formats.base import EMPTY, NO_RESULT, THINKING, UNKNOWN_TOOL, Block, Format, Pairing, Reading, field
 from provenance_es.jsontext import Message, dumps
 
-_THINKING = {"thinking": "thinking", "redacted_thinking": "data"}
 _NOT_IN_AN_ID = re.compile(r"[^A-Za-z0-9_-]")
 _OPENING = "[The conversation starts with the assistant]"
 
@@ -32,7 +31,7 @@ class Anthropic(Format):
 
     def part(self, part: Any, trust: Role, call: str) -> list[Block]:
         kind = field(part, "type", str, "a content block")
-        expected = "user" if kind == "tool_result" else "assistant" if kind in ("tool_use", *_THINKING) else trust
+        expected = "user" if kind == "tool_result" else "assistant" if kind in ("tool_use", *THINKING) else trust
         if trust != expected:
             raise InvalidMessageError(f"a {kind} block belongs in a message of the {expected}")
         if kind == "tool_use":
@@ -44,8 +43,8 @@ class Anthropic(Format):
             call = field(part, "tool_use_id", str, "a tool_result block")
             opening = Block("result", "tool", call=call, error=part.get("is_error") is True)
             return [opening, *self.content(part, "content", "tool", call)]
-        if kind in _THINKING:
-            return [Block("thinking", trust, field(part, _THINKING[kind], str, f"a {kind} block"))]
+        if kind in THINKING:
+            field(part, THINKING[kind], str, f"a {kind} block")
         source = part.get("source")
         if kind == "document" and isinstance(source, dict) and source.get("type") in ("text", "content"):
             return [Block("media", trust, dumps(source), part, call=call)]
@@ -95,15 +94,6 @@ class Anthropic(Format):
             {"role": "assistant", "content": [_use(call, name)]},
             {"role": "user", "content": [_result(call, text)]},
         ]
-
-    def without_thinking(self, messages: list[Message]) -> list[Message]:
-        bare = []
-        for message in messages:
-            if isinstance(message["content"], str) or not message["content"]:
-                bare.append(message)
-            elif blocks := [block for block in message["content"] if block["type"] not in _THINKING]:
-                bare.append({**message, "content": blocks})
-        return bare
 
 
 def _blocks(message: Message) -> list[Message]:

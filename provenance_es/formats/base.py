@@ -7,12 +7,14 @@ from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 from provenance_es.domain.events import Role
 from provenance_es.errors import InvalidMessageError
 from provenance_es.formats.media import media_tokens
-from provenance_es.jsontext import Message, dumps
+from provenance_es.jsontext import Message, decode, dumps, encode
 
 NO_RESULT = "[No result was recorded]"
 EMPTY = "[empty]"
 UNKNOWN_TOOL = "unrecorded_call"
 T = TypeVar("T")
+# Anthropic's signed thinking, which frameworks carry in chat messages too, and the field that holds its text.
+THINKING = {"thinking": "thinking", "redacted_thinking": "data"}
 # Read as unknown parts, a tool's text would pass for the user's.
 _ANTHROPIC_ONLY = ("tool_use", "tool_result")
 
@@ -130,6 +132,14 @@ class Format(ABC):
     def exchange(self, call: str, name: str, text: str) -> list[Message]:
         """A synthetic call with some text as its result."""
 
+    def accept(self, given: Any) -> list[tuple[bytes, Message, Reading]]:
+        """Each message in what a caller gave: its stored form, a private copy, and how it reads."""
+        data = encode(given)
+        value = decode(data)
+        if not isinstance(value, dict):
+            raise InvalidMessageError(f"expected an object, not {type(value).__name__}")
+        return [(data if each is value else encode(each), each, self.read(each)) for each in self.unwrap(value)]
+
     def say(self, role: Role, text: str) -> Message:
         return {"role": role, "content": text}
 
@@ -137,7 +147,20 @@ class Format(ABC):
         return {"type": "text", "text": text}
 
     def without_thinking(self, messages: list[Message]) -> list[Message]:
-        return messages
+        """Signed thinking is refused after an edit. A message that held nothing else goes with it."""
+        bare = []
+        for message in messages:
+            parts = message.get("content") if message.get("role") == "assistant" else None
+            if not isinstance(parts, list) or not any(map(self._thought, parts)):
+                bare.append(message)
+            elif (rest := [part for part in parts if not self._thought(part)]) or message.get("tool_calls"):
+                bare.append({**message, "content": rest or ""})
+        return bare
+
+    @staticmethod
+    def _thought(part: Message) -> Block | None:
+        text = part.get(THINKING[part["type"]]) if part["type"] in THINKING else None
+        return Block("thinking", "assistant", text) if isinstance(text, str) else None
 
     def content(self, holder: Message, key: str, trust: Role, call: str = "") -> list[Block]:
         """Reads a field that holds text or a list of parts."""
@@ -159,4 +182,5 @@ class Format(ABC):
             return [Block("text", trust, field(part, key, str, f"a {kind} part"), part, key, call)]
         if kind in self._media:
             return [Block("media", trust, "", part, call=call, cost=media_tokens(part))]
-        return [Block("opaque", trust, dumps(part), call=call)]
+        thought = self._thought(part) if trust == "assistant" else None
+        return [thought or Block("opaque", trust, dumps(part), call=call)]

@@ -180,8 +180,8 @@ def validated(request: Request, form: Format) -> Conversation:
     messages, roles = list[Message](), list[Role]()
     for place, item in request.items:
         try:
-            for message in _messages_in(item, form):
-                roles.append(form.read(message).role)
+            for _, message, reading in form.accept(item):
+                roles.append(reading.role)
                 messages.append(message)
         except InvalidMessageError as error:
             raise InvalidMessageError(f"{place} is not valid {form.name}: {error}") from None
@@ -202,10 +202,3 @@ def validated(request: Request, form: Format) -> Conversation:
             cause = "it holds a lone surrogate" if isinstance(error, UnicodeError) else error
             raise InvalidMessageError(f"{request.place}the {what} cannot be used: {cause}") from None
     return Conversation(messages, roles, system, tools)
-
-
-def _messages_in(item: Any, form: Format) -> list[Message]:
-    if not isinstance(item, dict):
-        raise InvalidMessageError(f"expected an object, not {type(item).__name__}")
-    jsontext.encode(item)
-    return form.unwrap(item)

@@ -31,10 +31,11 @@ def _responses(items):
     called, answered = [], []
     for item, following in zip(items, [*items[1:], None], strict=True):
         kind = item.get("type", "message")
-        if kind == "function_call":
+        if kind in ("function_call", "custom_tool_call"):
             assert item["call_id"] not in called, "a call id is reused"
             called.append(item["call_id"])
-        elif kind == "function_call_output":
+        elif kind in ("function_call_output", "custom_tool_call_output"):
+            assert item.get("output") is not None
             assert item["call_id"] in called and item["call_id"] not in answered, "an output answers no call"
             answered.append(item["call_id"])
         elif kind == "reasoning":
@@ -63,18 +64,22 @@ def _anthropic(messages):
     assert not waiting, "a call is unanswered"
 
 
-def characters(value):
-    """Of the text, tool names and arguments in a message."""
+def texts(value):
+    """The text, tool names and arguments in a message."""
     if isinstance(value, list):
-        return sum(map(characters, value))
+        return [text for each in value for text in texts(each)]
     if not isinstance(value, dict):
-        return len(value) if isinstance(value, str) else 0
+        return [value] if isinstance(value, str) else []
     if value.get("type") == "tool_use":
-        return len(value["name"]) + len(json.dumps(value["input"], ensure_ascii=False, separators=(",", ":")))
+        return [value["name"], json.dumps(value["input"], ensure_ascii=False, separators=(",", ":"))]
     named = ["name"] if "arguments" in value else []
-    return characters(
+    return texts(
         [value.get(k) for k in ("content", "text", "thinking", "output", "tool_calls", "function", "arguments", *named)]
     )
+
+
+def characters(value):
+    return sum(map(len, texts(value)))
 
 
 def quarter_tokens(messages):

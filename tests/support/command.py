@@ -4,6 +4,7 @@ import contextlib
 import io
 import json
 from typing import NamedTuple
+from unittest import mock
 
 from provenance_es.cli import main
 
@@ -18,9 +19,22 @@ class Run(NamedTuple):
         return json.loads(self.out)
 
 
-def run(*arguments):
+def saved(file, value):
+    """Writes a value as a JSON file."""
+    file.write_text(json.dumps(value))
+    return file
+
+
+def contents(folder):
+    """The bytes of each file, less the empty journal and its index that SQLite opens even to read."""
+    files = (file for file in folder.rglob("*") if file.is_file() and not file.name.endswith("-shm"))
+    return {file: file.read_bytes() for file in files if file.stat().st_size or not file.name.endswith("-wal")}
+
+
+def run(*arguments, stdin=b""):
     out, err = io.StringIO(), io.StringIO()
-    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+    piped = mock.patch("sys.stdin", io.TextIOWrapper(io.BytesIO(stdin)))
+    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err), piped:
         try:
             main([str(argument) for argument in arguments])
         except SystemExit as end:

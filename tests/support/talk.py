@@ -44,12 +44,12 @@ def from_model(message):
     return message.get("role") == "assistant" or message.get("type") in ("function_call", "reasoning")
 
 
-def play(window, messages):
+def play(window, messages, **frame):
     """Takes a turn before each model reply, and returns the views."""
     views, waiting = [], []
     for place, message in enumerate(messages):
         if from_model(message) and place and not from_model(messages[place - 1]):
-            views.append(window.advance(*waiting))
+            views.append(window.advance(*waiting, **frame))
             waiting = []
         waiting.append(message)
     window.append(*waiting)
