@@ -4,6 +4,7 @@ from provenance_es.api.editing import Proposal, Verdict
 from provenance_es.audit.commuting import Conflict
 from provenance_es.audit.explain import Story
 from provenance_es.audit.findings import Finding, Report
+from provenance_es.audit.report import report_page
 from provenance_es.audit.verify import verify
 from provenance_es.domain.policy import Policy
 from provenance_es.engine.aggregate import Record
@@ -76,5 +77,6 @@ __all__ = [
     "Verdict",
     "View",
     "Window",
+    "report_page",
     "verify",
 ]

@@ -1,6 +1,6 @@
 """What was done to a window, apart from messages and turns: by whom, when, why and under which policy."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
 from provenance_es.audit.report import wording
@@ -47,6 +47,13 @@ class Acts:
         self._add(record, "other", title, quote, about=[(label, _names(keys))])
         return len(self.all) - 1
 
+    def _messages(self, *keys: int) -> list[int]:
+        return self._state.originals(key for key in keys if key >= 0)
+
+    def _segments(self, keys: Sequence[int]) -> list[int | str]:
+        """The names of all the messages in some segments, and of any summaries among them."""
+        return _names([*self._messages(*keys), *(key for key in keys if key < 0)])
+
     def before(self, record: Record) -> None:
         """Notes an event that is about to be applied."""
         state, lives, event = self._state, self._lives, record.event
@@ -75,29 +82,32 @@ class Acts:
                 escalation["resolution"], self._proposal, self._approval = act["index"], proposal, act
             case ev.TurnRefused():
                 title = wording.REFUSALS.get(event.cause, event.cause)
-                self._add(record, "refusal", title, about=[("At stake", _names(event.segments))])
+                self._add(record, "refusal", title, about=[("At stake", self._segments(event.segments))])
             case ev.Recalled():
-                numbers, title = state.originals(event.segments), wording.RECALLS.get(event.cause, event.cause)
+                numbers, title = self._messages(*event.segments), wording.RECALLS.get(event.cause, event.cause)
                 index = self._other(record, title, event.query, "Found", numbers)
                 if event.markers and event.text:
                     lives.put_part(numbers, event.text.key)
                 elif event.markers:
                     lives.put_in(numbers, index, "recalled")
             case ev.Pinned():
-                numbers = state.originals([event.segment])
+                numbers = self._messages(event.segment)
                 lives.put_in(numbers, self._other(record, "A pin was set", None, "On", numbers))
             case ev.Released():
-                numbers = state.originals([event.segment])
+                numbers = self._messages(event.segment)
                 lives.put_in(numbers, self._other(record, "A pin was released", event.reason, "On", numbers))
             case ev.Rewound():
                 later = range(max(event.to, 0), len(state.history))
                 numbers = [n for n in later if not state.history[n].traits & h.RETRACTED]
                 index = self._other(record, "The conversation was rewound", event.reason, "Withdrawn", numbers)
+                self.all[index]["cause"] = "a rewind"
                 lives.took_out(filter(state.known, numbers), index)
             case ev.Erased():
                 named = range(len(state.history)) if event.messages is None else event.messages
                 numbers = [n for n in named if not state.row(n).traits & h.ERASED]
-                lives.took_out(numbers, self._other(record, "Text was erased", event.reason, "Erased", numbers))
+                index = self._other(record, "Text was erased", event.reason, "Erased", numbers)
+                self.all[index]["cause"] = "an erasure"
+                lives.took_out(numbers, index)
             case ev.Justified():
                 self._other(record, "A decision was recorded", event.decision, "Because of", event.cites)
             case ev.Repeated():
@@ -123,8 +133,8 @@ class Acts:
         return act
 
     def _pruned(self, record: Record, event: ev.Pruned) -> None:
-        state, denominator = self._state, event.denominator
-        removed = [(state.originals([key]), reason) for key, reason in event.removed if key >= 0]
+        denominator = event.denominator
+        removed = [(self._messages(key), reason) for key, reason in event.removed]
         act = self._prune(record, event.cause, removed)
         act["removed"] = [(name_of(key), reason) for key, reason in event.removed]
         act["doors"] = [(name_of(key), wording.PROTECTED.get(door, door)) for key, door in event.doors]
@@ -148,13 +158,13 @@ class Acts:
             self._add(record, "violation", wording.BREACHES.get(breach, breach), about=[("Left out", named)])
 
     def _proposed(self, record: Record, event: ev.Proposed) -> None:
-        request, kind = event.request, "other" if event.accepted else "refusal"
+        request = event.request
         code = event.objection[0] if event.objection else ""
         why = wording.OBJECTIONS.get(code, code) or "it touched protected text"
         title = "A proposal was accepted" if event.accepted else f"A proposal was refused: {why}"
         asked = {"To drop": request.drop, "To summarise": request.summarise, "To keep": request.keep}
-        act = self._add(record, "other", title, request.reason, summariser=bool(request.shown))
-        act.update(kind=kind, about=[(label, _names(keys)) for label, keys in asked.items()])
+        act = self._add(record, "other" if event.accepted else "refusal", title, request.reason)
+        act.update(summariser=bool(request.shown), about=[(what, self._segments(keys)) for what, keys in asked.items()])
         self._proposal, self._approval = act, None
 
     def _escalated(self, record: Record, event: ev.Escalated) -> None:
@@ -163,5 +173,5 @@ class Acts:
             # The subjects of this guard are claims of a summary, not messages.
             subjects.setdefault(wording.PROTECTED.get(why, why), []).extend([key] * (why != "unsupported-decision"))
         act = self._add(record, "escalation", wording.ESCALATIONS.get(event.cause, event.cause), resolution=None)
-        act["about"] = [(label, _names(keys) or None) for label, keys in subjects.items()]
+        act["about"] = [(label, self._segments(keys) or None) for label, keys in subjects.items()]
         self._escalations[record.version] = act, self._proposal if event.request else None

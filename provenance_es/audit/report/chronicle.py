@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from provenance_es.audit.report.acts import Acts
-from provenance_es.audit.report.contents import Contents
+from provenance_es.audit.report.contents import MISFITS, Contents
 from provenance_es.audit.report.lives import Lives
 from provenance_es.audit.source import Source
 from provenance_es.domain import events as ev
@@ -17,13 +17,10 @@ from provenance_es.domain.apply import apply
 from provenance_es.domain.state import SUMMARY, Frame, Slot, State, Turn
 from provenance_es.engine.aggregate import Record, records_of
 from provenance_es.engine.claims import name_of
-from provenance_es.errors import CorruptLedgerError, InputError
+from provenance_es.errors import CorruptLedgerError
 from provenance_es.formats import FORMATS
 from provenance_es.store.chain import commits, genesis
 from provenance_es.store.database import EVENTS
-
-# What an event raises when it was forged or damaged, and so does not fit those before it.
-_MISFITS = (CorruptLedgerError, InputError, ArithmeticError, LookupError, ValueError, TypeError, AttributeError)
 
 
 def chronicle(source: Source, origin: str, window: str, version: int, text: bool) -> dict[str, Any]:
@@ -36,7 +33,7 @@ def chronicle(source: Source, origin: str, window: str, version: int, text: bool
             for record in records_of(window, commit):
                 fold.take(record)
         fold.lives.settle(tuple(fold.state.slots.values()))
-    except _MISFITS:
+    except MISFITS:
         fold.readable = False
     contents = Contents(fold.state, source.evidence(origin, window) if text else lambda piece, count: {})
     return {"id": window, **fold.data(contents)}
@@ -113,8 +110,9 @@ class _Fold:
             }
             for number, event in enumerate(self._appended)
         ]
-        for act in self._acts.all:
-            if act.get("quote") is not None:
+        acts = [act for act in self._acts.all if act["event"] <= self._version]
+        for act in acts:
+            if act["quote"] is not None:
                 act["quote"] = contents.quote(act["quote"])
         lineage = state.lineage
         return {
@@ -130,7 +128,7 @@ class _Fold:
             "summaries": self._summaries,
             "texts": contents.texts,
             "absent": sorted({text["absent"] for text in contents.texts if "absent" in text}),
-            "acts": self._acts.all,
+            "acts": acts,
             "policies": [
                 {"hash": new.hash, "settings": json.loads(new.canonical()), "changes": old.diff(new)}
                 for old, new in zip(lineage[:1] + lineage, lineage, strict=False)

@@ -10,7 +10,7 @@ from provenance_es.domain.state import Frame, Slot, State, Turn
 from provenance_es.engine.claims import name_of
 from provenance_es.engine.texts import Fetch, MissingEvidenceError, Texts
 from provenance_es.engine.views import Views
-from provenance_es.errors import CorruptLedgerError, InputError, KeysError
+from provenance_es.errors import CorruptLedgerError, KeysError
 from provenance_es.formats.base import Block, Reading
 
 _KINDS = {
@@ -25,8 +25,8 @@ _KINDS = {
     st.RECALL_START: "recall-start",
     st.RECALL_END: "recall-end",
 }
-# What a signer who forges can make a piece of evidence raise, by storing something that is no message.
-_MALFORMED = (InputError, LookupError, ValueError, TypeError, AttributeError, RecursionError)
+# What an event or a text raises when it was forged or damaged, and so does not fit the rest.
+MISFITS = (CorruptLedgerError, ArithmeticError, LookupError, ValueError, TypeError, AttributeError, RecursionError)
 # A text of the page, and the message that it is as given, if it is one.
 Item = tuple[int, int | None]
 
@@ -99,7 +99,7 @@ class Contents:
             return items()
         except (MissingEvidenceError, KeysError):
             return [(self._absent("withheld"), None)]
-        except (CorruptLedgerError, *_MALFORMED):
+        except MISFITS:
             return [(self._absent("damaged"), None)]
 
     def _absent(self, why: str) -> int:

@@ -53,7 +53,9 @@ class Lives:
         count, last = len(self._state.history), self._last
         changed = self._touched.union(range(self._known, count))
         if not self._touched and slots[: len(last)] == last:
-            self._present.update(self._statuses(slots[len(last) :]))
+            added = dict(self._statuses(slots[len(last) :]))
+            self._present.update(added)
+            changed.update(added)
         else:
             before, self._present = self._present, dict(self._statuses(slots))
             changed.update(number for number, _ in before.items() ^ self._present.items())

@@ -5,9 +5,9 @@ function agent(act) {
   const { acts } = now.record;
   if (act.cause === "budget") return "the policy's budget rule";
   if (act.cause === "observed") return ["the observed pruner", act.actor !== null && [" (", actor(act), ")"]];
-  if (act.cause !== "proposal") return actor(act);
+  if (act.cause !== "proposal") return [`${act.cause} by `, actor(act)];
   const [proposal, approval] = [acts[act.proposal] ?? act, acts[act.approval]];
-  const proposer = proposal.summariser ? "the summariser" : [actor(proposal), "'s proposal"];
+  const proposer = proposal.summariser ? "the summariser" : ["a proposal of ", actor(proposal)];
   return [proposer, approval && [", approved by ", actor(approval)]];
 }
 
@@ -16,7 +16,8 @@ const byline = (act) => [act.actor !== null && ["by ", actor(act), ", "], "at ",
 /** The sentence that says how some messages came or went. */
 function cause(act) {
   const title = link(() => openAct(act), act.title);
-  const who = (act.kind === "prune" || act.actor !== null) && [" by ", el("b", agent(act)), ","];
+  const by = act.kind === "prune" ? el("b", agent(act)) : act.actor !== null && actor(act);
+  const who = by && [" by ", by, ","];
   const reason = (now.record.acts[act.proposal] ?? act).quote;
   const quote = reason !== null && [" ", quotation(reason)];
   return [title, ",", who, " at ", turnLink(act.turn), ", under ", policyLink(act.policy), ".", quote];
@@ -163,7 +164,7 @@ function drawActs() {
     fill($(`${section} > div`), items.length ? paged(el("div"), items, size, draw) : el("p.empty", none));
   list("#prunes", record.ofKind("prune"), 25, pruneRow, "Nothing was pruned.");
   list("#policies", record.policies, 25, (_, place) => policyCard(place), "No policy can be read.");
-  list("#attention", record.ofKind("escalation", "violation", "refusal"), 25, actRow, "There were none.");
+  list("#attention", record.ofKind(...ALERTS), 25, actRow, "There were none.");
   list("#others", record.ofKind("other"), 15, actRow, "There were no recalls, pins, proposals, erasures or other acts.");
 }
 
@@ -182,11 +183,13 @@ function drawFacts() {
     record.observing && fact("#attention", record.ofKind("violation").length, "violation"),
     el("span.muted", `drawn up to event ${figure(record.version)}`),
   ];
+  const erased = record.messages.filter(({ life }) => life.at(-1)?.status === "erased").length;
   const warnings = [
     !record.readable && `The record cannot be read past event ${record.version}, so nothing later is drawn.`,
     record.absent.includes("damaged") && "Some stored text does not match the record, and is not shown.",
     record.absent.includes("withheld") && "Text that was withheld or is missing is marked where it would stand.",
     record.observing && "Another pruner chose what to send. This window recorded it, and judged it against the policy.",
+    erased > 0 && `${counted(erased, "message was", "messages were")} erased. Earlier views show a marker where the model saw that text.`,
     record.held && "This window is under a legal hold.",
   ];
   fill($("#window-name"), visible(record.id));

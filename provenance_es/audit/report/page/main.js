@@ -89,8 +89,9 @@ function follow() {
   const address = new URLSearchParams(location.hash.slice(1));
   const asked = Number(address.get("window"));
   const place = Number.isInteger(asked) && $("#windows").options[asked] ? asked : 0;
-  if (!now.record || (address.has("turn") && place !== now.record.place)) chooseWindow(place);
+  if (!now.record || ((address.has("turn") || address.has("window")) && place !== now.record.place)) chooseWindow(place);
   if (address.has("turn")) visitTurn(Number(address.get("turn")));
+  else if (address.has("window")) $(address.has("attention") ? "#attention" : "#life").scrollIntoView();
 }
 
 function onPictureKey(event) {
@@ -116,39 +117,46 @@ function onKey(event) {
   } else if (place === 0 && event.key === "Enter") results[1]?.click();
   else if (event.target.matches("input:not([type=checkbox]), select")) return;
   else if (along && !event.shiftKey) chooseTurn(now.turn + along);
-  else if (field) field.select();
+  else if (field) field.focus();
   else return;
   event.preventDefault();
 }
 
 /** Paper has no buttons, so the chosen turn is printed whole. */
 function unfoldForPrint() {
+  drawPicture(PLOT.paper);
   const more = () => document.querySelectorAll("#turn .rest:not([hidden]) button:last-child, main .more");
   while (more().length) more().forEach((each) => each.click());
 }
 
-$("#search").oninput = $("#search").onfocus = search;
-$("#jump").oninput = ({ target }) => {
+const on = (selector, type, listener) => $(selector).addEventListener(type, listener);
+on("#search", "input", search);
+on("#search", "focus", ({ target }) => {
+  target.select();
+  search();
+});
+on("#jump", "input", ({ target }) => {
   chooseTurn(target.valueAsNumber);
   if (target.value) $("#turn").scrollIntoView();
-};
-$("#jump").onkeydown = ({ key, target }) => key === "Enter" && visitTurn(target.valueAsNumber);
-$("#jump").onblur = ({ target }) => (target.value = "");
-$("#slider").oninput = ({ target }) => chooseTurn(target.valueAsNumber);
-$("#earlier").onclick = () => chooseTurn(now.turn - 1);
-$("#later").onclick = () => chooseTurn(now.turn + 1);
-$("#windows").onchange = ({ target }) => chooseWindow(Number(target.value));
-$("#zoom").onchange = drawPicture;
-$("#close").onclick = () => $("#sheet").close();
-$("#sheet").onclick = ({ target }) => target === $("#sheet") && $("#sheet").close();
-$("#picture").onclick = (event) => chooseTurn(under(event).turn);
-$("#picture").ondblclick = () => visitTurn(now.turn);
-$("#picture").onpointermove = point;
-$("#picture").onpointerleave = () => point(null);
-$("#picture").onkeydown = onPictureKey;
-$("main").onpointerdown = () => ($("#found").hidden = true);
+});
+on("#jump", "keydown", ({ key, target }) => key === "Enter" && visitTurn(target.valueAsNumber));
+on("#jump", "blur", ({ target }) => (target.value = ""));
+on("#slider", "input", ({ target }) => chooseTurn(target.valueAsNumber));
+on("#earlier", "click", () => chooseTurn(now.turn - 1));
+on("#later", "click", () => chooseTurn(now.turn + 1));
+on("#read", "click", () => visitTurn(now.turn));
+on("#windows", "change", ({ target }) => chooseWindow(Number(target.value)));
+on("#zoom", "change", () => drawPicture());
+on("#close", "click", () => $("#sheet").close());
+on("#sheet", "click", ({ target }) => target === $("#sheet") && $("#sheet").close());
+on("#picture", "click", (event) => chooseTurn(under(event).turn));
+on("#picture", "pointermove", point);
+on("#picture", "pointerleave", () => point(null));
+on("#picture", "keydown", onPictureKey);
+on("main", "pointerdown", () => ($("#found").hidden = true));
 addEventListener("keydown", onKey);
 addEventListener("hashchange", follow);
-addEventListener("resize", drawPicture);
+addEventListener("resize", () => drawPicture());
+addEventListener("afterprint", () => drawPicture());
 addEventListener("beforeprint", unfoldForPrint);
 follow();

@@ -2,7 +2,8 @@
 
 // Later ones are painted over earlier ones, so that what is rare still shows where rows are thinner than a pixel.
 const LAYERS = ["pruned", "withdrawn", "erased", "summarised", "kept", "excerpted", "part", "recalled", "pinned"];
-const PLOT = { left: 112, right: 12, top: 22, curve: 96, between: 34, rows: 520, bottom: 38 };
+const PLOT = { left: 112, right: 12, top: 22, curve: 96, between: 40, rows: 580, bottom: 38, paper: 860 };
+const RARE = new Set(["part", "recalled", "pinned"]);
 const ZOOM = 60;
 let plot = null;
 
@@ -47,47 +48,48 @@ function drawCurve({ first, end, x }) {
     const acts = record.ofKind(...kinds).filter((act) => act.turn >= first && act.turn < end);
     return [...new Set(acts.map((act) => Math.round(x(act.turn + 0.5))))].map(path).join("");
   };
-  const under = PLOT.top + PLOT.curve + 6;
+  const under = PLOT.top + PLOT.curve + 9;
   const narrow = x(first + 1) - x(first) < 4;
   const prune = (at) => (narrow ? `M${at} ${under}h1v7h-1z` : `M${at} ${under}l4 7h-8z`);
+  const alert = (at) => (narrow ? `M${at} ${under + 11}h1v9h-1z` : `M${at} ${under + 11}l4.5 4.5l-4.5 4.5l-4.5 -4.5z`);
+  const caption = (words, y) => shape("text", { x: PLOT.left - 8, y, class: "end small" }, words);
   return [
     shape("path", { class: "area", d: `${line}V${y(0)}H${x(first)}z` }),
     shape("path", { class: narrow ? "curve fine" : "curve", d: line }),
     shape("path", { class: "budget", d: steps((turn) => record.budget(turn)) }),
     shape("path", { class: "prune-marks", d: marks(["prune"], prune) }),
-    shape("path", {
-      class: "alert-marks",
-      d: marks(["escalation", "violation", "refusal"], (at) => `M${at} ${under + 11}l4.5 4.5l-4.5 4.5l-4.5 -4.5z`),
-    }),
+    shape("path", { class: "alert-marks", d: marks(ALERTS, alert) }),
     shape("text", { x: x(first) + 2, y: y(record.budget(first)) - 6 }, `Budget: ${figure(record.budget(first))} tokens`),
     label(0),
     label(most),
     shape("text", { x: PLOT.left - 8, y: PLOT.top + PLOT.curve / 2 + 4, class: "end axis" }, "Tokens in view"),
-    shape("text", { x: PLOT.left - 8, y: under + 14, class: "end axis" }, "Events"),
+    caption("prunes", under + 9),
+    caption(record.observing ? "violations" : "escalations, refusals", under + 20),
   ];
 }
 
 function drawRows({ rows, x, top, height }) {
   const paths = Object.fromEntries(LAYERS.map((status) => [status, []]));
-  const thick = height >= 5 ? height - 1.5 : Math.max(height, 1);
+  const thick = height >= 5 ? height - 1.5 : height;
   rows.forEach(({ runs }, row) => {
     for (const [status, from, to] of runs) {
-      const width = Math.max(x(to) - x(from), 1).toFixed(1);
-      const size = (status === "pinned" ? Math.max(thick, 2) : thick).toFixed(2);
+      const least = RARE.has(status) ? 2.5 : 1;
+      const [width, size] = [Math.max(x(to) - x(from), least).toFixed(1), Math.max(thick, least).toFixed(2)];
       paths[status].push(`M${x(from)} ${(top + row * height).toFixed(2)}h${width}v${size}h-${width}z`);
     }
   });
   const every = Math.ceil((height >= 10 ? 10 : 26) / height);
   const label = ({ numbers }, row) => {
-    const { role } = now.record.messages[numbers.at(-1)];
-    const words = every === 1 ? `${role} ${span(numbers[0], numbers.at(-1))}` : `message ${numbers[0]}`;
+    const { role, life } = now.record.messages[numbers.at(-1)];
+    const kind = life.at(-1)?.status === "erased" ? "erased" : role;
+    const words = every === 1 ? `${kind} ${span(numbers[0], numbers.at(-1))}` : `message ${numbers[0]}`;
     return shape("text", { x: PLOT.left - 8, y: top + (row + 0.5) * height + 3, class: "end small" }, words);
   };
   const layer = (status) => shape("path", { class: height < 3 ? `${status} flat` : status, d: paths[status].join("") });
   return [LAYERS.map(layer), rows.map((row, at) => at % every === 0 && label(row, at))];
 }
 
-function drawPicture() {
+function drawPicture(room = $("#picture").clientWidth) {
   const { record, turn } = now;
   const count = record.turns.length;
   $("#figure").hidden = !count;
@@ -96,7 +98,7 @@ function drawPicture() {
   const zoomed = $("#zoom").checked && count > ZOOM;
   const first = zoomed ? Math.max(0, Math.min(turn - ZOOM / 2, count - ZOOM)) : 0;
   const end = zoomed ? first + ZOOM : count;
-  const width = Math.max($("#picture").clientWidth, 560);
+  const width = Math.max(room, 560);
   const step = (width - PLOT.left - PLOT.right) / (end - first);
   const x = (at) => +(PLOT.left + (at - first) * step).toFixed(1);
   const rows = rowsBetween(first, end);
@@ -112,14 +114,9 @@ function drawPicture() {
   $("#picture").setAttribute("viewBox", `0 0 ${width} ${bottom + PLOT.bottom}`);
   $("#picture").setAttribute("aria-valuemax", count - 1);
   fill($("#picture"), drawCurve(plot), drawRows(plot), axis, cursor, flag);
-  const used = new Set(record.messages.flatMap((message) => message.life.map((each) => each.status)));
+  const used = new Set(rows.flatMap(({ runs }) => runs.map(([status]) => status)));
   const statuses = Object.keys(STATUSES).filter((s) => used.has(s) || !["part", "withdrawn", "erased"].includes(s));
-  fill(
-    $("#legend"),
-    statuses.map((status) => el("li", badge(status))),
-    el("li", el("span.prune-marks", "\u25b2"), " Prune"),
-    el("li", el("span.alert-marks", "\u25c6"), " Escalation, violation or refusal"),
-  );
+  fill($("#legend"), statuses.map((status) => el("li", badge(status))));
   moveCursor();
   point(null);
 }
@@ -134,6 +131,7 @@ function moveCursor() {
   plot.flag.setAttribute("x", Math.min(middle, plot.width - 36));
   plot.flag.textContent = `Turn ${turn}`;
   $("#picture").setAttribute("aria-valuenow", turn);
+  $("#read").textContent = `Read turn ${turn} \u2193`;
 }
 
 /** The turn and the row under the pointer. */
@@ -144,7 +142,7 @@ function under(event) {
 }
 
 function point(event) {
-  if (!event) return fill($("#pointed"), "Click a turn to choose it, or use the arrow keys. Double-click to read it.");
+  if (!event) return fill($("#pointed"), "Click a turn to choose it, or use the arrow keys.");
   const { turn, row } = under(event);
   const run = row?.runs.find(([, from, to]) => from <= turn && turn < to);
   const [first, last] = [row?.numbers[0], row?.numbers.at(-1)];

@@ -1,6 +1,7 @@
 // Questions to one window's data. Nothing here draws.
 
 const WHOLE = new Set(["kept", "pinned", "recalled"]);
+const ALERTS = ["escalation", "violation", "refusal"];
 const STRIDE = 64;
 
 class WindowRecord {
@@ -33,8 +34,7 @@ class WindowRecord {
     let view = this.views.get(at);
     while (at++ < turn) {
       const changes = this.turns[at].view;
-      view = changes.map((change) => (Array.isArray(change) ? view.slice(...change) : [this.slots[change]]));
-      view = view.reduce((all, run) => all.concat(run), []);
+      view = changes.flatMap((change) => (Array.isArray(change) ? view.slice(...change) : this.slots[change]));
       if (at % STRIDE === 0) this.views.set(at, view);
     }
     return view;
@@ -81,10 +81,11 @@ class WindowRecord {
     return `{\n${lines.join(",\n")}\n}`;
   }
 
-  /** All that a text says. */
+  /** All that a text says, its thinking last. */
   plain(text) {
     const found = this.texts[text];
+    const thinks = (block) => block.kind === "thinking";
     const said = (block) => (block.kind === "media" ? "[attachment]" : `${block.name ?? ""} ${block.text}`.trim());
-    return (found.plain ??= (found.blocks ?? []).map(said).filter(Boolean).join("\n"));
+    return (found.plain ??= [...(found.blocks ?? [])].sort((a, b) => thinks(a) - thinks(b)).map(said).filter(Boolean).join("\n"));
   }
 }

@@ -21,7 +21,11 @@ function slotCards(slot, tools, turn) {
   const note = (slot.erased || numbers.some(erasedSince)) && el("p.absent", ERASED_SINCE);
   return slot.items.map(([text, number], place) => {
     const content = [blocksOf(text, tools), !place && note];
-    if (MARKERS.has(slot.kind)) return el("article.message.marker", el("span.label", FORMS[slot.kind]), content);
+    if (MARKERS.has(slot.kind)) {
+      const gone = () => openMessages([...record.messages.keys()].slice(first, last + 1));
+      const originals = slot.kind === "gap" && button("link.screen", gone, "What stood here");
+      return el("article.message.marker", el("span.label", FORMS[slot.kind]), content, originals);
+    }
     const own = number === null ? numbers : [number];
     const shown = status ?? (own.length && record.step(own[0], turn)?.status);
     const heading = [
@@ -47,7 +51,7 @@ function drawSeen() {
   fill(
     $("#seen"),
     system !== null && card("system", [el("span.muted", "the system prompt"), badge("pinned")], blocksOf(system, calls)),
-    tools !== null && folded("plain", offered ? `${counted(offered, "tool")} on offer` : "Tools", () => blocksOf(tools, calls)),
+    tools !== null && folded("plain.tools", offered ? `${counted(offered, "tool")} on offer` : "Tools", () => blocksOf(tools, calls)),
     paged(el("div"), record.view(turn), 150, (slot) => el("div", slotCards(slot, calls, turn))),
     folded("plain.request", "The exact request, as JSON", request),
   );
@@ -59,10 +63,11 @@ function reasonOf({ status, reason }) {
 }
 
 function missingGroup([act, entries]) {
-  const entry = ({ numbers, step }) =>
+  const door = (key) => act?.doors?.some(([lost]) => lost === key) && el("span.tag", "protected");
+  const entry = ({ key, numbers, step }) =>
     el(
       "li",
-      el("div.line", keyLinks(numbers), el("span.muted", rolesOf(numbers)), badge(step.status)),
+      el("div.line", keyLinks(numbers), el("span.muted", rolesOf(numbers)), door(key), badge(step.status)),
       preview(numbers.map((number) => now.record.messages[number].text)),
       step.reason && el("div.why", `${capital(reasonOf(step))}.`),
     );
@@ -79,7 +84,7 @@ function drawAnswer(groups) {
   }
   const lost = [...tally.values()].reduce((sum, count) => sum + count, 0);
   const acts = groups.map(([act]) => act).filter(Boolean);
-  const agents = new Map(acts.map((act) => [el("span", agent(act)).textContent, act]));
+  const agents = new Map(acts.map((act) => [act.cause === "budget" || el("span", agent(act)).textContent, act]));
   const policies = [...new Set(acts.map((act) => act.policy))].sort((a, b) => a - b);
   const some = (parts) => [joined(parts.slice(0, 3), "; "), parts.length > 3 && `; and ${parts.length - 3} more`];
   const cell = (question, answer, detail) => el("div", el("h3", question), el("p.big", answer), el("p.muted", detail));
@@ -105,7 +110,7 @@ function drawAnswer(groups) {
         prunes > 0 && `in ${counted(prunes, "prune")}, the latest at turn ${acts.find((act) => act.kind === "prune").turn}`,
       ),
       cell(
-        "Under",
+        acts.length ? "Removed under" : "Under",
         el("span.sentence", some(wrapped((acts.length ? policies : [policy]).map(policyLink)))),
         `Policy ${policy + 1} was in force at this turn`,
       ),
