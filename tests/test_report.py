@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import zipfile
 
 import pytest
 
@@ -84,6 +85,30 @@ def test_a_bundled_page_gives_no_verdict_no_key_and_nothing_of_other_windows(cla
     assert html == again
     assert "cannot vouch for it" in html
     assert [text for text in ("Verified", "neighbour-77", report.keys[0].split("+")[1]) if text in html] == []
+
+
+@pytest.mark.parametrize(("content", "shown"), [("none", []), ([2], [ACCOUNT]), ("all", PRIVATE)])
+def test_the_pages_of_a_bundle_hold_only_the_text_that_it_discloses(claim, tmp_path, content, shown):
+    bundle, out = tmp_path / "bundle.zip", tmp_path / "r.html"
+    with Ledger(claim) as ledger:
+        ledger.export(WINDOW, bundle, content=content)
+        assert run("report", bundle, "--out", out).status == 3
+        assert run("report", bundle, "--key", ledger.key, "--out", out).status == 0
+    with zipfile.ZipFile(bundle) as archive:
+        for html in (out.read_text(), archive.read("report.html").decode()):
+            assert [text for text in (*PRIVATE, "neighbour-77", "roof leaks") if text in html] == shown
+
+
+def test_a_bundle_that_lacks_a_member_never_gets_a_verified_page(claim, tmp_path):
+    whole, cut, out = tmp_path / "whole.zip", tmp_path / "cut.zip", tmp_path / "r.html"
+    with Ledger(claim) as ledger, zipfile.ZipFile(ledger.export(WINDOW, whole, content="all").path) as archive:
+        for lost in archive.namelist():
+            with zipfile.ZipFile(cut, "w") as copy:
+                for name in archive.namelist():
+                    copy.writestr(name, archive.read(name)) if name != lost else None
+            done = run("report", cut, "--key", ledger.key, "--out", out)
+            assert (lost, done.status, "must not be relied on" in out.read_text()) == (lost, 1, True)
+            out.unlink()
 
 
 def test_a_page_stops_at_the_version_that_was_checked(claim):

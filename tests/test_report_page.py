@@ -3,6 +3,7 @@
 import json
 import random
 import re
+import zipfile
 
 import pytest
 
@@ -21,12 +22,13 @@ from tests.support.tamper import editing
 # Moves the slider to each turn, opens all that is folded, and reads what is then on the page.
 READ_TURNS = """(turns) => turns.map((turn) => {
     const all = (selector) => [...document.querySelectorAll(selector)];
+    const spelled = (code) => String.fromCodePoint(parseInt(code.slice(2), 16));
     const slider = Object.assign(document.querySelector("#slider"), { value: turn });
     slider.dispatchEvent(new Event("input"));
     const folded = () => all("#turn .more, #turn .rest:not([hidden]) button:last-child");
     while (folded().length) folded().forEach((button) => button.click());
     document.querySelector("#seen .request").unfold();
-    all("#seen .code-point").forEach((mark) => mark.replaceWith(String.fromCodePoint("0x" + mark.textContent.slice(2))));
+    all("#seen .code-point").forEach((mark) => mark.replaceWith(spelled(mark.textContent)));
     return JSON.stringify({
         request: document.querySelector("#seen .request .inside").textContent,
         texts: all("#seen .message .text").map((text) => text.textContent),
@@ -38,7 +40,8 @@ READ_TURNS = """(turns) => turns.map((turn) => {
 OPEN_ALL = """() => {
     const shown = (open) => (open(), document.querySelector("#sheet").textContent);
     const { acts, messages } = now.record;
-    const texts = [...acts.map((act) => shown(() => openAct(act))), ...messages.map((_, n) => shown(() => openMessages([n])))];
+    const texts = acts.map((act) => shown(() => openAct(act)));
+    messages.forEach((_, number) => texts.push(shown(() => openMessages([number]))));
     document.querySelector("#sheet").close();
     return JSON.stringify(texts.join());
 }"""
@@ -176,12 +179,13 @@ def test_a_prune_shows_its_reason_and_its_denominator(claim, visit):
 
 def test_the_picture_draws_each_status_where_it_held(claim, visit):
     with visit(report_page(claim).html, "#turn=5") as page:
-        painted = page.evaluate("""() => [[0, 1], [0, 2], [5, 4], [5, 5], [5, 2], [9, 8], [17, 9]].map(([key, turn]) => {
+        paint = """(places) => places.map(([key, turn]) => {
             const row = plot.rows.findIndex(({ numbers }) => numbers[0] === key);
             const point = new DOMPoint(plot.x(turn + 0.5), plot.top + (row + 0.4) * plot.height);
             const paths = [...document.querySelectorAll("#picture path")];
             return paths.filter((path) => path.isPointInFill(point)).map((path) => path.classList[0]).join();
-        })""")
+        })"""
+        painted = page.evaluate(paint, [[0, 1], [0, 2], [5, 4], [5, 5], [5, 2], [9, 8], [17, 9]])
         assert painted == ["kept", "pinned", "kept", "pruned", "", "summarised", "excerpted"]
         fills = page.eval_on_selector_all("#legend rect", "(all) => all.map((each) => getComputedStyle(each).fill)")
         assert len(set(fills)) == 6
@@ -245,7 +249,8 @@ def test_the_page_forbids_itself_requests_and_markup(claim, browser, tmp_path):
         page.goto((tmp_path / "report.html").as_uri())
         blocked = page.evaluate("""() => new Promise((done) => {
             const found = new Set();
-            addEventListener("securitypolicyviolation", (event) => found.add(event.effectiveDirective).size > 2 && done([...found]));
+            const note = (event) => found.add(event.effectiveDirective).size > 2 && done([...found]);
+            addEventListener("securitypolicyviolation", note);
             setTimeout(() => done([...found]), 10000);
             fetch("data:,").catch(() => {});
             document.body.append(Object.assign(new Image(), { src: "report.html" + "?" }));
@@ -254,23 +259,27 @@ def test_the_page_forbids_itself_requests_and_markup(claim, browser, tmp_path):
     assert sorted(blocked) == ["connect-src", "img-src", "require-trusted-types-for"]
 
 
-def test_withheld_text_is_marked_and_the_rest_is_shown(claim, visit):
-    class Withholding:
-        def __init__(self, source):
-            self.rows, self._evidence = source.rows, source.evidence
-
-        def evidence(self, origin, window):
-            fetch = self._evidence(origin, window)
-            return lambda *asked: {n: data for n, data in fetch(*asked).items() if b"Frost over" not in data}
-
-    with open_source(claim) as (source, origin):
-        html = render(Withholding(source), origin, verify(claim), bundled=True)
-    assert "Frost over" not in html
-    with visit(html, "#turn=4") as page:
+def test_the_page_in_a_bundle_shows_the_chosen_messages_and_marks_the_rest(path, tmp_path, visit):
+    with Ledger(path) as ledger:
+        play_claim(ledger)
+        ledger.export(WINDOW, tmp_path / "some.zip", content=[2, 5])
+    with (
+        zipfile.ZipFile(tmp_path / "some.zip") as bundle,
+        visit(bundle.read("report.html").decode(), "#turn=3") as page,
+    ):
         assert page.inner_text("h1").endswith("Not verified here")
-        assert page.locator("#seen .absent").count() == 1
+        assert (page.locator("#seen .message").count(), page.locator("#seen .absent").count()) == (8, 6)
         assert all(text in page.inner_text("#seen") for text in (ACCOUNT, "Calls the tool weather"))
-        assert ["not in this copy" in shown["request"] for shown in read_turns(page, [2, 4, 5])] == [False, True, False]
+        assert "not in this copy" in read_turns(page, [3])[0]["request"]
+
+
+def test_a_bundle_with_its_text_shows_every_turn_exactly(path, tmp_path, visit):
+    with Ledger(path) as ledger:
+        window = play_claim(ledger)
+        ledger.export(WINDOW, tmp_path / "all.zip", content="all")
+        with visit(report_page(tmp_path / "all.zip", key=ledger.key).html) as page:
+            assert page.inner_text("h1").endswith("Verified")
+            assert_shows_every_view(page, window)
 
 
 def test_a_page_without_text_still_says_who_removed_what(claim, visit):

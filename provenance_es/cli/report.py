@@ -1,7 +1,5 @@
 """`report`."""
 
-import os
-import tempfile
 from pathlib import Path
 from typing import Annotated
 
@@ -11,6 +9,7 @@ from provenance_es.audit.report import report_page
 from provenance_es.cli.common import AnchorOption, KeysOption, Result, command, counted, progress
 from provenance_es.domain.policy import Policy
 from provenance_es.errors import InputError
+from provenance_es.store.files import publish
 
 _OPENING = b"<!doctype html"
 
@@ -42,7 +41,7 @@ def report(
             policy=authored,
             progress=step,
         )
-    _write(out, html)
+    publish(out, html, replace=True)
     lines = [f"Wrote {out}, with {counted(len(found.windows), 'window')}: {found.verdict} at depth {found.depth}."]
     lines += (f"  [{finding.kind}] {finding.message}" for finding in found.findings[:1])
     lines += (f"  not checked: {reason}" for reason in found.incomplete)
@@ -61,12 +60,3 @@ def _require_replaceable(out: Path) -> None:
                 return
     if out.exists():
         raise InputError(f"{out} exists and is no HTML page: give --out the name of a new file")
-
-
-def _write(out: Path, html: str) -> None:
-    """The page appears whole, and only its owner can read it."""
-    with tempfile.TemporaryDirectory(dir=out.parent, prefix=".new-") as folder:
-        page = Path(folder) / "page"
-        page.touch(0o600)
-        page.write_bytes(html.encode())
-        os.replace(page, out)

@@ -181,7 +181,7 @@ function drawFacts() {
     fact("#policies", record.policies.length, "policy", "policies"),
     el("span", fact("#attention", escalations.length, "escalation"), open > 0 && ` (${figure(open)} open)`),
     record.observing && fact("#attention", record.ofKind("violation").length, "violation"),
-    el("span.muted", `drawn up to event ${figure(record.version)}`),
+    el("span.muted", `up to event ${figure(record.version)}; later ones may exist`),
   ];
   const erased = record.messages.filter(({ life }) => life.at(-1)?.status === "erased").length;
   const warnings = [
