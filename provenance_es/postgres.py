@@ -1,6 +1,5 @@
 """Looking after a ledger in PostgreSQL. This module needs the `postgres` extra."""
 
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from itertools import zip_longest
@@ -12,9 +11,8 @@ from provenance_es.audit.verify import verify
 from provenance_es.errors import CorruptLedgerError, InputError
 from provenance_es.store import schema
 from provenance_es.store.chain import Row
-from provenance_es.store.custody import AnchorsGiven, KeysGiven
+from provenance_es.store.custody import AnchorsGiven, KeysGiven, custody
 from provenance_es.store.database import LEDGER, Database, Url, connect
-from provenance_es.store.keys import Keys
 from provenance_es.store.postgres import Postgres
 from provenance_es.store.sqlite import SQLite
 
@@ -56,8 +54,7 @@ def copy(source: str | PathLike[str], url: str, *, keys: KeysGiven = None, ancho
         if not isinstance(old, SQLite) or old.last(LEDGER) is None:
             raise InputError(f"{old.location} is not a SQLite ledger")
         # A URL has no folder beside it, so the source's defaults are spelled out.
-        beside = f"{os.fspath(source)}.keys"
-        keys, anchors = keys or beside, anchors or ([beside] if isinstance(keys, Keys) else [])
+        folder, secret, anchors = custody(source, keys, anchors)
 
         def unchanged() -> Iterator[tuple[str, Row]]:
             before = old.changes()
@@ -73,7 +70,7 @@ def copy(source: str | PathLike[str], url: str, *, keys: KeysGiven = None, ancho
                     f"{new.location} differs from {old.location}: one of them was written to just after the copy"
                 )
             rows += 1
-    return Copied(rows, verify(url, keys=keys, anchors=anchors))
+    return Copied(rows, verify(url, keys=secret or folder, anchors=anchors))
 
 
 def _rows(database: Database) -> Iterator[tuple[str, Row]]:

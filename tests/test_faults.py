@@ -13,7 +13,7 @@ from contextlib import suppress
 import pytest
 
 from provenance_es import ErasedError, Ledger, StoreError, verify
-from provenance_es.store import connections
+from provenance_es.store import connections, store
 from tests.support import writers
 from tests.support.postgres import as_role
 from tests.support.writers import POLICY, PROCESSES, stored, take, together
@@ -84,6 +84,20 @@ def test_both_sides_of_a_fork_keep_their_writes_whichever_closes_first(location,
     assert stored(location, keys) == {name: list(range(count)) for name, count in counts.items()}
 
 
+def test_a_writer_that_audits_its_own_file_keeps_its_locks(path, keys, tmp_path):
+    """Without them, the next process to close would take itself for the last, and delete the write-ahead log."""
+    with Ledger(path, keys) as ledger:
+        window = ledger.window("w", POLICY)
+        take(window, "a", 0)
+        ledger.verify(jobs=2)
+        ledger.export("w", tmp_path / "bundle.zip")
+        ledger.report()
+        for turn in 1, 2:
+            together(writers.write, (path, keys, "w", f"other{turn}", 1))
+            take(window, "a", turn)
+    assert stored(path, keys) == {"a": [0, 1, 2], "other1": [0], "other2": [0]}
+
+
 @pytest.mark.parametrize("room", [200_000, 1_500_000], ids=["log", "file"])
 def test_a_full_disk_fails_the_turn_and_sqlite_goes_on_once_there_is_room(path, keys, room):
     [(failed, turns, error)] = together(writers.write_through_a_full_disk, (path, keys, room))
@@ -141,12 +155,13 @@ def test_writers_ride_out_a_restart_of_the_server(server, url, keys, mode):
 
 def test_a_long_outage_is_an_error_and_the_same_window_goes_on_afterwards(server, url, keys, monkeypatch):
     monkeypatch.setattr(connections, "RECONNECT_SECONDS", 0.05)
+    monkeypatch.setattr(store, "LEASE_SECONDS", 600)
     with Ledger(url, keys) as ledger:
         window = ledger.window("w", POLICY)
         take(window, "a", 0)
         server.stop("fast")
         try:
-            with pytest.raises(StoreError, match="refused"):
+            with pytest.raises(StoreError, match="may have gone through"):
                 take(window, "a", 1)
         finally:
             server.start()

@@ -3,10 +3,12 @@
 import json
 import logging
 import os
+import re
 import socket
 import subprocess
 import sys
 import traceback
+import zipfile
 from contextlib import closing
 from pathlib import Path
 
@@ -20,17 +22,19 @@ from provenance_es import (
     Ledger,
     NotFoundError,
     ProvenanceError,
+    RollbackError,
     StoreError,
     postgres,
     verify,
 )
-from provenance_es.store import schema
+from provenance_es.store import schema, store
 from provenance_es.store.database import connect
 from provenance_es.store.sqlite import SQLite
 from tests.support.command import run
 from tests.support.postgres import PASSWORD, as_role, sql
 from tests.support.writers import POLICY, said, stored, take, write
 
+ROOT = Path(__file__).parents[1]
 ERASURE = {"actor": "dpo", "reason": "asked"}
 
 
@@ -76,7 +80,7 @@ def test_keys_must_be_named(url):
 def test_a_missing_driver_is_named(url, keys):
     program = "import sys; sys.modules['psycopg'] = None; from provenance_es.cli import main; main()"
     command = [sys.executable, "-c", program, "init", url]
-    done = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True)
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert (done.returncode, "provenance-es[postgres]" in done.stderr) == (2, True)
 
 
@@ -166,7 +170,8 @@ def test_a_stalled_writer_holds_up_no_other_window(url, keys):
     assert stored(url, keys) == {"a": [0], "b": list(range(5))}
 
 
-def test_a_turn_is_one_round_trip(url, keys, relay):
+def test_a_turn_is_one_round_trip(url, keys, relay, monkeypatch):
+    monkeypatch.setattr(store, "LEASE_SECONDS", 600)
     with Ledger(relay.through(url), keys) as ledger:
         window = ledger.window("w", POLICY)
         for number in range(10):
@@ -261,22 +266,59 @@ def test_a_source_that_is_written_to_meanwhile_is_not_copied(path, url, monkeypa
     assert everything(url) == {}
 
 
-def test_the_commands_work_on_a_url_and_never_print_its_password(url, keys, tmp_path, monkeypatch):
+@pytest.mark.parametrize("custody", ["folder", "environment"])
+def test_the_commands_work_on_a_url_and_never_give_away_its_password(url, tmp_path, monkeypatch, custody):
     monkeypatch.chdir(tmp_path)
+    for name in ("KEYS", "NEXT"):
+        monkeypatch.setenv(name, Keys.generate().export())
     talk = [{**said("a", number), "role": ("user", "assistant")[number % 2]} for number in range(30)]
     Path("talk.json").write_text(json.dumps(talk))
+    Path("policy.toml").write_text("budget = 1300")
+    keys, anchor = ("--keys keys", "") if custody == "folder" else ("--keys env:KEYS", "--anchor anchor")
+    why = f"--actor ops --reason asked {anchor}"
     commands = [
-        ["ingest", "talk.json", "--ledger", url, "--window", "w", "--budget", 1200],
-        ["show", url],
-        ["show", url, "w", "--turn", 3],
-        ["explain", url, "w", 3],
-        ["key", url],
-        ["verify", url],
+        ("writer", f"ingest talk.json --ledger URL --window w --budget 1200 {anchor}"),
+        ("writer", f"policy amend URL w --policy policy.toml {why}"),
+        ("writer", f"hold URL w {why}"),
+        ("writer", f"hold URL w --lift {why}"),
+        ("eraser", f"erase URL w 2 {why}"),
+        ("writer", f"checkpoint URL {anchor}"),
+        ("writer", f"export URL w --out bundle.zip {anchor and '--read-only'}"),
+        *(("reader", line) for line in ("show URL", "show URL w", "show URL w --turn 3", "explain URL w 3", "key URL")),
+        *(("reader", line) for line in ("whatif URL w --budget 1500", "escalations URL", "order URL w")),
+        ("reader", "policy show URL w"),
+        ("reader", f"report URL --out page.html {anchor}"),
+        ("reader", f"verify URL {anchor}"),
+        ("writer", f"rotate URL --actor ops {anchor and '--to env:NEXT'} {anchor}"),
     ]
-    for command in commands:
-        for form in ([], ["--json"]):
-            done = run(*command, "--keys", keys, *form)
-            assert done.status == 0, done
+    for role, line in commands:
+        words = [as_role(url, role) if word == "URL" else word for word in f"{line} {keys}".split()]
+        for form in ([], ["--json"]) if role == "reader" else ([],):
+            done = run(*words, *form)
+            assert done.status == 0, (line, done)
             assert PASSWORD not in done.out + done.err
-    assert not any(PASSWORD.encode() in file.read_bytes() for file in tmp_path.rglob("*") if file.is_file())
-    assert not any(PASSWORD in os.fspath(file) for file in tmp_path.rglob("*"))
+    with zipfile.ZipFile("bundle.zip") as bundle:
+        bundle.extractall("bundle")
+    for file in tmp_path.rglob("*"):
+        assert PASSWORD.encode() not in os.fsencode(file) + (file.read_bytes() if file.is_file() else b"")
+
+
+def test_a_database_restored_from_backup_is_refused_until_it_is_recovered(url, keys):
+    write(url, keys, "w", "a", 2)
+    sql(url, "CREATE TABLE backup AS TABLE provenance_events")
+    write(url, keys, "w", "lost", 2)
+    sql(url, "TRUNCATE provenance_events; INSERT INTO provenance_events TABLE backup")
+    with pytest.raises(RollbackError):
+        write(url, keys, "w", "b", 1)
+    assert run("recover", as_role(url, "writer"), "--keys", keys, "--actor", "ops", "--reason", "restored").status == 0
+    assert write(url, keys, "w", "b", 1)[1] == [2]
+
+
+def test_the_manual_runs(server, tmp_path):
+    page = (ROOT / "docs" / "postgresql.md").read_text()
+    code = "\n".join(re.findall(r"^```py\n(.*?)^```", page, re.DOTALL | re.MULTILINE))
+    url = server.url(server.schema())
+    urls = {f"{role.upper()}_URL": as_role(url, role) for role in ("owner", "writer", "reader")}
+    environment = {**os.environ, **urls, "LEDGER_KEYS": Keys.generate().export(), "PYTHONPATH": str(ROOT)}
+    done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert done.stdout == "verified\n", done.stderr

@@ -128,9 +128,7 @@ def _check_parcel(parcel: _Parcel) -> Report | str:
     try:
         check, batch = pickle.loads(parcel.contents)
         report = Report(batch[0].depth)
-        with ExitStack() as stack:
-            if hasattr(batch[0].source, "close"):
-                stack.callback(batch[0].source.close)
+        with closing(batch[0].source):
             for job in batch:
                 report.absorb(check(job))
         return report

@@ -1,11 +1,10 @@
 """Subcommands that look after a ledger in PostgreSQL."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from provenance_es.cli.common import KeysOption, Result, command
+from provenance_es.cli.common import AnchorOption, KeysOption, Result, command, counted
 from provenance_es.store.database import shown
 
 UrlArgument = Annotated[str, typer.Argument(metavar="URL", help="A postgresql:// URL.")]
@@ -33,13 +32,16 @@ def copy(
     source: Annotated[str, typer.Argument(metavar="LEDGER", help="A SQLite file that nothing is writing to.")],
     url: UrlArgument,
     keys: KeysOption = None,
-    anchor: Annotated[list[Path] | None, typer.Option(help="A further anchor's folder.")] = None,
+    anchor: AnchorOption = None,
 ) -> Result:
     """Copy a SQLite ledger to an empty PostgreSQL one, with its hashes unchanged, and verify the copy."""
     from provenance_es import postgres
 
     rows, report = postgres.copy(source, url, keys=keys, anchors=anchor or ())
-    lines = [f"Copied {rows} rows to {shown(url)}.", f"The copy is {report.verdict}, at depth {report.depth}."]
+    lines = [
+        f"Copied {counted(rows, 'row')} to {shown(url)}.",
+        f"The copy is {report.verdict}, at depth {report.depth}.",
+    ]
     lines += [*(finding.message for finding in report.findings), *report.incomplete, *report.notes]
     return Result({"ledger": shown(url), "rows": rows, **report.to_dict()}, "\n".join(lines), report.exit_status)
 

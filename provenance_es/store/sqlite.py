@@ -167,13 +167,6 @@ if os.name == "posix":
     os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
 
 
-def is_open(location: str | os.PathLike[str]) -> bool:
-    """Whether this process has a file open as a ledger. To open and close it another way would drop its locks."""
-    with _OPENING:
-        paths = [each.path for each in _OPEN if not each.closed]
-    return os.path.exists(location) and any(path.exists() and path.samefile(location) for path in paths)
-
-
 def _create(path: Path) -> None:
     try:
         if not path.exists():
