@@ -59,12 +59,16 @@ class Proposal:
 
 @dataclass(frozen=True)
 class Verdict:
-    """`reason` is written for the model to act on. `summary` names the summary that the view now holds."""
+    """`reason` is written for the model to act on. `summary` names the summary that the view now holds.
+
+    `protected` names the segments that tripped a guard, each by its first message.
+    """
 
     accepted: bool
     reason: str
     version: int
     guards: tuple[ev.Guard, ...] = ()
+    protected: tuple[int | str, ...] = ()
     escalation: int | None = None
     summary: str | None = None
 
@@ -303,7 +307,8 @@ def describe_verdict(event: ev.Proposed) -> str:
     if event.objection:
         return _filled(_OBJECTIONS[event.objection[0]], event.objection[1])
     tripped = "; ".join(f"{guard}: {_filled(_GUARDS[guard], numbers)}" for guard, numbers in event.guards)
-    return f"{tripped}. Propose again without these, or wait for a person to approve" if tripped else "accepted"
+    otherwise = "draft a new policy" if "pinned-text" in dict(event.guards) else "wait for a person to approve"
+    return f"{tripped}. Propose again without these, or {otherwise}" if tripped else "accepted"
 
 
 def _verdict(records: list[Record]) -> Verdict:
@@ -311,11 +316,13 @@ def _verdict(records: list[Record]) -> Verdict:
     if event.residues and event.objection:
         raise OrderDivergenceError(describe_verdict(event), against=event.objection[1][0], residues=event.residues)
     summary = event.request.summary if event.accepted else None
+    protected = {key for guard, keys in event.guards if guard != "unsupported-decision" for key in keys}
     return Verdict(
         accepted=event.accepted,
         reason=describe_verdict(event),
         version=version,
         guards=tuple(guard for guard, _ in event.guards),
+        protected=tuple(map(name_of, sorted(protected))),
         escalation=next((record.version for record in records if isinstance(record.event, ev.Escalated)), None),
         summary=str(name_of(summary.text.key)) if summary else None,
     )

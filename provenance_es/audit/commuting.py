@@ -59,13 +59,14 @@ def conflicts(records: Iterable[Record], texts: Texts, plugins: Plugins) -> Iter
         then.slots = state.slots.copy()
         scene, scores = scene_of(state), event.denominator.scores
         if last:
-            scene = order.met_by(*last, scene)
+            scene = order.met_by(*last, scene.slots)
             if event.cause == "budget":
+                plugins.require(state.policy.changed(summaries={"summariser": None}))
                 answers = answers or Answers(_PastTexts(state, texts), plugins)
                 scores = _scores(answers, scene) | scores
         apply(state, event)
         removal = state.removals[-1]
-        if last:
+        if last and not order.builds_on(removal.request, last[1]):
             first = last[1]
             # What the first prune made load-bearing was not so before it.
             its_own = cited_by(then, first.request) - first.cited if first.request else set()

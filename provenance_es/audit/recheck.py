@@ -3,6 +3,7 @@
 Where text was erased, or a user's counter or scorer had a say, the recorded input is used, and counted.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -12,13 +13,15 @@ from provenance_es.audit.recorded import Divergence, Recorded
 from provenance_es.audit.replay import Replay
 from provenance_es.audit.rescoring import Rescoring
 from provenance_es.domain import events as ev
+from provenance_es.domain.apply import RESULTS_PER_MESSAGE
+from provenance_es.domain.commands import placed
 from provenance_es.domain.inputs import Decision, Inputs
 from provenance_es.domain.prune import BUILT_IN_SCORER
 from provenance_es.domain.state import Line, Slot, State
 from provenance_es.engine import intake, observing, summaries
 from provenance_es.engine.answers import Answers
 from provenance_es.engine.memory import Prints
-from provenance_es.engine.plugins import Plugins
+from provenance_es.engine.plugins import Plugins, Scorer
 from provenance_es.engine.summariser import Attempt, attempt
 from provenance_es.engine.texts import Fetch, Texts
 from provenance_es.errors import KeysError, StoreError
@@ -30,7 +33,6 @@ ERASED_TEXT = "inputs that rest on erased text"
 USER_COUNTER = "counts of a user's counter"
 USER_SCORER = "scores of a user's scorer"
 T = TypeVar("T")
-_LINKS = ("same", "revises", "clash", "outcomes")
 
 
 def pieces_in(value: object) -> Iterator[ev.Piece]:
@@ -77,9 +79,10 @@ class _Rechecked:
     def __init__(self, texts: _StoredTexts, recorded: Recorded, report: Report) -> None:
         self._texts, self._recorded, self._skipped, self._state = (texts, recorded, report.not_recomputed, texts.state)
         self.counted_by_user = self._state.policy.counter not in BUILT_IN
-        self.answers = Answers(
-            texts, Plugins(counters={self._state.policy.counter: estimate} if self.counted_by_user else {})
-        )
+        # Stand-ins for the user's own. What they give is never used.
+        counters = {self._state.policy.counter: estimate} if self.counted_by_user else {}
+        scorers = defaultdict[str, Scorer](lambda: lambda request: [0] * len(request.candidates))
+        self.answers = Answers(texts, Plugins(counters, scorers))
         self._rescoring = Rescoring(texts, self.answers.memory, recorded, texts.readable, self._count_erased)
 
     def _count_erased(self) -> None:
@@ -125,7 +128,8 @@ class _Rechecked:
     def score(self, keys: ev.Numbers, kept: frozenset[int]) -> ev.Scoring:
         if self._state.policy.scorer != BUILT_IN_SCORER:
             self._skipped[USER_SCORER] += len(keys)
-            return self._recorded.score(keys, kept)
+            scores = tuple([max(score, 0) for score in self._recorded.score(keys, kept).scores])
+            return ev.Scoring(scores=scores, matches=self.answers.score(keys, kept).matches)
         if not self._texts.gone:
             return self.answers.score(keys, kept)
         return self._rescoring.rescore(keys, kept)
@@ -146,6 +150,8 @@ class Recheck(Replay):
         self._fetch = fetch
         self.texts = _StoredTexts(self.state, fetch)
         self._prints: Prints | None = None
+        # The first copies of messages whose segment lost its start, so that they may now read like other messages.
+        self._cut_off: set[int] = set()
 
     def is_fatal(self, error: Exception) -> bool:
         return isinstance(error, StoreError | KeysError)
@@ -222,26 +228,49 @@ class Recheck(Replay):
             before = None
         if event.text.n not in texts.opened or (event.joins and not before and texts.gone):
             self.report.not_recomputed[ERASED_TEXT] += 1
+            if event.joins:
+                self._cut_off.add(event.number if event.same is None else event.same)
             return event
         data = texts.opened[event.text.n][SALT:]
         message = jsontext.decode(data)
         prepared = intake.Prepared(data, message, texts.format.read(message), event.label, event.pin)
         again, self._prints = intake.described(rechecked.answers, prepared, before)
-        taken: dict[str, Any] = {"attachment": event.attachment} if event.attachment else {}
-        if event.attachment and event.attachment.of != (event.number, event.number):
-            raise Divergence("an attachment is not recorded as derived from its message")
-        if texts.gone:
-            taken |= {link: getattr(event, link) for link in _LINKS}
+        taken: dict[str, Any] = self._links_to_erased(event, again) if texts.gone else {}
+        if event.attachment:
+            own = (event.number, event.number)
+            taken["attachment"] = ev.Piece(n=event.text.n + 1, commitment=event.attachment.commitment, of=own)
         if rechecked.counted_by_user and not rechecked.can_recompute():
             taken |= {"text": again.text.model_copy(update={"tokens": event.text.tokens}), "thinking": event.thinking}
             taken["words"] = event.words if bool(event.words) == bool(again.words) else again.words
         return again.model_copy(update=taken) if taken else again
 
-    def _is_whole(self, value: ev.Value) -> bool:
-        """Whether all of its evidence is there. If not, it is taken as recorded."""
+    def _links_to_erased(self, event: ev.Appended, again: ev.Appended) -> dict[str, Any]:
+        """The recorded links to earlier messages that erased text can account for."""
+        state = self.state
+
+        def erased(*numbers: int | None) -> bool:
+            earlier = (n for n in numbers if n is not None and 0 <= n < event.number)
+            return not all(self.texts.readable(state.history.segment(n).numbers) for n in earlier)
+
+        calls = (outcome.call // RESULTS_PER_MESSAGE for outcome in event.outcomes + again.outcomes)
+        excused = {
+            # Had a later copy survived, replay would have found it.
+            "same": (event.same is not None and erased(state.latest.get(event.same, event.same)))
+            or again.same in self._cut_off,
+            "revises": erased(event.revises),
+            "clash": erased(event.clash, again.clash),
+            "outcomes": erased(*calls),
+        }
+        return {link: getattr(event, link) for link, is_excused in excused.items() if is_excused}
+
+    def _is_whole(self, value: object) -> bool:
+        """Whether a summary's evidence is there. An erasure takes all of it, and it is then taken as recorded."""
         pieces = list(pieces_in(value))
-        if not any(piece.n in self.texts.gone for piece in pieces):
+        gone = [piece.n for piece in pieces if piece.n in self.texts.gone]
+        if not gone:
             return True
+        if len(gone) < len(pieces):
+            raise Divergence(f"evidence {gone[0]} is missing, and the rest of its summary is not", kind="evidence")
         self.report.not_recomputed[ERASED_TEXT] += 1
         self.texts.skip(*pieces)
         return False
@@ -263,15 +292,18 @@ class Recheck(Replay):
 
     def _request(self, request: ev.Request) -> ev.Request:
         texts = self.texts
-        if not self._is_whole(request):
-            return request
-        reason, said = (texts.value(piece) if piece else None for piece in (request.reason, request.said))
+        reason = request.reason and placed(self.state, request.reason, request.targets + request.keep)
+        texts.skip(*pieces_in(reason))
+        if not self._is_whole((request.shown, request.said, request.summary)):
+            return request.model_copy(update={"reason": reason})
+        said = request.said and texts.value(request.said)
         shown: Sequence[str] = ()
         if request.shown:
             shown, said, failure = self._attempt(request.summarise, request.shown, request.said, "error")
             if failure:
                 raise Divergence("what the summariser returned makes no summary", failure, None)
-        again = summaries.request(self._rechecked.answers, request, reason, shown, said or ())
+        again = summaries.request(self._rechecked.answers, request, None, shown, said or ())
+        again = again.model_copy(update={"reason": reason})
         if again.summary and request.summary and not self._rechecked.can_recompute():
             text = again.summary.text.model_copy(update={"tokens": request.summary.text.tokens})
             summary = again.summary.model_copy(update={"text": text, "asserted": request.summary.asserted})

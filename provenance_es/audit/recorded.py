@@ -81,5 +81,9 @@ class Recorded:
 
     def search(self, query: ev.Piece | None) -> ev.Denominator | None:
         event = self.next
-        found = event.denominator if isinstance(event, ev.Recalled) else None
-        return found if found and found.passes else None
+        if not (isinstance(event, ev.Recalled) and (found := event.denominator).passes):
+            return None
+        total = sum(found.passes[0].scores)
+        if (len(found.passes), found.stable, found.before, found.after) != (1, True, total, total):
+            raise Divergence("the recall's denominator is not the total of its scores", total, found.before)
+        return found

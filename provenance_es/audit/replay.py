@@ -27,11 +27,14 @@ class Replay:
         self.state = State()
         self.recorded = Recorded(self.state)
         self.inputs: Inputs = self.recorded
+        self._commit: list[ev.Event] = []
+        self._stored = 0
 
     def commit(self, events: list[ev.Event]) -> None:
         """Raises `Divergence` with the state as it was before the event that diverges."""
         queue, state = self.recorded.queue, self.state
         queue.extend(events)
+        self._commit = events
         try:
             while queue:
                 version = state.version
@@ -47,9 +50,10 @@ class Replay:
         except _MISFITS as error:
             if self.is_fatal(error):
                 raise
-            kind: Kind = "policy-drift" if isinstance(error, PolicyDriftError) else "decision"
+            if isinstance(error, PolicyDriftError):
+                raise Divergence(str(error), error.expected, error.actual, "policy-drift") from None
             reason = str(error) if isinstance(error, ProvenanceError) else "its values do not fit the window"
-            raise self._classified(Divergence(f"the event could not have been made: {reason}", kind=kind)) from None
+            raise self._classified(Divergence(f"the event could not have been made: {reason}")) from None
 
     def is_fatal(self, error: Exception) -> bool:
         """Whether an error is the verifier's own trouble, and says nothing of the record."""
@@ -99,7 +103,7 @@ class Replay:
             case ev.Recalled():
                 if event.cause == "automatic":
                     return self._turn()
-                wanted = event.query or event.segments[0]
+                wanted = commands.placed(state, event.query) if event.query else event.segments[0]
                 return recall.recall(state, inputs, wanted, event.part[0] if event.part else None, event.cause)
             case ev.Opened():
                 return commands.open_window(state, event)
@@ -132,13 +136,18 @@ class Replay:
         return iter(())
 
     def _turn(self) -> Decision:
-        stored = [event.stored for event in self.recorded.queue if type(event) is ev.TurnRefused]
-        return take_turn(self.state, self.inputs, sum(stored))
+        """A refused turn stored the messages of its commit and, if it was a retry, those of the refusal before."""
+        stored = 0
+        for event in self.recorded.queue:
+            if type(event) is ev.TurnRefused:
+                stored = sum(type(each) is ev.Appended for each in self._commit)
+                stored = self._stored = stored + self._stored if event.stored > stored else stored
+        return take_turn(self.state, self.inputs, stored)
 
     def _classified(self, divergence: Divergence) -> Divergence:
         """Whatever differed first, a prune under another policy or from another window is reported as that."""
         state, event = self.state, self.recorded.next
-        if not state.lineage:
+        if not state.lineage or divergence.kind == "policy-drift":
             return divergence
         ran, where = _policy_named(event), "that is not the pinned one"
         if ran in (None, state.policy.hash) and divergence.kind == "decision":

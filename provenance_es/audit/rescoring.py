@@ -14,6 +14,7 @@ from provenance_es.engine.memory import Memory
 from provenance_es.engine.plugins import Plugins
 from provenance_es.engine.scores import Query, Scores
 from provenance_es.engine.texts import Texts
+from provenance_es.scoring.terms import is_identifier
 
 
 class Rescoring(Scores):
@@ -63,10 +64,18 @@ class Rescoring(Scores):
         words = sorted(ours.terms)
         weights = {words[place]: weight for place, weight in zip(theirs[::2], theirs[1::2], strict=True)}
         for term, weight in weights.items():
-            low, high = self.memory.index.bounds(term, len(self.state.history), self.memory.unread)
+            low, high = self._bounds(term)
             if not low <= weight <= high:
                 raise Divergence("the surviving text rules out a term's weight", [low, high], weight, "evidence")
+        # Erased text can have made a term more common, or added rarer ones that took its place, and no more.
+        commonest = min((weight >> is_identifier(term) for term, weight in weights.items()), default=0)
+        left_out = (self._bounds(term)[0] >> is_identifier(term) for term in ours.weights if term not in weights)
+        if len(weights) < len(ours.weights) or max(left_out, default=0) > commonest:
+            raise Divergence("a term of a query was left out", len(ours.weights), len(weights), "evidence")
         return ours._replace(weights=weights)
+
+    def _bounds(self, term: bytes) -> tuple[int, int]:
+        return self.memory.index.bounds(term, len(self.state.history), self.memory.unread)
 
     def matches(self, queries: Sequence[Query], keys: Numbers, segments: Sequence[Segment]) -> tuple[Match, ...]:
         found, readable = [], list(map(self._has_text, keys))

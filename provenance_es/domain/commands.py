@@ -25,13 +25,13 @@ from provenance_es.signing import VerifierKey, unb64
 Reasoned = TypeVar("Reasoned", ev.Released, ev.Rewound, ev.Resolved, ev.HoldSet)
 
 
-def _placed(state: State, text: ev.Piece, about: Iterable[int] = ()) -> ev.Piece:
+def placed(state: State, text: ev.Piece, about: Iterable[int] = ()) -> ev.Piece:
     """A caller's text as the next piece of evidence. Erasing a message that it is about destroys it too."""
     return ev.Piece(n=state.pieces, commitment=text.commitment, of=h.spans(state.originals(about)))
 
 
 def with_reason(state: State, event: Reasoned, *about: int) -> Reasoned:
-    return event.model_copy(update={"reason": _placed(state, event.reason, about)})
+    return event.model_copy(update={"reason": placed(state, event.reason, about)})
 
 
 def parse_policy(text: str) -> Policy:
@@ -59,12 +59,12 @@ def append(state: State, event: ev.Appended) -> Decision:
 
 def frame(state: State, system: ev.Piece | None, tools: ev.Piece | None, tokens: int) -> Decision:
     """Each of the two stays as it is, is removed, or is new evidence."""
-    placed, number = [], state.pieces
+    pieces, number = [], state.pieces
     for piece, old in ((system, state.frame.system), (tools, state.frame.tools)):
         if piece and piece != old:
             piece, number = ev.Piece(n=number, commitment=piece.commitment), number + 1
-        placed.append(piece)
-    yield ev.Framed(system=placed[0], tools=placed[1], tokens=tokens, policy=state.policy.hash)
+        pieces.append(piece)
+    yield ev.Framed(system=pieces[0], tools=pieces[1], tokens=tokens, policy=state.policy.hash)
 
 
 def _stands(state: State, key: int) -> bool:
@@ -119,12 +119,12 @@ def justify(state: State, event: ev.Justified) -> Decision:
     if not event.cites:
         raise InputError("a decision must cite at least one message")
     require_known(state, event.cites)
-    yield ev.Justified(decision=_placed(state, event.decision, event.cites), cites=event.cites)
+    yield ev.Justified(decision=placed(state, event.decision, event.cites), cites=event.cites)
 
 
 def draft(state: State, policy: str, reason: ev.Piece, cites: ev.Numbers) -> Decision:
     _successor(state, policy, cites)
-    yield ev.Drafted(parent=state.policy.hash, policy=policy, reason=_placed(state, reason, cites), cites=cites)
+    yield ev.Drafted(parent=state.policy.hash, policy=policy, reason=placed(state, reason, cites), cites=cites)
 
 
 def open_draft(state: State, number: int) -> ev.Drafted:
@@ -161,7 +161,7 @@ def amend(
         raise drift("the policy names approvers, so an amendment needs the signature of one")
     if approval and not VerifierKey.parse(approval[0]).verifies(unb64(approval[1]), approval_statement(state, new)):
         raise drift("the approver's signature is not for this amendment")
-    reason = _placed(state, reason, cites)
+    reason = placed(state, reason, cites)
     yield ev.Amended(
         parent=old.hash, policy=policy, diff=old.diff(new), reason=reason, cites=cites, draft=drafted, approval=approval
     )
@@ -185,5 +185,5 @@ def erase(state: State, messages: ev.Numbers | None, reason: ev.Piece) -> Decisi
     derived = zip(state.derived[::3], state.derived[1::3], state.derived[2::3], strict=True)
     pieces.update(piece for piece, first, last in derived if any(first <= n <= last for n in messages or ()))
     yield ev.Erased(
-        messages=messages, pieces=tuple(sorted(pieces - state.destroyed.keys())), reason=_placed(state, reason)
+        messages=messages, pieces=tuple(sorted(pieces - state.destroyed.keys())), reason=placed(state, reason)
     )

@@ -60,7 +60,7 @@ def objection(
 ) -> tuple[Objection, Numbers] | None:
     """Why a request cannot be carried out, whoever approves of it."""
     summary, sizes = request.summary, {slot.key: slot.tokens for slot in scene.slots}
-    if not request.targets + request.keep or bool(request.summarise) != bool(summary):
+    if not request.targets + request.keep or bool(request.summarise or request.said) != bool(summary):
         return "empty", ()
     if state.newest in request.targets:
         return "newest", (state.newest,)

@@ -1,12 +1,12 @@
 """Whether two prunes leave the same view in either order."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 
 from provenance_es.domain.events import Request, Residues
 from provenance_es.domain.guards import cited_by, objection, tripped
 from provenance_es.domain.layout import in_order
 from provenance_es.domain.plan import Scene, plan
-from provenance_es.domain.state import Removal, State
+from provenance_es.domain.state import Removal, Slot, State
 
 # A prune as a function: what it leaves of a scene, given what else goes at the same time. None is a refusal.
 Move = Callable[[Scene, Collection[int]], Scene | None]
@@ -26,9 +26,19 @@ def proposed(state: State, request: Request, cited: frozenset[int] = frozenset()
     return move
 
 
-def met_by(state: State, removal: Removal, later: Scene) -> Scene:
+def made_by(removal: Removal) -> int | None:
+    """The summary that a prune left."""
+    return removal.request.summary.text.key if removal.request and removal.request.summary else None
+
+
+def builds_on(request: Request | None, removal: Removal) -> bool:
+    """Whether a request names the summary that a prune made, and so can only have come after it."""
+    return request is not None and made_by(removal) in request.targets + request.keep
+
+
+def met_by(state: State, removal: Removal, later: Iterable[Slot]) -> Scene:
     """The scene that a past prune met, with what has arrived since: appends alone never conflict."""
-    slots = {slot.key: slot for slot in later.slots}
+    slots = {slot.key: slot for slot in later}
     for slot in removal.before:
         slots[slot.key] = state.whole(slot.segment, bare=True) if slot.thinking else slot
     return Scene(in_order(slots.values()), removal.held, removal.cited)

@@ -6,7 +6,7 @@ from provenance_es.domain import events as ev
 from provenance_es.domain.commands import with_reason
 from provenance_es.domain.guards import objection, tripped
 from provenance_es.domain.inputs import Decision, Inputs
-from provenance_es.domain.order import met_by, proposed, replayed, residues
+from provenance_es.domain.order import builds_on, made_by, met_by, proposed, replayed, residues
 from provenance_es.domain.plan import Plan, doors
 from provenance_es.domain.prune import pruned, scene_of
 from provenance_es.domain.state import POLICY_TEXT, State
@@ -33,9 +33,10 @@ def judge(state: State, request: ev.Request) -> ev.Proposed:
     if unknown := misnamed(state, request):
         return ev.Proposed(request=request, objection=("unknown", unknown))
     now = scene_of(state)
+    seen = max((removal.version for removal in state.removals if builds_on(request, removal)), default=0)
     for removal in state.removals:
-        if removal.turn > request.turn:
-            scene = met_by(state, removal, now)
+        if removal.turn > request.turn and removal.version > seen:
+            scene = met_by(state, removal, [slot for slot in now.slots if slot.key != made_by(removal)])
             found = residues(scene, replayed(state, removal, scene, removal.scores), proposed(state, request))
             if not found.commute:
                 return ev.Proposed(request=request, objection=("order", (removal.version,)), residues=found)

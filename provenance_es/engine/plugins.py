@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from provenance_es.domain.policy import Policy
 from provenance_es.domain.prune import BUILT_IN_SCORER
@@ -11,6 +11,8 @@ from provenance_es.errors import InputError, PluginError
 from provenance_es.formats.base import Format, Reading
 from provenance_es.jsontext import Message
 from provenance_es.scoring.counters import BUILT_IN, Counter
+
+T = TypeVar("T")
 
 
 class Candidate(NamedTuple):
@@ -45,24 +47,27 @@ class Plugins:
     def __post_init__(self) -> None:
         if taken := (self.counters.keys() & BUILT_IN.keys()) | (self.scorers.keys() & {BUILT_IN_SCORER}):
             raise InputError(f"{min(taken)!r} is built in: give yours another name")
+        for name, plugin in (*self.counters.items(), *self.scorers.items(), *self.summarisers.items()):
+            if not callable(plugin):
+                raise InputError(f"the plugin {name!r} must be a function, not {type(plugin).__name__}")
 
     def require(self, policy: Policy) -> None:
-        wanted = (
-            ("counter", policy.counter, policy.counter in BUILT_IN or policy.counter in self.counters),
-            ("scorer", policy.scorer, policy.scorer == BUILT_IN_SCORER or policy.scorer in self.scorers),
-            ("summariser", (name := policy.summaries.summariser), name is None or name in self.summarisers),
-        )
-        for kind, name, given in wanted:
-            if not given:
-                raise PluginError(f"the policy names the {kind} {name!r}: give it as Ledger({kind}s={{{name!r}: ...}})")
+        if policy.counter not in BUILT_IN:
+            _given("counter", self.counters, policy.counter)
+        if policy.scorer != BUILT_IN_SCORER:
+            _given("scorer", self.scorers, policy.scorer)
+        if policy.summaries.summariser is not None:
+            _given("summariser", self.summarisers, policy.summaries.summariser)
 
     def counter(self, name: str) -> Counter:
+        """A user's counter need not be at hand until something is counted."""
         if name in BUILT_IN:
             return BUILT_IN[name]
 
         def count(text: str) -> int:
+            counter = _given("counter", self.counters, name)
             try:
-                tokens = operator.index(self.counters[name](text))
+                tokens = operator.index(counter(text))
             except Exception as error:
                 raise PluginError(f"the counter {name!r} failed with {type(error).__name__}") from error
             if not 0 <= tokens < 2**30:
@@ -70,6 +75,12 @@ class Plugins:
             return tokens
 
         return Counter(count)
+
+
+def _given(kind: str, plugins: Mapping[str, T], name: str) -> T:
+    if name not in plugins:
+        raise PluginError(f"the policy names the {kind} {name!r}: give it as Ledger({kind}s={{{name!r}: ...}})")
+    return plugins[name]
 
 
 class Meter:

@@ -1,6 +1,5 @@
 """Calls a user's summariser, sync or async, with a time limit."""
 
-import asyncio
 import inspect
 import logging
 import re
@@ -8,7 +7,7 @@ import threading
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import Future
 from contextvars import ContextVar, copy_context
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from provenance_es import jsontext
 from provenance_es.domain.events import Failure
@@ -16,6 +15,9 @@ from provenance_es.domain.policy import Summaries
 from provenance_es.engine.claims import as_said, read_claims
 from provenance_es.engine.plugins import Summariser
 from provenance_es.scoring.cues import is_error
+
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
 
 logger = logging.getLogger("provenance_es")
 _EXCUSE = re.compile(
@@ -26,7 +28,7 @@ _EXCUSE = re.compile(
 _TRANSCRIPT = re.compile(r"\[message [0-9]+, (?:system|user|assistant|tool)")
 _WORD = re.compile(rb"[a-z0-9\x80-\xff]+")
 # The event loop of a caller of the async API, where its async summariser has to run.
-HOME_LOOP: ContextVar[asyncio.AbstractEventLoop | None] = ContextVar("home_loop", default=None)
+HOME_LOOP: "ContextVar[AbstractEventLoop | None]" = ContextVar("home_loop", default=None)
 
 
 class Attempt(NamedTuple):
@@ -84,6 +86,8 @@ def run_summariser(summariser: Summariser, settings: Summaries, parts: Sequence[
 
 
 def _call(outcome: "Future[str]", summariser: Summariser, settings: Summaries, text: str) -> None:
+    import asyncio  # Slow to import, and needed by few.
+
     async def awaited(pending: Awaitable[Any]) -> Any:
         return await asyncio.wait_for(pending, settings.timeout)
 

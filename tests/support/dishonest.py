@@ -1,0 +1,86 @@
+"""A writer that holds the keys and lies. All that it writes is hashed, signed and anchored as it should be.
+
+It lies in two ways. Under `lying` it runs with a part of its code replaced, so that all that follows the lie is
+consistent with it. With `forge` it writes out a recorded history that a test has altered.
+"""
+
+import contextlib
+from typing import NamedTuple
+from unittest import mock
+
+from provenance_es import Ledger
+from provenance_es.domain import events as ev
+from provenance_es.store.chain import Stamp
+from provenance_es.store.database import EVENTS
+from provenance_es.store.log import Leaf, salted_id
+
+
+class Past(NamedTuple):
+    """A window's events, commit by commit, and its salted evidence by number."""
+
+    commits: list
+    evidence: dict
+
+    @property
+    def events(self):
+        return [event for commit in self.commits for event in commit]
+
+    def versions(self, kind):
+        return [version for version, event in enumerate(self.events, 1) if isinstance(event, kind)]
+
+    def replacing(self, replacements):
+        """`replacements` maps a version to the events that take its place."""
+        versions = iter(range(1, len(self.events) + 1))
+        commits = [
+            [new for old in commit for new in replacements.get(next(versions), [old])] for commit in self.commits
+        ]
+        return self._replace(commits=[commit for commit in commits if commit])
+
+    def changing(self, version, **fields):
+        return self.replacing({version: [self.events[version - 1].model_copy(update=fields)]})
+
+
+def past_of(ledger, window="w"):
+    store, stream = ledger._windows.store, EVENTS + window
+    commits = [commit.events() for commit in store.read(stream, 0, store.genesis(stream))]
+    return Past(commits, store.evidence(window, 0, 10**6))
+
+
+def forge(path, past, window="w"):
+    """Writes a history into a new ledger, and returns the ledger's path."""
+    with Ledger(path) as ledger:
+        store, stream = ledger._windows.store, EVENTS + window
+        leaf = Leaf(salted_id(past.events[0].salt, stream), 0, store.genesis(stream))
+        for commit in past.commits:
+            head = store.commit(window, leaf, commit, Stamp(at=1), {} if leaf.version else past.evidence)
+            leaf = Leaf(leaf.chain, leaf.version + len(commit), head)
+    return path
+
+
+def lying(owner, name, lie):
+    """While it lasts, `lie(honest, *arguments)` is called in place of a function or a method."""
+    honest = getattr(owner, name)
+    return mock.patch.object(owner, name, lambda *arguments, **options: lie(honest, *arguments, **options))
+
+
+@contextlib.contextmanager
+def running(window, policy, admitting=True):
+    """The window decides under a policy that is not pinned. Unless it admits so, its events name the pinned one."""
+    state = window._windows[window.id].state
+    pinned, policy = state.lineage, policy.model_copy()
+    if not admitting:
+        vars(policy)["hash"] = state.policy.hash
+    state.lineage = (*pinned, policy)
+    try:
+        yield
+    finally:
+        state.lineage = pinned
+
+
+def first_version(window, kind, after=0):
+    return next(r.version for r in window.records() if isinstance(r.event, kind) and r.version > after)
+
+
+def rescored(scoring, place, score):
+    scores = (*scoring.scores[:place], score, *scoring.scores[place + 1 :])
+    return ev.Scoring(scores=scores, matches=scoring.matches)
