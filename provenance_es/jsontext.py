@@ -9,6 +9,11 @@ from provenance_es import limits
 from provenance_es.errors import InvalidMessageError
 
 Message = dict[str, Any]
+_SLIPS = {
+    "`": "remove the Markdown fence",
+    **dict.fromkeys("/#", "remove the comment"),
+    **dict.fromkeys("'\u2018\u201c", 'text goes in straight double quotes (")'),
+}
 
 
 def _parsed(value: object) -> dict[Any, Any]:
@@ -51,6 +56,15 @@ def encode(value: Any) -> bytes:
 
 def decode(data: bytes) -> Any:
     return _loads(data.decode("utf-8", "surrogatepass"))
+
+
+def syntax_fault(error: json.JSONDecodeError) -> str:
+    """Where and why a file that a person saved is not JSON."""
+    here = error.doc[error.pos : error.pos + 1]
+    cause = _SLIPS.get(here, error.msg.removesuffix(" at").removesuffix(" starting"))
+    if here in ("]", "}") and error.doc[: error.pos].rstrip().endswith(","):
+        cause = "remove the comma before this bracket"
+    return f"line {error.lineno}, column {error.colno} is not JSON: {cause}"
 
 
 def arguments(text: str) -> Any:

@@ -137,6 +137,10 @@ GOOD = lines(conversation())
 BAD_FILES = [
     ("", "holds no message"),
     ("[]", "holds no message"),
+    (f"```json\n{GOOD}```", "remove the Markdown fence"),
+    (f"// Saved today\n{GOOD}", "remove the comment"),
+    (str([TASK]), "straight double quotes"),
+    (f"[{json.dumps(TASK)},\n]", "comma"),
     ("Dear diary", "line 1, column 1 is not JSON"),
     (GOOD + '{"role": "user", "content": "cut o', "line 15, column 29 is not JSON"),
     (GOOD + '{"role": "robot", "content": ""}', "line 15 is not valid openai-chat: 'role' must be one of"),

@@ -32,9 +32,11 @@ def untidy_logs(form):
         logs["a result that comes late"] = [user("Go."), call, user("Hurry."), result]
     if form == "openai-chat":
         logs["an empty list of calls"] = [user("Go."), {**assistant("Hello."), "tool_calls": []}, user("Well?")]
+        logs["a function message among results"] = [user("Go."), call, {"role": "function", "content": ""}, result]
         logs["a reply without content"] = [user("Go."), assistant(None), user("Well?")]
     if form == "openai-responses":
         logs["reasoning without a reply"] = [user("Go."), {"type": "reasoning", "summary": []}, user("Well?")]
+        logs["reasoning before a result"] = [user("Go."), call, {"type": "reasoning", "summary": []}, result]
     if form == "anthropic":
         words = {"type": "text", "text": "And hurry."}
         logs["no user message first"] = [call, result]

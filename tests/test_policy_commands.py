@@ -1,5 +1,8 @@
 """The commands `policy` and `escalations`."""
 
+import os
+import subprocess
+import sys
 import tomllib
 
 import pytest
@@ -27,6 +30,9 @@ def test_what_show_prints_is_a_policy_file_with_the_same_hash(path, tmp_path):
     file.write_text(run("policy", "show", path, "case").out)
     assert Policy.load(file).hash == policy.hash
     assert tomllib.loads(run("policy", "show", file).out) == tomllib.loads(file.read_text())
+    command = [sys.executable, "-m", "provenance_es", "policy", "show", file]
+    file.write_bytes(subprocess.check_output(command, env={**os.environ, "PYTHONIOENCODING": "cp1252"}))
+    assert Policy.load(file).hash == policy.hash
 
 
 def test_diff_gives_each_field_that_differs(path, tmp_path):

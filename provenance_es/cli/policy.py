@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -222,8 +223,9 @@ def _entry(name: str, entry: dict[str, Any], remark: str) -> Iterator[str]:
 
 
 def _value(value: Any) -> str:
-    """JSON that is TOML too, and holds no character that a terminal would act on."""
-    return "".join(c if c.isprintable() else f"\\U{ord(c):08x}" for c in json.dumps(value, ensure_ascii=False))
+    """JSON that is TOML too. It holds nothing that a terminal would act on, and is UTF-8 when it is saved."""
+    text, is_utf8 = json.dumps(value, ensure_ascii=False), (sys.stdout.encoding or "utf-8").lower() == "utf-8"
+    return "".join(c if c.isprintable() and (is_utf8 or c.isascii()) else f"\\U{ord(c):08x}" for c in text)
 
 
 def _toml(fields: Mapping[str, Any], section: str = "") -> Iterator[str]:

@@ -68,7 +68,7 @@ class OpenAIChat(Format):
         return reading.role == "tool" and segment[0].role == "assistant" and calls
 
     def repair(self, messages: list[Message], pairing: Pairing, opens: bool) -> list[Message]:
-        repaired, orphans = list[Message](), list[Message]()
+        repaired, later = list[Message](), list[Message]()
         for message in map(dict, messages):
             if calls := message.get("tool_calls"):
                 message["tool_calls"] = [{**call, "id": pairing.call(call["id"])} for call in calls]
@@ -77,13 +77,13 @@ class OpenAIChat(Format):
             if message.get("content") in (None, []) and not any(map(message.get, _IN_PLACE_OF_CONTENT)):
                 message["content"] = EMPTY
             if message["role"] != "tool":
-                repaired.append(message)
+                (later if message["role"] == "function" and pairing.waiting else repaired).append(message)
             elif call := pairing.answer(message["tool_call_id"]):
                 repaired.append({**message, "tool_call_id": call})
             else:
                 call = pairing.fresh(message["tool_call_id"])
-                orphans += (self.exchange(call, UNKNOWN_TOOL, "")[0], {**message, "tool_call_id": call})
-        return repaired + [self.exchange(call, "", NO_RESULT)[1] for _, call in pairing.waiting] + orphans
+                later += (self.exchange(call, UNKNOWN_TOOL, "")[0], {**message, "tool_call_id": call})
+        return repaired + [self.exchange(call, "", NO_RESULT)[1] for _, call in pairing.waiting] + later
 
     def exchange(self, call: str, name: str, text: str) -> list[Message]:
         function = {"id": call, "type": "function", "function": {"name": name, "arguments": "{}"}}

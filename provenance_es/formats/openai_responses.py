@@ -81,13 +81,13 @@ class OpenAIResponses(Format):
             elif kind not in _OUTPUTS:
                 repaired.append(item)
             elif call := pairing.answer(item["call_id"]):
+                _drop_reasoning_at_end(repaired)
                 repaired.append(_answering(item, call))
             else:
                 call = pairing.fresh(item["call_id"])
                 answer = {**_answering(item, call), "type": _OUTPUTS[0]}
                 orphans += (self.exchange(call, UNKNOWN_TOOL, "")[0], answer)
-        while repaired and repaired[-1].get("type") == "reasoning":
-            repaired.pop()
+        _drop_reasoning_at_end(repaired)
         missing = [{"type": kinds[c] + "_output", "call_id": c, "output": NO_RESULT} for _, c in pairing.waiting]
         return repaired + missing + orphans or [self.say("assistant", EMPTY)]
 
@@ -99,6 +99,12 @@ class OpenAIResponses(Format):
 
     def text_part(self, text: str) -> Message:
         return {"type": "input_text", "text": text}
+
+
+def _drop_reasoning_at_end(items: list[Message]) -> None:
+    """The provider takes reasoning only before an item of the model's own."""
+    while items and items[-1].get("type") == "reasoning":
+        items.pop()
 
 
 def _answering(output: Message, call: str) -> Message:

@@ -87,8 +87,7 @@ def _values(text: str) -> Iterator[tuple[str, Any]]:
         try:
             value, end = decode(text, start)
         except json.JSONDecodeError as error:
-            cause = error.msg.removesuffix(" at").removesuffix(" starting")
-            raise InputError(f"line {error.lineno}, column {error.colno} is not JSON: {cause}") from None
+            raise InputError(jsontext.syntax_fault(error)) from None
         except RecursionError:
             raise InputError(f"the JSON from line {line} is nested more than {limits.NESTING} deep") from None
         except ValueError as error:
