@@ -12,10 +12,10 @@ from contextlib import suppress
 
 import pytest
 
-from provenance_es import ErasedError, Ledger, StoreError, verify
+from provenance_es import ErasedError, Keys, Ledger, RollbackError, StoreError, verify
 from provenance_es.store import connections, store
 from tests.support import writers
-from tests.support.postgres import as_role
+from tests.support.postgres import as_role, sql
 from tests.support.writers import POLICY, PROCESSES, stored, take, together
 
 FULL = os.environ.get("PROVENANCE_ES_FAULTS") == "full"
@@ -222,6 +222,48 @@ def test_a_commit_that_went_through_but_reported_failure_counts(location, keys, 
         fail_once(monkeypatch, ledger, StoreError("no answer"), committed=True)
         assert [window.advance(writers.said("a", number)).turn for number in range(2)] == [0, 1]
     assert stored(location, keys) == {"a": [0, 1]}
+
+
+def test_a_commit_of_unknown_outcome_is_not_repeated_behind_the_callers_back(location, keys, monkeypatch):
+    """The database is still away when it is asked whether the commit went through, and back just after."""
+
+    def away(*_):
+        monkeypatch.undo()
+        raise StoreError("away")
+
+    def unanswered(rows):
+        monkeypatch.undo()
+        database.insert(rows)
+        monkeypatch.setattr(database, "select", away)
+        raise StoreError("no answer")
+
+    with Ledger(location, keys) as ledger:
+        window, database = ledger.window("w", POLICY), ledger._database
+        monkeypatch.setattr(database, "insert", unanswered)
+        with pytest.raises(StoreError, match="no answer"):
+            window.advance(writers.said("a", 0))
+        assert take(window, "a", 1) == 1
+    assert stored(location, keys) == {"a": [0, 1]}
+
+
+@pytest.mark.parametrize("saw", ["wrote", "read"])
+@pytest.mark.parametrize("rewritten", [False, True])
+def test_nothing_is_built_on_commits_that_a_failover_lost(url, keys, relay, tmp_path, saw, rewritten):
+    with Ledger(relay.through(url), keys) as ledger:
+        window = ledger.window("w", POLICY)
+        take(window, "a", 0)
+        ledger.checkpoint()
+        sql(url, "CREATE TABLE standby AS TABLE provenance_events")
+        with Ledger(url, Keys.load(keys), anchors=[tmp_path / "lost with the host"]) as other:
+            take((ledger if saw == "wrote" else other).window("w"), "lost", 0)
+        assert window.status().turns == 2
+        sql(url, "TRUNCATE provenance_events; INSERT INTO provenance_events TABLE standby")
+        if rewritten:
+            writers.write(url, keys, "w", "b", 1)
+        relay.lose_request = b"/w"
+        with pytest.raises(RollbackError, match="lost commits"):
+            take(window, "a", 1)
+    assert stored(url, keys) == {"a": [0], **({"b": [0]} if rewritten else {})}
 
 
 @pytest.mark.parametrize(

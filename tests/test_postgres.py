@@ -128,7 +128,7 @@ def test_a_mistaken_url_creates_nothing_and_shows_no_password(url, keys, tmp_pat
         output += traceback.format_exception(caught.value)
     for arguments in (["verify", wrong], ["show", wrong, "--keys", keys], ["key", wrong], ["purge", wrong, "--json"]):
         done = run(*arguments)
-        assert done.status, arguments[0]
+        assert done.status == 2, arguments[0]
         output += done[1:]
     assert PASSWORD not in repr([output, caplog.text])
     assert list(tmp_path.iterdir()) == []
@@ -269,8 +269,9 @@ def test_a_source_that_is_written_to_meanwhile_is_not_copied(path, url, monkeypa
 @pytest.mark.parametrize("custody", ["folder", "environment"])
 def test_the_commands_work_on_a_url_and_never_give_away_its_password(url, tmp_path, monkeypatch, custody):
     monkeypatch.chdir(tmp_path)
-    for name in ("KEYS", "NEXT"):
-        monkeypatch.setenv(name, Keys.generate().export())
+    secret = Keys.generate()
+    monkeypatch.setenv("KEYS", secret.export())
+    monkeypatch.setenv("NEXT", secret.rotated().export())
     talk = [{**said("a", number), "role": ("user", "assistant")[number % 2]} for number in range(30)]
     Path("talk.json").write_text(json.dumps(talk))
     Path("policy.toml").write_text("budget = 1300")

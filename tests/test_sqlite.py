@@ -93,15 +93,17 @@ def test_a_writer_waits_for_the_lock_but_not_for_ever(path, monkeypatch):
 
 def test_an_erasure_says_so_until_its_bytes_have_left_the_files(path, monkeypatch):
     def on_disk():
-        return b"secret" in b"".join(file.read_bytes() for file in path.parent.iterdir())
+        return evidence in b"".join(file.read_bytes() for file in path.parent.iterdir() if file.is_file())
 
+    write(path, None, "w", "a", 2)
     monkeypatch.setattr(sqlite, "WAIT_SECONDS", 0.01)
-    with closing(connect(path, "create")) as database, closing(sqlite3.connect(path)) as reader:
-        database.insert([*ROWS, ("e/a", Row(1, "key", b"secret" * 2000))])
-        reader.executescript("BEGIN; SELECT * FROM entries")
+    with Ledger(path) as ledger, closing(sqlite3.connect(path)) as reader:
+        reader.execute("BEGIN")
+        [(evidence,)] = reader.execute("SELECT state FROM stored_events WHERE originator_id = 'e/w' LIMIT 1")
         with pytest.raises(StoreError, match="erase again"):
-            database.erase([("w/a", Row(2, "name", b"x"))], "a", [1])
+            ledger.erase("w", 0, actor="dpo", reason="asked")
         assert on_disk()
         reader.rollback()
-        database.erase([("w/a", Row(3, "name", b"x"))], "a", [])
+        ledger.erase("w", 0, actor="dpo", reason="asked")
         assert not on_disk()
+    assert verify(path).verdict == "verified"

@@ -19,7 +19,7 @@ from provenance_es.engine.answers import Answers
 from provenance_es.engine.plugins import Plugins
 from provenance_es.engine.texts import MissingEvidenceError, Texts
 from provenance_es.engine.views import View, Views
-from provenance_es.errors import ConflictError, CorruptLedgerError, ProvenanceError, RollbackError
+from provenance_es.errors import ConflictError, CorruptLedgerError, ProvenanceError, RollbackError, StoreError
 from provenance_es.store.chain import Commit, Row, Stamp, commits
 from provenance_es.store.database import EVENTS
 from provenance_es.store.log import Leaf, salted_id
@@ -150,6 +150,9 @@ class Aggregate:
                     raise CorruptLedgerError(f"window {self.id!r} has evidence beyond its last event") from None
                 if time.monotonic() > deadline:
                     raise
+            except StoreError:
+                # The commit may have gone through, so deciding again could store it twice.
+                raise
             except ProvenanceError:
                 # The refusal may rest on a state that another writer has since moved on from.
                 if not self._moved_on():

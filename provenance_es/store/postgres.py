@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
-from provenance_es.errors import ConflictError, InputError, NotFoundError, StoreError
+from provenance_es.errors import ConflictError, InputError, NotFoundError, RollbackError, StoreError
 from provenance_es.store.chain import Row
 from provenance_es.store.connections import Connection, DisconnectedError, Pool
-from provenance_es.store.database import PAGE, Database, Mode, Url
+from provenance_es.store.database import EVENTS, PAGE, Database, Mode, Url
 
 # isort: split
 # These come after `connections`, which says what to install if the driver is missing.
@@ -33,6 +33,12 @@ WITH RECURSIVE streams (name) AS (
     FROM streams WHERE name IS NOT NULL
 ) SELECT name FROM streams WHERE name IS NOT NULL LIMIT %s
 """
+_LOST = """
+SELECT FROM unnest(%b) seen LEFT JOIN provenance_events kept USING (originator_id, originator_version)
+WHERE substr(kept.state, length(kept.state) - length(seen.state) + 1) IS DISTINCT FROM seen.state
+"""
+# A commit ends in its signature, so that many bytes tell it from any other.
+_SIGNATURE, _WINDOWS_SEEN = 64, 4096
 _LOCATE = """
 SELECT nspname, t.oid, typarray FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
 JOIN pg_type t ON typnamespace = n.oid AND typname = 'stored_event_text' WHERE c.oid = to_regclass('provenance_events')
@@ -49,13 +55,36 @@ def locate(connection: Connection, url: Url) -> tuple[str, CompositeInfo]:
     )
 
 
+class _Seen:
+    """The newest row that was read or written, in each of the windows last used.
+
+    A failover or a restore can lose commits under a running writer, whose next one would then follow nothing.
+    """
+
+    def __init__(self) -> None:
+        self._newest: dict[str, tuple[int, bytes]] = {}
+
+    def note(self, stream: str, row: Row) -> None:
+        if stream.startswith(EVENTS):
+            seen = row.version, row.data[-_SIGNATURE:]
+            self._newest[stream] = max(seen, self._newest.pop(stream, seen))
+            if len(self._newest) > 2 * _WINDOWS_SEEN:
+                self._newest = dict(list(self._newest.items())[-_WINDOWS_SEEN:])
+
+    def require_kept(self, connection: Connection, url: Url) -> None:
+        rows = [PgStoredEvent(stream, version, "", end) for stream, (version, end) in self._newest.copy().items()]
+        if rows and connection.execute(_LOST, [rows]).rowcount:
+            raise RollbackError(f"{url} has lost commits, as after a failover or a restore: open the ledger again")
+
+
 class _Datastore(PostgresDatastore):
     """Our connections in place of the library's pool, which takes no URL and does not survive a fork."""
 
-    def __init__(self, url: Url, mode: Mode) -> None:
+    def __init__(self, url: Url, mode: Mode, seen: _Seen) -> None:
         def prepare(connection: Connection) -> None:
             self.schema, row_type = locate(connection, url)
             register_composite(row_type, connection, PgStoredEvent)
+            seen.require_kept(connection, url)
             if mode == "read":
                 connection.execute("SET default_transaction_read_only = on")
 
@@ -79,8 +108,8 @@ class Postgres(Database):
     """Each write is one statement, so a client that dies or stalls holds no lock."""
 
     def __init__(self, url: Url, mode: Mode) -> None:
-        self.location = url
-        self._datastore = _Datastore(url, mode)
+        self.location, self._seen = url, _Seen()
+        self._datastore = _Datastore(url, mode, self._seen)
         self._pool = self._datastore.connections
         self._recorder = PostgresAggregateRecorder(self._datastore, events_table_name=TABLE)
         # In binary: as text, each byte would be escaped three times over.
@@ -113,6 +142,7 @@ class Postgres(Database):
                 raise
         except DisconnectedError as error:
             raise StoreError(f"{error}. The write may have gone through: retry with an idempotency key") from None
+        self._seen.note(*ordered[-1])
 
     def insert(self, rows: Sequence[tuple[str, Row]]) -> None:
         self._write(rows, lambda rows: self._recorder.insert_events([StoredEvent(name, *row) for name, row in rows]))
@@ -121,8 +151,11 @@ class Postgres(Database):
         self, stream: str, after: int = 0, limit: int = PAGE, upto: int | None = None, newest: bool = False
     ) -> list[Row]:
         statement = _SELECT.format("DESC" if newest else "ASC")
-        rows = self._query(statement, stream, after, 2**62 if upto is None else upto, limit)
-        return [tuple.__new__(Row, row) for row in rows]
+        found = self._query(statement, stream, after, 2**62 if upto is None else upto, limit)
+        rows = [tuple.__new__(Row, row) for row in found]
+        if rows:
+            self._seen.note(stream, rows[0 if newest else -1])
+        return rows
 
     def streams(self) -> Iterator[str]:
         page = self._query(_STREAMS.format(">="), "", PAGE)
