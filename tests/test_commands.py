@@ -5,14 +5,16 @@ import os
 import re
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pytest
 import typer.main
 
 from provenance_es import Ledger, Policy
+from provenance_es.cli import common
 from provenance_es.cli.common import app, table
-from tests.support.command import contents, run
+from tests.support.command import contents, run, saved
 from tests.support.talk import assistant, exchange, filler, play, user
 from tests.support.tamper import editing
 
@@ -137,6 +139,24 @@ def test_every_policy_that_ran_must_be_among_those_given(path, tmp_path):
     assert done.status == 1 and "[policy-drift] in window 'case'" in done.out
 
 
+def test_verify_takes_a_bundle(path, tmp_path):
+    bundle, key = tmp_path / "case.zip", run("key", path).out.strip()
+    assert run("export", path, "case", "--out", bundle).status == 0
+    done = run("verify", bundle, "--key", key)
+    assert done.status == 0 and done.out.startswith("verified at depth decisions") and "complete to" in done.out
+    assert run("verify", bundle).status == 3
+
+
+def test_the_commands_take_a_postgresql_url(url, tmp_path):
+    messages = [each(filler(n, 700)) for n in range(6) for each in (user, assistant)]
+    file, keys = saved(tmp_path / "talk.json", messages), ("--keys", tmp_path / "keys")
+    for _ in range(2):
+        assert run("ingest", file, "--ledger", url, "--budget", 1500, *keys, "--json").json["messages"] == 12
+    for command, *rest in (["verify"], ["key"], ["show"], ["escalations"], ["whatif", "talk", "--budget", 900]):
+        assert run(command, url, *rest, *keys).status == 0
+    assert run("show", url).status == 2
+
+
 def test_a_cut_tail_is_broken(path):
     with editing(path) as rows:
         rows.execute("DELETE FROM stored_events WHERE originator_id = 'w/case' AND originator_version > 20")
@@ -157,6 +177,16 @@ def test_no_text_can_act_on_a_terminal(path):
             assert "u202e" in done.out and done.out.replace("\n", "").isprintable()
             assert "\n[7] system" not in done.out
     assert run("policy", "show", path, window.id).out.replace("\n", "").isprintable()
+
+
+def test_progress_goes_on_during_one_long_step(monkeypatch):
+    said = threading.Event()
+    monkeypatch.setitem(common.PATIENCE, False, 0.001)
+    monkeypatch.setattr(common, "print", lambda line, **_: "1 of 2" in line and said.set(), raising=False)
+    with common.progress("verifying", ticking=True) as step:
+        step(1, 2)
+        said.clear()
+        assert said.wait(60)
 
 
 def test_columns_line_up_under_wide_characters():

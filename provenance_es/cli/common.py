@@ -5,6 +5,7 @@ import inspect
 import json
 import re
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -72,20 +73,34 @@ def table(rows: Iterable[Sequence[object]], indent: str = "") -> str:
 
 
 @contextmanager
-def progress(label: str) -> Iterator[Callable[[int, int], None]]:
-    """Says on standard error how far long work has come: in place on a terminal, and else a line now and then."""
-    live = sys.stderr.isatty()
-    due, line = time.monotonic() + PATIENCE[live], ""
+def progress(label: str, ticking: bool = False) -> Iterator[Callable[[int, int], None]]:
+    """Says on standard error how far long work has come: in place on a terminal, and else a line now and then.
+
+    With `ticking`, a thread says so between steps too, for work where one step can be most of it.
+    """
+    live, start, ended = sys.stderr.isatty(), time.monotonic(), threading.Event()
+    due, count, line = start + PATIENCE[live], (0, 0), ""
 
     def step(done: int, total: int) -> None:
-        nonlocal due, line
-        if time.monotonic() >= due:
-            due, line = time.monotonic() + PATIENCE[live], f"{label}: {done:,} of {total:,}"
+        nonlocal due, count, line
+        count, now = (done, total), time.monotonic()
+        if now >= due:
+            due, line = now + PATIENCE[live], f"{label}: {f'{done:,} of {total:,}, ' * bool(total)}{now - start:.0f} s"
             print(line, end="\r" if live else "\n", file=sys.stderr, flush=True)
 
+    def tick() -> None:
+        while not ended.wait(PATIENCE[live]):
+            step(*count)
+
+    ticker = threading.Thread(target=tick, daemon=True)
+    if ticking:
+        ticker.start()
     try:
         yield step
     finally:
+        ended.set()
+        if ticking:
+            ticker.join()
         if live and line:
             print(" " * len(line), end="\r", file=sys.stderr, flush=True)
 

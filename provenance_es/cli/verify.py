@@ -53,7 +53,8 @@ def verify(
 ) -> Result:
     """Replay a ledger or a bundle, read-only, and say whether it holds."""
     authored = [Policy.load(path) for path in policy or ()]
-    with progress("verifying") as step:
+    # Workers can be forked, which is quickest, only while there is no other thread.
+    with progress("verifying", ticking=jobs == 1) as step:
         report = provenance_es.verify(
             location,
             window,
