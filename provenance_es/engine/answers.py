@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 
 from provenance_es import jsontext
 from provenance_es.domain import history as h
@@ -54,6 +55,8 @@ class Answers:
         self.meter = Meter(texts.format, plugins.counter(self.state.policy.counter))
         self.scores = Scores(texts, self.memory, plugins)
         self._excerpter = Excerpter(texts.format, self.meter.messages, _choose)
+        # The parts of a large message are read one after another.
+        self._split_once = lru_cache(maxsize=1)(self.split)
 
     def _put(self, messages: list[Message], numbers: Sequence[int]) -> Piece:
         return self.texts.put(messages, self.meter.messages(messages), h.spans(filter(self.state.known, numbers)))
@@ -95,7 +98,7 @@ class Answers:
         return parts
 
     def part(self, keys: Numbers, index: int, limit: int) -> tuple[Piece, int]:
-        parts = self.split("\n".join(map(self.texts.transcript, keys)), max(limit - 40, 16))
+        parts = self._split_once("\n".join(map(self.texts.transcript, keys)), max(limit - 40, 16))
         numbers = self.state.originals(keys)
         text = parts[index] if 0 <= index < len(parts) else ""
         heading = f"[old text, part {index} of 0-{len(parts) - 1}]\n" if len(parts) > 1 else "[old text]\n"

@@ -15,6 +15,8 @@ from provenance_es.errors import InvalidMessageError
 from provenance_es.formats.base import Format, Reading
 from provenance_es.jsontext import Message
 
+_LABELS = get_args(Label)
+
 
 @dataclass(frozen=True)
 class Entry:
@@ -43,17 +45,11 @@ def prepare(form: Format, given: Iterable[Any], pin: bool = False, label: Label 
     for item in _flat(given):
         entry = item if isinstance(item, Entry) else Entry(item)
         try:
-            if (entry.label or label) not in (None, *get_args(Label)):
-                raise InvalidMessageError(f"its label must be one of {', '.join(get_args(Label))}")
-            data = jsontext.encode(entry.message)
-            value = jsontext.decode(data)
-            if not isinstance(value, dict):
-                raise InvalidMessageError(f"expected an object, not {type(value).__name__}")
+            if (entry.label or label) not in (None, *_LABELS):
+                raise InvalidMessageError(f"its label must be one of {', '.join(_LABELS)}")
             attachment = entry.attachment and jsontext.decode(jsontext.encode(entry.attachment))
-            for message in form.unwrap(value):
-                own = data if message is value else jsontext.encode(message)
-                options = entry.label or label, entry.pin or pin, attachment
-                prepared.append(Prepared(own, message, form.read(message), *options))
+            for accepted in form.accept(entry.message):
+                prepared.append(Prepared(*accepted, entry.label or label, entry.pin or pin, attachment))
         except InvalidMessageError as error:
             place = len(prepared)
             raise InvalidMessageError(
