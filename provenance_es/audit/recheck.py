@@ -4,7 +4,7 @@ Where text was erased, or a user's counter or scorer had a say, the recorded inp
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, TypeVar
 
 from provenance_es import jsontext
@@ -33,18 +33,19 @@ ERASED_TEXT = "inputs that rest on erased text"
 USER_COUNTER = "counts of a user's counter"
 USER_SCORER = "scores of a user's scorer"
 T = TypeVar("T")
+_WITHOUT_PIECES = {int, bool, str, type(None), ev.Denominator, ev.Residues, ev.TurnTaken}
 
 
-def pieces_in(value: object) -> Iterator[ev.Piece]:
-    """The evidence that an event names."""
-    if isinstance(value, ev.Piece):
-        yield value
-    elif isinstance(value, ev.Value) and not isinstance(value, ev.Denominator):
-        yield from pieces_in(tuple(vars(value).values()))
-    elif isinstance(value, tuple):
-        for child in value:
-            if isinstance(child, ev.Value | tuple):
-                yield from pieces_in(child)
+def pieces_in(value: Any) -> list[ev.Piece]:
+    """The evidence that an event names. Long runs of numbers are passed over."""
+    kind = type(value)
+    if kind is ev.Piece:
+        return [value]
+    if kind is tuple:
+        children = value if value and not (type(value[0]) is type(value[-1]) is int) else ()
+    else:
+        children = () if kind in _WITHOUT_PIECES else vars(value).values()
+    return [piece for child in children if type(child) not in _WITHOUT_PIECES for piece in pieces_in(child)]
 
 
 class _StoredTexts(Texts):
@@ -160,7 +161,7 @@ class Recheck(Replay):
         texts = self.texts
         texts.opened = {}
         for version, event in enumerate(events, self.state.version + 1):
-            for piece in () if type(event) is ev.TurnTaken else pieces_in(event):
+            for piece in pieces_in(event):
                 if piece.n >= self.state.pieces and piece.n not in texts.opened:
                     self._open(piece, version)
         super().commit(events)
@@ -177,14 +178,14 @@ class Recheck(Replay):
 
     def accept(self, event: ev.Event) -> None:
         super().accept(event)
-        if isinstance(event, ev.Appended):
+        if type(event) is ev.Appended:
             memory = self._rechecked.answers.memory
             if self._prints:
                 memory.remember(self.state.history[event.number], self._prints)
             memory.catch_up()
-        elif isinstance(event, ev.Opened):
+        elif type(event) is ev.Opened:
             self.inputs = self._rechecked = _Rechecked(self.texts, self.recorded, self.report)
-        elif isinstance(event, ev.Erased):
+        elif type(event) is ev.Erased:
             if kept := [piece for piece in event.pieces if piece not in self.texts.gone]:
                 raise Divergence("evidence that was erased is still there", [], kept, "evidence")
             for piece in event.pieces:
@@ -196,7 +197,7 @@ class Recheck(Replay):
     def decide(self, event: ev.Event) -> Decision:
         if self.state.version:
             self.texts.settle(committed=True)
-            event = self._again(event)
+            event = event if type(event) is ev.TurnTaken else self._again(event)
         return super().decide(event)
 
     def _again(self, event: ev.Event) -> ev.Event:
@@ -265,7 +266,7 @@ class Recheck(Replay):
 
     def _is_whole(self, value: object) -> bool:
         """Whether a summary's evidence is there. An erasure takes all of it, and it is then taken as recorded."""
-        pieces = list(pieces_in(value))
+        pieces = pieces_in(value)
         gone = [piece.n for piece in pieces if piece.n in self.texts.gone]
         if not gone:
             return True

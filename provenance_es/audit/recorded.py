@@ -37,7 +37,7 @@ class Recorded:
 
     def repair(self, slot: Slot) -> ev.Piece | None:
         event = self.next
-        return event.text if isinstance(event, ev.Repaired) and event.segment == slot.key else None
+        return event.text if type(event) is ev.Repaired and event.segment == slot.key else None
 
     def excerpt(self, slot: Slot, limit: int) -> ev.Piece:
         return dict(self._layout.excerpts).get(slot.key, _NO_PIECE)
@@ -81,7 +81,7 @@ class Recorded:
 
     def search(self, query: ev.Piece | None) -> ev.Denominator | None:
         event = self.next
-        if not (isinstance(event, ev.Recalled) and (found := event.denominator).passes):
+        if not (type(event) is ev.Recalled and (found := event.denominator).passes):
             return None
         total = sum(found.passes[0].scores)
         if (len(found.passes), found.stable, found.before, found.after) != (1, True, total, total):

@@ -14,7 +14,9 @@ from provenance_es.domain.state import State
 from provenance_es.domain.turn import take_turn
 from provenance_es.errors import PolicyDriftError, ProvenanceError
 
-_DECISIONS = (ev.Pruned, ev.TurnTaken, ev.TurnRefused, ev.Recalled, ev.Proposed, ev.Observed, ev.Amended)
+# Events go by their exact type here, since `isinstance` of a model is slow.
+_DECISIONS = {ev.Pruned, ev.TurnTaken, ev.TurnRefused, ev.Recalled, ev.Proposed, ev.Observed, ev.Amended}
+_OF_A_TURN = {ev.TurnTaken, ev.Pruned, ev.Repaired, ev.Stripped, ev.Repeated, ev.TurnRefused}
 # What a decision raises when it is given values that no honest writer records.
 _MISFITS = (ProvenanceError, ArithmeticError, LookupError, ValueError, TypeError, AttributeError, struct.error)
 
@@ -39,8 +41,9 @@ class Replay:
             while queue:
                 version = state.version
                 for expected in self.decide(queue[0]):
-                    if not queue or expected != queue[0]:
-                        raise _difference(expected, self.recorded.next)
+                    actual = queue[0] if queue else None
+                    if type(actual) is not type(expected) or vars(actual) != vars(expected):
+                        raise _difference(expected, actual)
                     self.accept(expected)
                     queue.popleft()
                 if state.version == version:
@@ -67,13 +70,13 @@ class Replay:
         except BaseException:
             state.version = version
             raise
-        if isinstance(event, _DECISIONS):
+        if type(event) in _DECISIONS:
             self.report.decisions += 1
-        if isinstance(event, ev.Observed):
+        if type(event) is ev.Observed:
             self.report.violations += (
                 Violation(kind, self.window, state.version, event.turn, subjects) for kind, subjects in event.violations
             )
-        elif isinstance(event, ev.Opened | ev.Amended):
+        elif type(event) is ev.Opened or type(event) is ev.Amended:
             self._check_policy(event)
 
     def _check_policy(self, event: ev.Opened | ev.Amended) -> None:
@@ -95,11 +98,11 @@ class Replay:
         state, inputs = self.state, self.inputs
         if not state.version and not isinstance(event, ev.Opened):
             raise Divergence("a window starts by being opened", ev.Opened.name, event.name, "order")
+        if type(event) in _OF_A_TURN:
+            return self._turn()
         match event:
             case ev.Appended():
                 return commands.append(state, event)
-            case ev.TurnTaken() | ev.Pruned() | ev.Repaired() | ev.Stripped() | ev.Repeated() | ev.TurnRefused():
-                return self._turn()
             case ev.Recalled():
                 if event.cause == "automatic":
                     return self._turn()
