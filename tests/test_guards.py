@@ -1,5 +1,9 @@
 """Each guard refuses what it must, and lets the nearest harmless proposal through."""
 
+import re
+from pathlib import Path
+from typing import get_args
+
 import pytest
 
 from provenance_es import AnchorError, Claim, Entry, InputError, Ledger, NotFoundError, Proposal, RefusedError, verify
@@ -263,3 +267,12 @@ def test_passing_the_limit_on_assertions_escalates_or_refuses(ledger, on_excess)
     assert verdict.accepted == ("More" in text_of(window.advance())) == (on_excess == "anchor")
     assert [event.cause for event in window.escalations().values()] == ["assertion"] * verdict.accepted
     assert verdict.accepted or "11 tokens of unquoted claims" in verdict.reason
+
+
+def test_the_manual_lists_every_guard_with_a_test_that_exists():
+    tests = Path(__file__).parent
+    page = (tests.parent / "docs" / "self-editing.md").read_text()
+    rows = dict(re.findall(r"^\| `?([^|`]+)`? \|.*`(test_\w+)` \|$", page, re.MULTILINE))
+    source = (tests / "test_guards.py").read_text() + (tests / "test_order.py").read_text()
+    assert rows.keys() >= set(get_args(ev.Guard))
+    assert [name for name in rows.values() if f"def {name}(" not in source] == []

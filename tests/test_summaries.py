@@ -17,8 +17,9 @@ from tests.support.editing import WHY, note, opened, propose, shown
 from tests.support.talk import FORMATS, assistant, events_of, exchange, filler, text_of, user
 
 ORDER = '{"order": 48213377, "items": [{"sku": "A-17", "text": "blue kettle", "qty": 1}]}'
-# Answers that two small instruction models gave to the default instructions.
+# Answers that two small instruction models gave as the summariser.
 ECHOES = {
+    "flan-t5-small 2": "[message 2]",
     "flan-t5-small 1": '["text": "...", "cites": [message numbers, "citations": [message numbers, "citations":',
     "flan-t5-small": '["text": "...", "cites": [message numbers, "exact words from a cited message", '
     '"decision": false]',
@@ -246,6 +247,7 @@ def test_a_number_that_a_model_miscites_stays_out_of_the_chain(ledger):
         ('[{"text": "A.", "cites": [message 1]}, {"text": "B.",}, {"text": "C', [("A.", [], ""), ("B.", [], "")]),
         ('{"text": "A\nB", "cites": "1, 2", "quote": null}\n{"text": "..."}', [("A B", [1, 2], "")]),
         (f"The tool returned {ORDER}.", [(f"The tool returned {ORDER}.", [], "")]),
+        ("SmolLM: I've reviewed the billing service.", [("SmolLM: I've reviewed the billing service.", [], "")]),
         ("- 一つ目。\n- 二つ目。", [("- 一つ目。 - 二つ目。", [], "")]),
     ],
 )

@@ -256,7 +256,7 @@ class Recheck(Replay):
         calls = (outcome.call // RESULTS_PER_MESSAGE for outcome in event.outcomes + again.outcomes)
         excused = {
             # Had a later copy survived, replay would have found it.
-            "same": (event.same is not None and erased(state.latest.get(event.same, event.same)))
+            "same": (again.same is None and event.same is not None and erased(state.latest.get(event.same, event.same)))
             or again.same in self._cut_off,
             "revises": erased(event.revises),
             "clash": erased(event.clash, again.clash),

@@ -25,7 +25,7 @@ _EXCUSE = re.compile(
     r"|i (?:cannot|can['’]t) (?:help|assist|summari)",
     re.ASCII | re.IGNORECASE,
 )
-_TRANSCRIPT = re.compile(r"\[message [0-9]+, (?:system|user|assistant|tool)")
+_TRANSCRIPT = re.compile(r"\[message [0-9]+(?:, (?:system|user|assistant|tool)|\]\Z)")
 _WORD = re.compile(rb"[a-z0-9\x80-\xff]+")
 # The event loop of a caller of the async API, where its async summariser has to run.
 HOME_LOOP: "ContextVar[AbstractEventLoop | None]" = ContextVar("home_loop", default=None)
