@@ -1,8 +1,10 @@
 """Owns an LLM agent's context window, and records every change so that a stranger can check it."""
 
 from provenance_es.api.editing import Proposal, Verdict
+from provenance_es.api.erasure import Erasure
 from provenance_es.audit.commuting import Conflict
 from provenance_es.audit.explain import Story
+from provenance_es.audit.export import Bundle
 from provenance_es.audit.findings import Finding, Report
 from provenance_es.audit.report import report_page
 from provenance_es.audit.verify import verify
@@ -35,17 +37,24 @@ from provenance_es.errors import (
     UnstablePruneError,
 )
 from provenance_es.ledger import Ledger
-from provenance_es.signing import LocalSigner, Signer
+from provenance_es.signing import LocalSigner, Signer, VerifierKey
+from provenance_es.store.anchors import Anchor
 from provenance_es.store.keys import Keys
+from provenance_es.store.note import Checkpoint
+from provenance_es.store.timestamps import TimestampAnchor
 from provenance_es.window import Window
 
 __all__ = [
+    "Anchor",
     "AnchorError",
+    "Bundle",
+    "Checkpoint",
     "Claim",
     "Conflict",
     "CorruptLedgerError",
     "Entry",
     "ErasedError",
+    "Erasure",
     "Finding",
     "InputError",
     "InvalidMessageError",
@@ -73,8 +82,10 @@ __all__ = [
     "Signer",
     "StoreError",
     "Story",
+    "TimestampAnchor",
     "UnstablePruneError",
     "Verdict",
+    "VerifierKey",
     "View",
     "Window",
     "report_page",

@@ -50,5 +50,8 @@ def resigned(files, signer, change=None):
     manifest["files"] = {name: hashlib.sha256(data).hexdigest() for name, data in listed.items()}
     if change:
         change(manifest)
-    listing = json.dumps(manifest).encode()
-    return {**listed, "manifest.json": listing, "manifest.sig": str(Note.sign(statement(listing), [signer])).encode()}
+    return signed(listed, json.dumps(manifest).encode(), signer)
+
+
+def signed(files, manifest, signer):
+    return {**files, "manifest.json": manifest, "manifest.sig": str(Note.sign(statement(manifest), [signer])).encode()}
