@@ -74,9 +74,9 @@ def test_erasure_says_so_when_a_reader_keeps_old_pages_alive(path, monkeypatch):
         data = stored(ledger)[1][0]
         reader.executescript("BEGIN; SELECT count(*) FROM stored_events")
         with pytest.raises(StoreError, match="erase again"):
-            ledger.erase("case", 1, **WHY)
+            ledger.erase("case", 1, **WHY, key="request-7")
         reader.rollback()
-        ledger.erase("case", 1, **WHY)
+        assert ledger.erase("case", 1, **WHY, key="request-7").version == ledger.window("case").status().events
         assert data not in files_of(path)
         assert ledger.verify().verdict == "verified"
 

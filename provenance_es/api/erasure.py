@@ -39,6 +39,7 @@ class Eraser(Handle):
             return commands.erase(aggregate.state, numbers, aggregate.texts.put(stated("a reason", reason)))
 
         records = self._write(command, stated("an actor", actor), key, ev.Erased)
+        self._windows.store.require_purged(self.id)
         return Erasure(records[0].version, numbers, len(required(ev.Erased, records).pieces), tuple(repeats))
 
 

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, cast
 
 import typer
 
-from provenance_es.cli.common import KeysOption, LedgerArgument, Result, command, counted, table
+from provenance_es.cli.common import AnchorOption, KeysOption, LedgerArgument, Result, command, counted, table
 from provenance_es.errors import InputError
 from provenance_es.ledger import Ledger
 
@@ -21,12 +21,13 @@ def export(
         list[str] | None, typer.Option(help="A checkpoint that the reader holds, to prove against. Repeatable.")
     ] = None,
     read_only: Annotated[bool, typer.Option("--read-only", help="Do not checkpoint the windows first.")] = False,
+    anchor: AnchorOption = None,
     keys: KeysOption = None,
 ) -> Result:
     """Write windows as one signed file, which verifies offline with the public key."""
     if message and content != "none":
         raise InputError("give either --content or --message")
-    with Ledger(ledger, keys, create=False, read_only=read_only) as store:
+    with Ledger(ledger, keys, anchors=anchor or (), create=False, read_only=read_only) as store:
         chosen = message or cast(Literal["none", "all"], content)
         bundle, key = store.export(windows, out, content=chosen, checkpoint=checkpoint or ()), store.key
     report = bundle.report

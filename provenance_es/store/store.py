@@ -64,6 +64,7 @@ class Store:
         self.database, self.keys, self.anchors, self.writable, self.folder = database, keys, anchors, writable, folder
         self._pending: dict[str, Leaf] = {}
         self._resting: dict[int, float] = {}
+        self._purges: dict[str, StoreError | None] = {}
         self._rolled_back: RollbackError | None = None
         self.after_fork()
         if writable and not database.last(LEDGER):
@@ -218,12 +219,22 @@ class Store:
                 self.database.insert(rows)
             else:
                 self.database.erase(rows, window, [piece + 1 for piece in destroy])
-        except StoreError:
+                self._purges[window] = None
+        except StoreError as error:
             # A commit can fail to report back after it has gone through.
-            if destroy is not None or not self._holds(stream, sealed[-1]):
+            if not self._holds(stream, sealed[-1]):
                 raise
+            if destroy is not None:
+                self._purges[window] = error
         self._note(stream, Leaf(after.chain, sealed[-1].version, head), len(events))
         return head
+
+    def require_purged(self, window: str) -> None:
+        """Raises unless erased rows have left the files too. An erasure that an earlier call recorded is purged again."""
+        if window not in self._purges:
+            self.database.erase([], window, [])
+        elif error := self._purges.pop(window):
+            raise error
 
     def _holds(self, stream: str, row: Row) -> bool:
         with suppress(StoreError):
