@@ -90,6 +90,13 @@ def test_every_part_of_a_last_row_counts_though_no_later_row_covers_it(original,
         assert report.verdict != "verified", at
 
 
+def test_every_byte_of_an_earlier_checkpoint_is_covered_by_the_last(original, changed):
+    _, version, _, data = min(row for row in original[1] if row[0] == "log" and b"\n" in row[3])
+    for at in range(0, len(data), 7):
+        update = (f"UPDATE stored_events SET state = ? WHERE {ROW}", flipped(data, at), "log", version)
+        assert changed(update).verdict == "broken", at
+
+
 def test_adding_a_row_to_any_stream_is_broken(original, changed):
     for stream in {row[0] for row in original[1]} | {"e/ledger", "stray"}:
         _, version, name, data = max((row for row in original[1] if row[0] == stream), default=original[1][0])

@@ -27,7 +27,6 @@ from provenance_es.store.chain import commits, parse
 from provenance_es.store.database import EVENTS, LEDGER
 from provenance_es.store.files import staged
 from provenance_es.store.log import Leaf, salted_id
-from provenance_es.store.merkle import Tree, leaf_hash
 from provenance_es.store.note import Checkpoint, Note
 from provenance_es.store.store import Store
 
@@ -177,7 +176,7 @@ def _proofs(
     store: Store, extracts: Sequence[Extract], since: Sequence[Checkpoint]
 ) -> tuple[Checkpoint, tuple[Chain, ...], tuple[Consistency, ...]]:
     """A chain's leaves are proved as of the checkpoint, each earlier one given, and each retirement of keys."""
-    checkpoint = store.log.tip(store.lineage.keys)[1]
+    log, tree, checkpoint = store.log.read()
     if checkpoint is None:
         raise RefusedError("the ledger has no checkpoint yet: run `provenance-es checkpoint`")
     for held in since:
@@ -185,12 +184,11 @@ def _proofs(
             raise CorruptLedgerError(f"the ledger does not extend the checkpoint of size {held.size} that was given")
     own = store.head(LEDGER)
     heads = {head.chain: head for head in (own, *(each.head for each in extracts))}
-    hashes, logged = list[bytes](), {chain: list[tuple[int, Leaf]]() for chain in heads}
-    for index, leaf in enumerate(store.log.leaves(checkpoint.size)):
-        hashes.append(leaf_hash(bytes(leaf)))
+    logged = {chain: list[tuple[int, Leaf]]() for chain in heads}
+    for index, leaf in enumerate(log):
         if leaf.chain in heads and leaf.version <= heads[leaf.chain].version:
             logged[leaf.chain].append((index, leaf))
-    tree, sizes = Tree(hashes), {checkpoint.size, *(held.size for held in since), *store.lineage.retired.values()}
+    sizes = {checkpoint.size, *(held.size for held in since), *store.lineage.retired.values()}
 
     end = checkpoint.size
 

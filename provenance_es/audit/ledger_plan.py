@@ -7,7 +7,6 @@ from provenance_es.audit.trust import Trust
 from provenance_es.errors import CorruptLedgerError
 from provenance_es.store.database import EVENTS, EVIDENCE, LEDGER, LOG, Database
 from provenance_es.store.log import LEAF, LOST, Leaf, Log, marks_of, salted_id
-from provenance_es.store.merkle import Frontier, leaf_hash
 from provenance_es.store.note import Checkpoint
 from provenance_es.store.store import salt_of
 
@@ -60,27 +59,19 @@ def _salted_id(database: Database, stream: str) -> str:
 
 def _check_log(log: Log, trust: Trust, held: list[Checkpoint], report: Report) -> tuple[Logged, int]:
     """Each chain's leaves with their places in the log, and how many places a trusted checkpoint covers."""
+    leaves, tree, last = log.read()
+    if last:
+        trust.accepts("a checkpoint", last.note, last.size, every=True)
     logged: Logged = {}
-    sizes, roots = {checkpoint.size for checkpoint in held}, {0: Frontier().root}
-    frontier, closed = Frontier(), True
-    for entry in log.entries():
-        if entry.leaf != LOST:
-            logged.setdefault(entry.leaf.chain, []).append((frontier.size, entry.leaf))
-        frontier, closed = frontier.extended(leaf_hash(bytes(entry.leaf))), entry.checkpoint is not None
-        if frontier.size in sizes:
-            roots[frontier.size] = frontier.root
-        if entry.checkpoint:
-            if entry.frontier != frontier or entry.checkpoint.origin != trust.origin:
-                raise CorruptLedgerError(f"the log's first {frontier.size} leaves are not those of their checkpoint")
-            trust.accepts("a checkpoint", entry.checkpoint.note, frontier.size, every=True)
-    if not closed:
-        raise CorruptLedgerError("the log does not end in a checkpoint")
+    for place, leaf in enumerate(leaves):
+        if leaf != LOST:
+            logged.setdefault(leaf.chain, []).append((place, leaf))
     covered = 0
     for checkpoint in filter(trust.accepts_held, held):
-        if checkpoint.size > frontier.size:
-            message = f"the log was rolled back: a checkpoint has {checkpoint.size} entries, and it has {frontier.size}"
-            report.find("truncated", message, checkpoint.size, frontier.size)
-        elif roots[checkpoint.size] != checkpoint.root:
+        if checkpoint.size > len(leaves):
+            message = f"the log was rolled back: a checkpoint has {checkpoint.size} entries, and it has {len(leaves)}"
+            report.find("truncated", message, checkpoint.size, len(leaves))
+        elif tree.root(0, checkpoint.size) != checkpoint.root:
             report.find("chain", f"the log does not extend the checkpoint of size {checkpoint.size}")
         else:
             covered = max(covered, checkpoint.size)
@@ -93,8 +84,8 @@ def _check_log(log: Log, trust: Trust, held: list[Checkpoint], report: Report) -
 def _later_marks(database: Database, stream: str, leaves: list[Leaf], report: Report) -> list[Leaf]:
     """Marks repeat a chain's leaves. A writer at work may have added more, which must be heads of it too."""
     rows = list(database.rows(marks_of(stream), -(2**62)))
-    marks = [Leaf.parse(row.data) for row in rows]
-    if marks[: len(leaves)] != leaves or [row[:2] for row in rows] != [(mark.version, LEAF) for mark in marks]:
+    later = [Leaf.parse(row.data) for row in rows[len(leaves) :]]
+    if rows != [(leaf.version, LEAF, bytes(leaf)) for leaf in (*leaves, *later)]:
         window = None if stream == LEDGER else stream.removeprefix(EVENTS)
         report.findings.append(Finding("chain", "the chain's marks are not its leaves in the log", window))
-    return marks[len(leaves) :]
+    return later

@@ -1,18 +1,19 @@
 """The log: a Merkle tree over the heads of all chains, signed as checkpoints.
 
 A row of the log is one leaf. The last leaf of a checkpoint goes on with the tree's frontier and the note.
+Each note holds the hash of the row that closed the checkpoint before it, so the last signature covers them all.
 """
 
 import hashlib
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple, Self
 
-from provenance_es.errors import ConflictError, CorruptLedgerError, InputError, RollbackError
+from provenance_es.errors import ConflictError, CorruptLedgerError, RollbackError
 from provenance_es.signing import Signer, VerifierKey, b64, unb64
 from provenance_es.store.chain import Row
 from provenance_es.store.database import LOG, MARKS, Database
-from provenance_es.store.merkle import Frontier, leaf_hash
+from provenance_es.store.merkle import Frontier, Tree, leaf_hash
 from provenance_es.store.note import Checkpoint
 
 LEAF = "leaf.1"
@@ -49,56 +50,65 @@ class Leaf(NamedTuple):
 LOST = Leaf("0" * 32, 1, bytes(32))
 
 
-class Entry(NamedTuple):
-    """A row of the log. Only the last of a checkpoint has a frontier and a checkpoint."""
+def checkpoint_in(row: Row) -> tuple[Frontier, Checkpoint] | None:
+    """What follows the leaf, in a row that closes a checkpoint."""
+    _, closes, rest = row.data.partition(b"\n")
+    peaks, _, note = rest.partition(b"\n")
+    if not closes:
+        return None
+    try:
+        frontier = Frontier(row.version, tuple(map(unb64, peaks.split(b" "))))
+        checkpoint = Checkpoint.parse(note.decode())
+    except ValueError:
+        raise CorruptLedgerError(f"the checkpoint in row {row.version} of the log is malformed") from None
+    shaped = list(map(len, frontier.peaks)) == [32] * row.version.bit_count()
+    if not shaped or (checkpoint.size, checkpoint.root) != (row.version, frontier.root):
+        raise CorruptLedgerError(f"the checkpoint in row {row.version} of the log is not of that row")
+    return frontier, checkpoint
 
-    leaf: Leaf
-    frontier: Frontier | None
-    checkpoint: Checkpoint | None
 
-    @classmethod
-    def parse(cls, row: Row) -> Self:
-        data, closes, rest = row.data.partition(b"\n")
-        peaks, _, note = rest.partition(b"\n")
-        if row.name != LEAF:
-            raise CorruptLedgerError(f"row {row.version} of the log is not a leaf")
-        if not closes:
-            return cls(Leaf.parse(data), None, None)
-        try:
-            frontier = Frontier(row.version, tuple(map(unb64, peaks.split(b" "))))
-            checkpoint = Checkpoint.parse(note.decode())
-        except (ValueError, InputError):
-            raise CorruptLedgerError(f"the checkpoint in row {row.version} of the log is malformed") from None
-        if (checkpoint.size, checkpoint.root) != (frontier.size, frontier.root):
-            raise CorruptLedgerError(f"the checkpoint in row {row.version} of the log is not of that row")
-        return cls(Leaf.parse(data), frontier, checkpoint)
+def _following(closing: Row | None) -> str:
+    """The extension line of the next checkpoint."""
+    return f"after {hashlib.sha256(closing.data if closing else b'').hexdigest()}\n"
 
 
 class Log:
     def __init__(self, database: Database, origin: str) -> None:
         self._database, self._origin = database, origin
-        self._trusted: Row | None = None
+        self._trusted: tuple[Row, Frontier, Checkpoint] | None = None
 
-    def entries(self) -> Iterator[Entry]:
+    def read(self) -> tuple[list[Leaf], Tree, Checkpoint | None]:
+        """All leaves, their tree, and the last checkpoint, whose signature is the caller's to check."""
+        leaves, hashes, closing = list[Leaf](), list[bytes](), None
         for expected, row in enumerate(self._database.rows(LOG, -(2**62)), 1):
-            if row.version != expected:
-                raise CorruptLedgerError(f"row {expected} of the log is missing")
-            yield Entry.parse(row)
+            data, closes, rest = row.data.partition(b"\n")
+            if row[:2] != (expected, LEAF):
+                raise CorruptLedgerError(f"row {expected} of the log is missing, or is not a leaf")
+            leaves.append(Leaf.parse(data))
+            hashes.append(leaf_hash(data))
+            if closes:
+                if f"\n{_following(closing)}\n".encode() not in rest:
+                    raise CorruptLedgerError(f"checkpoint {expected} of the log does not follow the one before it")
+                closing = row
+        tree, last = Tree(hashes), closing and checkpoint_in(closing)
+        if leaves and (not last or last[1][:3] != (self._origin, len(leaves), tree.root(0, len(leaves)))):
+            raise CorruptLedgerError("the log does not end in a checkpoint of its leaves")
+        return leaves, tree, last[1] if last else None
 
-    def leaves(self, size: int) -> Iterator[Leaf]:
-        return (Leaf.parse(row.data.partition(b"\n")[0]) for row in self._database.rows(LOG, 0, size))
-
-    def tip(self, keys: Iterable[VerifierKey]) -> tuple[Frontier, Checkpoint | None]:
+    def _tip(self, keys: Iterable[VerifierKey]) -> tuple[Row | None, Frontier, Checkpoint | None]:
         row = self._database.last(LOG)
         if row is None:
-            return Frontier(), None
-        _, frontier, checkpoint = Entry.parse(row)
-        if frontier is None or checkpoint is None:
-            raise CorruptLedgerError("the log does not end in a checkpoint")
-        if row != self._trusted and (checkpoint.origin != self._origin or not checkpoint.note.signers(keys)):
-            raise CorruptLedgerError("the log's last checkpoint is not signed with this ledger's key")
-        self._trusted = row
-        return frontier, checkpoint
+            return None, Frontier(), None
+        if (known := self._trusted) and known[0] == row:
+            return known
+        found = checkpoint_in(row)
+        if found is None or found[1].origin != self._origin or not found[1].note.signers(keys):
+            raise CorruptLedgerError("the log does not end in a checkpoint that is signed with this ledger's key")
+        self._trusted = row, *found
+        return row, *found
+
+    def size(self, keys: Iterable[VerifierKey]) -> int:
+        return self._tip(keys)[1].size
 
     def mark(self, stream: str) -> Leaf | None:
         row = self._database.last(marks_of(stream))
@@ -106,8 +116,10 @@ class Log:
 
     def extends(self, held: Checkpoint) -> bool:
         row = self._database.row(LOG, held.size) if held.size < 2**62 else None
-        ours = Entry.parse(row).checkpoint if row else None
-        return ours is not None and (ours.origin, ours.root) == (held.origin, held.root)
+        if (known := self._trusted) and known[0] == row:
+            return known[2][:3] == held[:3]
+        ours = row and checkpoint_in(row)
+        return ours is not None and ours[1][:3] == held[:3]
 
     def require_extends(self, held: Checkpoint, anchor: object) -> None:
         if not self.extends(held):
@@ -125,7 +137,7 @@ class Log:
         The log is first filled to `beyond` leaves.
         """
         while True:
-            frontier, checkpoint = self.tip(keys)
+            before, frontier, _ = self._tip(keys)
             rows: list[tuple[str, Row]] = []
             size = frontier.size
             while frontier.size < beyond:
@@ -138,15 +150,15 @@ class Log:
                     rows.append((marks_of(stream), Row(leaf.version, LEAF, bytes(leaf))))
                     rows.append((LOG, Row(frontier.size, LEAF, bytes(leaf))))
             if not rows:
-                return self.tip(keys)[1]
-            checkpoint = Checkpoint.sign(self._origin, frontier.size, frontier.root, signers)
+                return self._tip(keys)[2]
+            checkpoint = Checkpoint.sign(self._origin, frontier.size, frontier.root, signers, _following(before))
             closing = f"\n{' '.join(map(b64, frontier.peaks))}\n{checkpoint}".encode()
             last = Row(frontier.size, LEAF, rows[-1][1].data + closing)
             try:
                 self._database.insert([*rows[:-1], (LOG, last)])
             except ConflictError:
-                if self.tip(keys)[0].size <= size:
+                if self.size(keys) <= size:
                     raise
                 continue
-            self._trusted = last
+            self._trusted = last, frontier, checkpoint
             return checkpoint

@@ -44,6 +44,8 @@ class Tree:
 
     def root(self, start: int, end: int) -> bytes:
         size = end - start
+        if size == 0:
+            return Frontier().root
         if size & size - 1 == 0:
             return self._levels[size.bit_length() - 1][start // size]
         middle = _split(start, end)

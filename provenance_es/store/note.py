@@ -64,8 +64,8 @@ class Checkpoint(NamedTuple):
     note: Note
 
     @classmethod
-    def sign(cls, origin: str, size: int, root: bytes, signers: Iterable[Signer]) -> Self:
-        return cls(origin, size, root, Note.sign(f"{origin}\n{size}\n{b64(root)}\n", signers))
+    def sign(cls, origin: str, size: int, root: bytes, signers: Iterable[Signer], extension: str = "") -> Self:
+        return cls(origin, size, root, Note.sign(f"{origin}\n{size}\n{b64(root)}\n{extension}", signers))
 
     @classmethod
     def parse(cls, text: str) -> Self:

@@ -230,7 +230,7 @@ class Store:
         return head
 
     def require_purged(self, window: str) -> None:
-        """Raises unless erased rows have left the files too. An erasure that an earlier call recorded is purged again."""
+        """Raises unless erased rows have left the files too. What an earlier call erased is purged again."""
         if window not in self._purges:
             self.database.erase([], window, [])
         elif error := self._purges.pop(window):

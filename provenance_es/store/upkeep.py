@@ -60,7 +60,7 @@ def recover(store: Store, actor: str, reason: str) -> Recovered:
             lost.append(held)
     if not lost:
         raise RefusedError("the ledger extends every anchor: there is nothing to recover from")
-    size, beyond = store.log.tip(store.lineage.keys)[0].size, max(held.size for held in lost)
+    size, beyond = store.log.size(store.lineage.keys), max(held.size for held in lost)
     if beyond - size > _LARGEST_GAP:
         raise RefusedError(f"an anchor is {beyond - size:,} leaves ahead, and the limit is {_LARGEST_GAP:,}")
     event = Recovered(size=size, lost=tuple(map(str, lost)), reason=reason)

@@ -17,7 +17,7 @@ def targets(folder):
     from provenance_es.audit.replay import Replay
     from provenance_es.signing import VerifierKey
     from provenance_es.store import chain
-    from provenance_es.store.log import LEAF, Entry
+    from provenance_es.store.log import checkpoint_in
     from provenance_es.store.note import read_checkpoint
     from tests.support.evidence import POLICY, converse, members, resigned, signed, zipped
 
@@ -50,7 +50,7 @@ def targets(folder):
         text = data.decode("utf-8", "replace")
         for parse in (
             lambda: read_checkpoint(text + "\n").note.signers([keys.signer.key]),
-            lambda: Entry.parse(log._replace(name=LEAF, data=data)),
+            lambda: checkpoint_in(log._replace(data=data)),
             lambda: VerifierKey.parse(text),
             lambda: Keys.parse(text),
         ):
