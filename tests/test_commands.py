@@ -106,6 +106,10 @@ def test_a_mistyped_name_is_bad_input_and_changes_no_file(arguments, path, monke
     assert contents(path.parent) == before
 
 
+def test_a_mistyped_window_is_answered_with_those_that_exist(path):
+    assert run("show", path, "cas").err == "error: there is no window 'cas': the ledger has 'case', '日本語'\n"
+
+
 @pytest.mark.parametrize("depth", ["chain", "decisions", "evidence"])
 def test_verify_names_its_depth_and_what_it_trusted(depth, path):
     before, done = contents(path.parent), run("verify", path, "--depth", depth)

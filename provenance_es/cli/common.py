@@ -15,7 +15,7 @@ from typing import Annotated, Any, NamedTuple
 import typer
 from rich.cells import cell_len
 
-from provenance_es.errors import InputError, KeysError, PluginError, ProvenanceError, StoreError
+from provenance_es.errors import InputError, KeysError, NotFoundError, PluginError, ProvenanceError, StoreError
 from provenance_es.ledger import Ledger
 from provenance_es.window import Window
 
@@ -111,7 +111,15 @@ def opened(
 ) -> Iterator[Window]:
     """A window that exists. A mistyped name creates nothing."""
     with Ledger(ledger, keys, anchors=anchors or (), read_only=not write, create=False) as store:
-        yield store.window(window)
+        yield window_in(store, window)
+
+
+def window_in(ledger: Ledger, window: str) -> Window:
+    try:
+        return ledger.window(window)
+    except NotFoundError:
+        held = some(list(map(repr, ledger.windows())), 5) or "none"
+        raise NotFoundError(f"there is no window {window!r}: the ledger has {held}", window=window) from None
 
 
 def command_names() -> list[str | None]:

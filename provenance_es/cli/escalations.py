@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from provenance_es.cli.common import AnchorOption, KeysOption, LedgerArgument, Result, command, opened, some
+from provenance_es.cli.common import AnchorOption, KeysOption, LedgerArgument, Result, command, opened, some, window_in
 from provenance_es.domain import events as ev
 from provenance_es.domain.state import POLICY_TEXT
 from provenance_es.engine.claims import name_of
@@ -38,7 +38,7 @@ def escalations(
     if not numbers and actor is None and reason is None:
         with Ledger(ledger, keys, read_only=True) as store:
             names = store.windows() if window is None else [window]
-            found = [entry for name in names for entry in _open_in(store.window(name))]
+            found = [entry for name in names for entry in _open_in(window_in(store, name))]
         how = "Answer with: escalations LEDGER WINDOW --approve N (or --dismiss N) --actor NAME --reason TEXT"
         return Result({"escalations": found}, "\n\n".join([*map(_told, found), how]) if found else "None is open.")
     if len(numbers) != 1 or window is None or actor is None or reason is None:

@@ -19,6 +19,7 @@ from provenance_es.cli.common import (
     opened,
     some,
     table,
+    window_in,
 )
 from provenance_es.domain import events as ev
 from provenance_es.engine.claims import name_of
@@ -46,7 +47,7 @@ def show(
             return _listing([_facts(store.window(name)) for name in names])
         if len(names) != 1:
             raise InputError(f"the ledger has {counted(len(names), 'window')}: name the one whose turn to show")
-        found = store.window(names[0])
+        found = window_in(store, names[0])
         return _window(found) if turn is None else _view(found.id, found.view(turn))
 
 

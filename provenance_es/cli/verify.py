@@ -1,6 +1,7 @@
 """`verify` and `key`."""
 
 import json
+from collections import Counter
 from pathlib import Path
 from typing import Annotated, cast
 
@@ -78,7 +79,7 @@ def describe(report: Report, key_source: str) -> str:
         heading += "\nThe record is intact, and shows that the observed pruner broke the policy."
     work = f"{counted(len(report.windows), 'window')}, {counted(report.events, 'event')}"
     rows = [("checked", f"{work}, {counted(report.decisions, 'decision')} replayed")]
-    if len(report.windows) == 1 and not report.findings:
+    if len(report.windows) == 1 and report.verdict == "verified":
         rows += [("complete to", f"version {version} of {window!r}") for window, version in report.windows.items()]
     rows += [("trusted key", f"{key} ({key_source})") for key in report.keys] or [("trusted key", "none")]
     rows += [("checkpoint", f"{c.origin}, size {c.size}") for c in map(Checkpoint.parse, report.checkpoints)]
@@ -88,7 +89,8 @@ def describe(report: Report, key_source: str) -> str:
     rows += [("not checked", reason) for reason in report.incomplete]
     parts = [f"{heading}\n{table(rows, '  ')}", *_first(list(map(_finding, report.findings)))]
     if report.violations:
-        opening = f"The observed pruner has {counted(len(report.violations), 'violation')}:"
+        kinds = ", ".join(f"{n:,} {kind}" for kind, n in Counter(each.kind for each in report.violations).items())
+        opening = f"The observed pruner has {counted(len(report.violations), 'violation')} ({kinds}):"
         parts.append("\n".join([opening, *_first(list(map(_violation, report.violations)))]))
     return "\n\n".join(parts)
 

@@ -55,8 +55,12 @@ def _described(result: trial.Comparison) -> str:
     parts = [f"Window {result.window!r}: the views are the same for {turns}."]
     if at := result.parting:
         lacks = [
-            ("recorded", f"{at.recorded_tokens:,} tokens", f"lacks messages: {_runs(at.recorded_lacks)}"),
-            ("alternative", f"{at.alternative_tokens:,} tokens", f"lacks messages: {_runs(at.alternative_lacks)}"),
+            ("recorded", f"{at.recorded_tokens:,} tokens", f"lacks or cuts messages: {_runs(at.recorded_lacks)}"),
+            (
+                "alternative",
+                f"{at.alternative_tokens:,} tokens",
+                f"lacks or cuts messages: {_runs(at.alternative_lacks)}",
+            ),
         ]
         parts[0] = f"Window {result.window!r}: over {turns}, the views first part at turn {at.turn}.\n"
         parts[0] += table(lacks, "  ")
