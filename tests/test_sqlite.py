@@ -1,5 +1,6 @@
 """A ledger in a file."""
 
+import shutil
 import sqlite3
 import threading
 from contextlib import closing
@@ -58,6 +59,25 @@ def test_auditing_a_backup_changes_no_byte_of_it(path, tmp_path):
     before = backup.read_bytes()
     assert verify(backup, keys=f"{path}.keys").verdict == "verified"
     assert backup.read_bytes() == before
+
+
+@pytest.mark.parametrize("crashed", [False, True])
+def test_reading_leaves_the_files_as_they_were(path, keys, tmp_path, crashed):
+    def files():
+        return {file.name: file.read_bytes() for file in folder.iterdir() if not (crashed and "-shm" in file.name)}
+
+    folder = tmp_path / "copy"
+    folder.mkdir()
+    write(path, keys, "w", "a", 1)
+    with closing(connect(path, "write")) as database:
+        if crashed:
+            write(path, keys, "w", "b", 1)
+        assert database.windows() == ["w"]
+        for name in (path.name, f"{path.name}-wal")[: 1 + crashed]:
+            shutil.copy(tmp_path / name, folder)
+    before = files()
+    assert len(stored(folder / path.name, keys)) == 1 + crashed
+    assert files() == before
 
 
 def test_commits_are_synced(path):

@@ -79,14 +79,27 @@ class _Datastore(SQLiteDatastore):
         with _OPENING:
             _OPEN.add(self)
 
-    def _connect(self, options: str) -> sqlite3.Connection:
-        uri = f"{self.path.as_uri()}?{options}"
+    def _access(self) -> str:
+        """Reading in WAL mode makes two files beside the ledger, which only a connection that may write removes."""
+        if self.mode != "read":
+            return "mode=rw"
+        log = Path(f"{self.path.resolve()}-wal")
+        try:
+            # Such a connection would also move a crashed writer's commits from the log into the file.
+            return "mode=ro" if log.stat().st_size else "mode=rw"
+        except FileNotFoundError:
+            return "mode=rw" if os.access(log.parent, os.W_OK) else "immutable=1"
+
+    def _connect(self) -> sqlite3.Connection:
+        uri = f"{self.path.as_uri()}?{self._access()}"
         connection = sqlite3.connect(uri, _TRY_SECONDS, uri=True, check_same_thread=False, isolation_level=None)
         try:
             tables = {name for (name,) in connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'")}
             if not tables >= {"streams", "entries"} and (tables or self.mode != "create"):
                 raise InputError(f"{self.path} is not a ledger")
-            if self.mode != "read":
+            if self.mode == "read":
+                connection.execute("PRAGMA query_only = ON")
+            else:
                 connection.executescript(_WRITING if "snapshots" in tables else f"{_WRITING}; {_SCHEMA}")
         except BaseException:
             connection.close()
@@ -97,10 +110,7 @@ class _Datastore(SQLiteDatastore):
         if self.closed:
             raise StoreError("the ledger is closed")
         if self._connection is None:
-            # Reading in WAL mode needs a shared-memory file, which a read-only folder cannot take.
-            frozen = not os.access(self.path.parent, os.W_OK) and not Path(f"{self.path}-wal").exists()
-            reading = "immutable=1" if frozen else "mode=ro"
-            self._connection = _waiting(self._connect, reading if self.mode == "read" else "mode=rw")
+            self._connection = _waiting(self._connect)
         return self._connection
 
     def query(self, statement: str, *parameters: Any) -> list[Any]:
