@@ -200,8 +200,11 @@ def test_the_keyboard_alone_finds_a_message_and_moves_between_turns(claim, visit
         assert page.inner_text("#turn-title").startswith("Turn 4 ")
         page.keyboard.type("/FROST  overnight, (")
         assert "0 matches" in page.inner_text("#found")
-        for key in ("Backspace", "ArrowDown", "Enter"):
-            page.keyboard.press(key)
+        page.keyboard.press("Backspace")
+        assert "Kept, as of turn 4" in page.inner_text("#found")
+        assert page.locator("#answer").bounding_box()["y"] < 200
+        page.keyboard.press("ArrowDown")
+        page.keyboard.press("Enter")
         assert all(part in page.inner_text("#sheet") for part in ("Message 6", "From turn 5", "claims-model"))
         page.keyboard.press("Escape")
         page.keyboard.press("Escape")
@@ -316,7 +319,7 @@ def test_an_observed_pruner_is_named_and_its_violations_lead_the_page(path, visi
             assert "left out the user's own words" in page.inner_text("#attention")
             assert_shows_every_view(page, window)
             assert "observed pruner (last-three)" in page.inner_text("#answer")
-            assert "Never delete the backups." in page.inner_text("#missing")
+            assert all(part in page.inner_text("#missing") for part in ("Never delete the backups.", "judged against"))
 
 
 def test_a_broken_record_is_drawn_as_far_as_it_goes_and_altered_text_is_not(path, visit):

@@ -7,7 +7,7 @@ function agent(act) {
   if (act.cause === "observed") return ["the observed pruner", act.actor !== null && [" (", actor(act), ")"]];
   if (act.cause !== "proposal") return [`${act.cause} by `, actor(act)];
   const [proposal, approval] = [acts[act.proposal] ?? act, acts[act.approval]];
-  const proposer = proposal.summariser ? "the summariser" : ["a proposal of ", actor(proposal)];
+  const proposer = proposal.summariser ? "the summariser" : ["a proposal from ", actor(proposal)];
   return [proposer, approval && [", approved by ", actor(approval)]];
 }
 
@@ -19,13 +19,15 @@ function cause(act) {
   const by = act.kind === "prune" ? el("b", agent(act)) : act.actor !== null && actor(act);
   const who = by && [" by ", by, ","];
   const reason = (now.record.acts[act.proposal] ?? act).quote;
+  const under = act.cause === "observed" ? ", judged against " : ", under ";
   const quote = reason !== null && [" ", quotation(reason)];
-  return [title, ",", who, " at ", turnLink(act.turn), ", under ", policyLink(act.policy), ".", quote];
+  return [title, ",", who, " at ", turnLink(act.turn), under, policyLink(act.policy), ".", quote];
 }
 
 function pruneReason(act) {
   const { acts, policies } = now.record;
-  if (act.cause === "observed") return "Another pruner left these out of its request. Its reasons are not on the record.";
+  if (act.cause === "observed")
+    return "Another pruner left these out of its request. Its reasons are not on the record.";
   if (act.cause === "budget") {
     const budget = figure(policies[act.policy].settings.budget);
     const caller = act.actor !== null && [" The turn was asked for by ", actor(act), "."];
@@ -44,7 +46,8 @@ function denominatorOf(act) {
     const status = { size: "excerpted", summary: "summarised" }[reason] ?? (reasons.has(key) ? "pruned" : "kept");
     return [badge(status), reason && el("div.why", `${capital(reasonOf({ reason }))}.`)];
   };
-  if (!scores.length) return table(["Removed", "Outcome"], [...reasons.keys()], 60, (key) => [subject(key), outcome(key)]);
+  if (!scores.length)
+    return table(["Removed", "Outcome"], [...reasons.keys()], 60, (key) => [subject(key), outcome(key)]);
   const share = (score, total) => (total ? `${((100 * score) / total).toFixed(1)}%` : "\u2013");
   const stays = (key) => !reasons.has(key) || reasons.get(key) === "size";
   const ranked = [...scores].reverse().sort((a, b) => b[1] - a[1]);
@@ -56,7 +59,8 @@ function denominatorOf(act) {
       `${counted(scores.length, "item")} scored ${figure(before)} in all, and those that stayed ${figure(after)}. `,
       asked.length > 0 && ["Relevance was judged against ", keyLinks(asked), ". "],
       "Pins are not scored. The newest message, the user's words and failures can stay whatever their score.",
-      !stable && el("b", ` The scores did not settle in ${counted(passes, "pass", "passes")}, so the first was applied.`),
+      !stable &&
+        el("b", ` The scores did not settle in ${counted(passes, "pass", "passes")}, so the first was applied.`),
     ),
     table(["#Rank", "Item", "#Score", "#Weight before", "#Weight after", "Outcome"], ranked, 60, ([key, score], at) => [
       at + 1,
@@ -75,7 +79,7 @@ function pruneDetails(act) {
     terms([
       ["Removed by", el("span.sentence", agent(act))],
       ["Reason", pruneReason(act)],
-      ["Under", el("span.sentence", policyLink(act.policy))],
+      [act.cause === "observed" ? "Judged against" : "Under", el("span.sentence", policyLink(act.policy))],
       ["When", ["At ", turnLink(act.turn), `. Recorded ${act.at}, as event ${act.event}.`]],
       ...(act.doors ?? []).map(([key, what]) => ["Protected", [`${what}: `, keyLink(key)]]),
     ]),
@@ -102,7 +106,13 @@ function actDetails(act) {
     about.map(([label, keys]) => el("div", label, keys && [": ", keyLinks(keys)])),
     act.quote !== null && el("div", quotation(act.quote)),
     resolution &&
-      el("div", el("b", resolution.approved ? "Approved " : "Dismissed "), byline(resolution), ": ", quotation(resolution.quote)),
+      el(
+        "div",
+        el("b", resolution.approved ? "Approved " : "Dismissed "),
+        byline(resolution),
+        ": ",
+        quotation(resolution.quote),
+      ),
     el("div.muted.stamp", el("span.sentence", byline(act), `. Recorded ${act.at}, as event ${act.event}.`)),
   ];
 }
@@ -124,7 +134,10 @@ function policyCard(place, open) {
   const { hash, settings, changes } = policies[place];
   const act = now.record.ofKind("policy")[place];
   const [first, last] = [turns.findIndex((t) => t.policy === place), turns.findLastIndex((t) => t.policy === place)];
-  const setting = (name) => [el("code", visible(name)), el("div.why", Object.hasOwn(WORDS.settings, name) && WORDS.settings[name])];
+  const setting = (name) => [
+    el("code", visible(name)),
+    el("div.why", Object.hasOwn(WORDS.settings, name) && WORDS.settings[name]),
+  ];
   const value = (json) => prose(json, "div.text.mono");
   const all = folded("plain", "All settings", () =>
     table(["Setting", "Value"], flattened(settings), 100, ([name, json]) => [setting(name), value(json)]),
@@ -138,7 +151,10 @@ function policyCard(place, open) {
     el(
       "header",
       el("b", `Policy ${place + 1}`),
-      el("span", first < 0 ? "in force for no turn" : `in force for ${first === last ? "turn" : "turns"} ${span(first, last)}`),
+      el(
+        "span",
+        first < 0 ? "in force for no turn" : `in force for ${first === last ? "turn" : "turns"} ${span(first, last)}`,
+      ),
       el("span", `budget of ${counted(settings.budget, "token")}`),
     ),
     el("div", `${act.title}. `, place > 0 && proof),
@@ -165,7 +181,13 @@ function drawActs() {
   list("#prunes", record.ofKind("prune"), 25, pruneRow, "Nothing was pruned.");
   list("#policies", record.policies, 25, (_, place) => policyCard(place), "No policy can be read.");
   list("#attention", record.ofKind(...ALERTS), 25, actRow, "There were none.");
-  list("#others", record.ofKind("other"), 15, actRow, "There were no recalls, pins, proposals, erasures or other acts.");
+  list(
+    "#others",
+    record.ofKind("other"),
+    15,
+    actRow,
+    "There were no recalls, pins, proposals, erasures or other acts.",
+  );
 }
 
 function drawFacts() {
@@ -189,9 +211,14 @@ function drawFacts() {
     record.absent.includes("damaged") && "Some stored text does not match the record, and is not shown.",
     record.absent.includes("withheld") && "Text that was withheld or is missing is marked where it would stand.",
     record.observing && "Another pruner chose what to send. This window recorded it, and judged it against the policy.",
-    erased > 0 && `${counted(erased, "message was", "messages were")} erased. Earlier views show a marker where the model saw that text.`,
+    erased > 0 &&
+      `${counted(erased, "message was", "messages were")} erased. Earlier views mark where it stood.`,
     record.held && "This window is under a legal hold.",
   ];
   fill($("#window-name"), visible(record.id));
-  fill($("#facts"), el("p.facts", facts), present(warnings).map((warning) => el("p.warning", warning)));
+  fill(
+    $("#facts"),
+    el("p.facts", facts),
+    present(warnings).map((warning) => el("p.warning", warning)),
+  );
 }

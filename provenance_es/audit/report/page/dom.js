@@ -4,7 +4,8 @@ const $ = (selector) => document.querySelector(selector);
 const WORDS = JSON.parse($("#words").textContent);
 const NUMBERS = new Intl.NumberFormat("en");
 // Controls, direction overrides and tag characters: a model reads them, and a person would not see them.
-const HIDDEN = /([\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u200b\u202a-\u202e\u2060\u2066-\u2069\ufeff\u{e0000}-\u{e007f}\p{Cs}])/u;
+const HIDDEN =
+  /([\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u200b\u202a-\u202e\u2060\u2066-\u2069\ufeff\u{e0000}-\u{e007f}\p{Cs}])/u;
 
 const present = (children) => children.flat(Infinity).filter((child) => child || child === 0);
 
@@ -69,7 +70,7 @@ function paged(list, items, size, draw, around = list) {
     for (const element of drawn) list.append(element);
     shown += drawn.length;
     const left = items.length - shown;
-    rest.hidden = !left;
+    Object.assign(rest, { hidden: !left, left });
     fill(
       rest,
       `${figure(left)} more not shown. `,
@@ -85,9 +86,23 @@ function paged(list, items, size, draw, around = list) {
 function table(headings, rows, size, cells) {
   const body = el("tbody");
   const column = (tag, place, content) => el(headings[place].startsWith("#") ? `${tag}.number` : tag, content);
-  const head = el("thead", el("tr", headings.map((heading, place) => column("th", place, heading.replace("#", "")))));
-  const row = (item, at) => el("tr", cells(item, at).map((cell, place) => column("td", place, cell)));
+  const head = el(
+    "thead",
+    el(
+      "tr",
+      headings.map((heading, place) => column("th", place, heading.replace("#", ""))),
+    ),
+  );
+  const row = (item, at) =>
+    el(
+      "tr",
+      cells(item, at).map((cell, place) => column("td", place, cell)),
+    );
   return paged(body, rows, size, row, el("div.scrolls", el("table", head, body)));
 }
 
-const terms = (pairs) => el("dl", pairs.filter(Boolean).map(([term, value]) => [el("dt", term), el("dd", value)]));
+const terms = (pairs) =>
+  el(
+    "dl",
+    pairs.filter(Boolean).map(([term, value]) => [el("dt", term), el("dd", value)]),
+  );

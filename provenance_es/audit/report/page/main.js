@@ -1,21 +1,33 @@
 // Search, the keyboard, the address, and the start.
 
-/** Everything that can be searched for, as { text, title, open }. */
+const PRINTED = 50;
+
+/** Everything that can be searched for, as { text, title, open }, with the number of a message. */
 function searchable(record) {
   const found = record.messages.map((message, number) => ({
     text: record.plain(message.text),
     title: `Message ${number}, ${message.role}`,
     open: () => openMessages([number]),
+    number,
   }));
   const add = (title, texts) => {
-    const open = () => sheet(title, texts.map((text) => card(record.texts[text].role, [], blocksOf(text, new Map(), true))));
+    const open = () =>
+      sheet(
+        title,
+        texts.map((text) => card(record.texts[text].role, [], blocksOf(text, new Map(), true))),
+      );
     found.push({ text: texts.map((text) => record.plain(text)).join("\n"), title, open });
   };
-  for (const text of new Set(record.frames.map((frame) => frame.system))) if (text !== null) add("System prompt", [text]);
+  for (const text of new Set(record.frames.map((frame) => frame.system)))
+    if (text !== null) add("System prompt", [text]);
   for (const text of new Set(record.frames.map((frame) => frame.tools))) if (text !== null) add("Tools", [text]);
   for (const { kind, name, items } of record.slots) {
     const title = { summary: `Summary ${name}`, added: "Text of the observed pruner" }[kind];
-    if (title) add(title, items.map(([text]) => text));
+    if (title)
+      add(
+        title,
+        items.map(([text]) => text),
+      );
   }
   for (const act of record.acts) {
     const policy = act.kind === "policy" && record.policies[act.policy];
@@ -35,18 +47,31 @@ function search() {
   const pattern = new RegExp(query.replace(/[\\^$.*+?()[\]{}|/]/g, "\\$&").replace(/\s+/g, "\\s+"), "iu");
   record.searchable ??= searchable(record);
   const hits = record.searchable.filter(({ text }) => pattern.test(text));
-  const hit = ({ text, title, open }) => {
+  const hit = ({ text, title, open, number }) => {
     const { index, 0: words } = pattern.exec(text);
     const before = text.slice(Math.max(0, index - 50), index).replace(/^[\udc00-\udfff]/, "");
     const after = opening(text.slice(index + words.length), 90);
-    return button("hit", open, el("b", title), el("bdi", visible(before), el("mark", visible(words)), visible(after)));
+    const [lead, trail] = [index > 50, index + words.length + 90 < text.length].map((cut) => cut && "\u2026");
+    const step = number >= 0 && record.step(number, now.turn);
+    const heading = el(
+      "span.line",
+      el("b", title),
+      step && el("span.muted", badge(step.status), `, as of turn ${now.turn}`),
+    );
+    return button(
+      "hit",
+      open,
+      heading,
+      el("bdi", lead, visible(before), el("mark", visible(words)), visible(after), trail),
+    );
   };
   const [, noun, digits] = /^(turn|message|)\s*(\d+)$/i.exec(query) ?? [];
   const offers = (word, list) => digits && ["", word].includes(noun.toLowerCase()) && +digits < list.length;
   fill(
     $("#found"),
     offers("turn", record.turns) && button("hit", () => visitTurn(+digits), el("b", `Go to turn ${+digits}`)),
-    offers("message", record.messages) && button("hit", () => openMessages([+digits]), el("b", `Open message ${+digits}`)),
+    offers("message", record.messages) &&
+      button("hit", () => openMessages([+digits]), el("b", `Open message ${+digits}`)),
     Object.assign(el("p.muted", `${counted(hits.length, "match", "matches")} in this window`), { role: "status" }),
     paged(el("div"), hits, 30, hit),
   );
@@ -89,14 +114,24 @@ function follow() {
   const address = new URLSearchParams(location.hash.slice(1));
   const asked = Number(address.get("window"));
   const place = Number.isInteger(asked) && $("#windows").options[asked] ? asked : 0;
-  if (!now.record || ((address.has("turn") || address.has("window")) && place !== now.record.place)) chooseWindow(place);
+  if (!now.record || ((address.has("turn") || address.has("window")) && place !== now.record.place))
+    chooseWindow(place);
   if (address.has("turn")) visitTurn(Number(address.get("turn")));
   else if (address.has("window")) $(address.has("attention") ? "#attention" : "#life").scrollIntoView();
 }
 
 function onPictureKey(event) {
   const far = now.record.turns.length;
-  const steps = { ArrowLeft: -1, ArrowRight: 1, ArrowDown: -1, ArrowUp: 1, PageDown: -10, PageUp: 10, Home: -far, End: far };
+  const steps = {
+    ArrowLeft: -1,
+    ArrowRight: 1,
+    ArrowDown: -1,
+    ArrowUp: 1,
+    PageDown: -10,
+    PageUp: 10,
+    Home: -far,
+    End: far,
+  };
   if (event.key === "Enter") visitTurn(now.turn);
   else if (steps[event.key]) chooseTurn(now.turn + steps[event.key]);
   else return;
@@ -122,11 +157,13 @@ function onKey(event) {
   event.preventDefault();
 }
 
-/** Paper has no buttons, so the chosen turn is printed whole. */
+/** Paper has no buttons, so the view is printed whole, as is each list that would not run to dozens of pages. */
 function unfoldForPrint() {
   drawPicture(PLOT.paper);
-  const more = () => document.querySelectorAll("#turn .rest:not([hidden]) button:last-child, main .more");
-  while (more().length) more().forEach((each) => each.click());
+  const due = (rest) => rest.left > 0 && (rest.left <= PRINTED || rest.closest("#seen"));
+  const lists = () => [...document.querySelectorAll(".rest")].filter(due);
+  while (lists().length) lists().forEach((rest) => rest.lastChild.click());
+  for (const more of document.querySelectorAll(".more")) more.click();
 }
 
 const on = (selector, type, listener) => $(selector).addEventListener(type, listener);

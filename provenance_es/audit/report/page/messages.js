@@ -57,7 +57,10 @@ function keyLinks(keys) {
     else runs.push([key]);
   }
   const one = (run) => link(() => openMessages(run), messageSpan(run[0], run.at(-1)));
-  return joined(runs.map((run) => (Array.isArray(run) ? one(run) : keyLink(run))), ", ");
+  return joined(
+    runs.map((run) => (Array.isArray(run) ? one(run) : keyLink(run))),
+    ", ",
+  );
 }
 
 function rolesOf(numbers) {
@@ -67,7 +70,10 @@ function rolesOf(numbers) {
 /** The first words of some texts, on one line. */
 function preview(texts) {
   const { record } = now;
-  const words = texts.map((text) => opening(record.plain(text), 200)).join(" ").replace(/\s+/g, " ");
+  const words = texts
+    .map((text) => opening(record.plain(text), 200))
+    .join(" ")
+    .replace(/\s+/g, " ");
   const absent = texts.map((text) => record.texts[text].absent).find(Boolean);
   return words.trim() ? el("bdi.preview", visible(opening(words, 200))) : absent && el("i.preview", `text ${absent}`);
 }
@@ -83,11 +89,15 @@ function prose(text, name, whole) {
   const start = opening(text, CLAMP.characters).split("\n").slice(0, CLAMP.lines).join("\n");
   const short = !whole && start.length < text.length - 80;
   const body = Object.assign(el(name, visible(short ? start : text)), { dir: "auto" });
-  const more = button("link.more", () => {
-    fill(body, visible(text));
-    Object.assign(body, { tabIndex: -1 }).focus({ preventScroll: true });
-    more.remove();
-  }, `\u2026 show all ${figure(text.length)} characters`);
+  const more = button(
+    "link.more",
+    () => {
+      fill(body, visible(text));
+      Object.assign(body, { tabIndex: -1 }).focus({ preventScroll: true });
+      more.remove();
+    },
+    `\u2026 show all ${figure(text.length)} characters`,
+  );
   return [body, short && more];
 }
 
@@ -147,7 +157,11 @@ function openMessages(numbers) {
     const told = (steps) => steps?.map(({ turn, status, act }) => [turn, status, act?.index]).join();
     const same = told(life) === told(record.messages[numbers[place + 1]]?.life);
     const heading = el("span.muted", `message ${number}, ${counted(tokens, "token")}`);
-    return el("div", card(role, heading, blocksOf(text, tools)), !same && el("div.story", terms(life.map(history))));
+    return el(
+      "div",
+      card(role, heading, blocksOf(text, tools, numbers.length === 1)),
+      !same && el("div.story", terms(life.map(history))),
+    );
   };
   sheet(capital(messageSpan(numbers[0], numbers.at(-1))), paged(el("div"), numbers, 20, story));
 }

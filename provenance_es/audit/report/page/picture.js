@@ -19,7 +19,11 @@ function ticks(first, last, count) {
 
 /** A segment's statuses between two turns, as [status, from, to). */
 function stretches(life, first, end) {
-  const all = life.map((step, at) => [step.status, Math.max(step.turn, first), Math.min(life[at + 1]?.turn ?? end, end)]);
+  const all = life.map((step, at) => [
+    step.status,
+    Math.max(step.turn, first),
+    Math.min(life[at + 1]?.turn ?? end, end),
+  ]);
   return all.filter(([, from, to]) => from < to);
 }
 
@@ -28,7 +32,8 @@ function rowsBetween(first, end) {
   const { messages, segments } = now.record;
   const rows = [];
   for (const numbers of segments.values()) {
-    const { life } = messages[numbers.find((number) => messages[number].life.at(-1)?.status !== "erased") ?? numbers[0]];
+    const { life } =
+      messages[numbers.find((number) => messages[number].life.at(-1)?.status !== "erased") ?? numbers[0]];
     const runs = stretches(life, first, end);
     const seen = runs.some(([status]) => WHOLE.has(status) || status === "excerpted" || status === "part");
     if (seen || life.some((step) => step.turn >= first && step.turn < end)) rows.push({ numbers, runs });
@@ -59,7 +64,11 @@ function drawCurve({ first, end, x }) {
     shape("path", { class: "budget", d: steps((turn) => record.budget(turn)) }),
     shape("path", { class: "prune-marks", d: marks(["prune"], prune) }),
     shape("path", { class: "alert-marks", d: marks(ALERTS, alert) }),
-    shape("text", { x: x(first) + 2, y: y(record.budget(first)) - 6 }, `Budget: ${figure(record.budget(first))} tokens`),
+    shape(
+      "text",
+      { x: x(first) + 2, y: y(record.budget(first)) - 6 },
+      `Budget: ${figure(record.budget(first))} tokens`,
+    ),
     label(0),
     label(most),
     shape("text", { x: PLOT.left - 8, y: PLOT.top + PLOT.curve / 2 + 4, class: "end axis" }, "Tokens in view"),
@@ -70,7 +79,7 @@ function drawCurve({ first, end, x }) {
 
 function drawRows({ rows, x, top, height }) {
   const paths = Object.fromEntries(LAYERS.map((status) => [status, []]));
-  const thick = height >= 5 ? height - 1.5 : height;
+  const thick = height >= 3.5 ? height - Math.min(1.5, height / 4) : height;
   rows.forEach(({ runs }, row) => {
     for (const [status, from, to] of runs) {
       const least = RARE.has(status) ? 2.5 : 1;
@@ -110,13 +119,16 @@ function drawPicture(room = $("#picture").clientWidth) {
   plot = { first, end, width, step, x, rows, height, top, cursor, flag };
   const scale = ticks(first, end - 1, width / 80);
   const axis = scale.map((at) => shape("text", { x: x(at + 0.5), y: bottom + 16, class: "middle" }, at));
-  axis.push(shape("text", { x: PLOT.left - 8, y: bottom + 16, class: "end axis" }, "Turn"));
+  axis.push(shape("text", { x: PLOT.left - 20, y: bottom + 16, class: "end axis" }, "Turn"));
   $("#picture").setAttribute("viewBox", `0 0 ${width} ${bottom + PLOT.bottom}`);
   $("#picture").setAttribute("aria-valuemax", count - 1);
   fill($("#picture"), drawCurve(plot), drawRows(plot), axis, cursor, flag);
   const used = new Set(rows.flatMap(({ runs }) => runs.map(([status]) => status)));
   const statuses = Object.keys(STATUSES).filter((s) => used.has(s) || !["part", "withdrawn", "erased"].includes(s));
-  fill($("#legend"), statuses.map((status) => el("li", badge(status))));
+  fill(
+    $("#legend"),
+    statuses.map((status) => el("li", badge(status))),
+  );
   moveCursor();
   point(null);
 }

@@ -73,7 +73,10 @@ class WindowRecord {
     const { system, tools } = this.frames[this.turns[turn].frame];
     const messages = this.view(turn).flatMap((slot) => slot.items.map(([text]) => text));
     if (system !== null && !this.format.system) messages.unshift(system);
-    const apart = [[this.format.system, system], ["tools", this.texts[tools]?.absent === "erased" ? null : tools]];
+    const apart = [
+      [this.format.system, system],
+      ["tools", this.texts[tools]?.absent === "erased" ? null : tools],
+    ];
     const fields = apart.filter(([key, text]) => key && text !== null);
     if ([...messages, ...fields.map(([, text]) => text)].some((text) => this.texts[text].absent)) return null;
     const lines = fields.map(([key, text]) => `"${key}": ${this.json(text)}`);
@@ -86,6 +89,10 @@ class WindowRecord {
     const found = this.texts[text];
     const thinks = (block) => block.kind === "thinking";
     const said = (block) => (block.kind === "media" ? "[attachment]" : `${block.name ?? ""} ${block.text}`.trim());
-    return (found.plain ??= [...(found.blocks ?? [])].sort((a, b) => thinks(a) - thinks(b)).map(said).filter(Boolean).join("\n"));
+    return (found.plain ??= [...(found.blocks ?? [])]
+      .sort((a, b) => thinks(a) - thinks(b))
+      .map(said)
+      .filter(Boolean)
+      .join("\n"));
   }
 }

@@ -17,7 +17,8 @@ function slotCards(slot, tools, turn) {
   const [first, last] = slot.span;
   const status = { excerpt: "excerpted", summary: "summarised", part: "part" }[slot.kind];
   const numbers = ["whole", "repaired", "excerpt"].includes(slot.kind) ? segmentOf(first).filter((n) => n <= last) : [];
-  const erasedSince = (n) => record.messages[n].life.at(-1)?.status === "erased" && record.step(n, turn)?.status !== "erased";
+  const erasedSince = (n) =>
+    record.messages[n].life.at(-1)?.status === "erased" && record.step(n, turn)?.status !== "erased";
   const note = (slot.erased || numbers.some(erasedSince)) && el("p.absent", ERASED_SINCE);
   return slot.items.map(([text, number], place) => {
     const content = [blocksOf(text, tools), !place && note];
@@ -30,9 +31,11 @@ function slotCards(slot, tools, turn) {
     const shown = status ?? (own.length && record.step(own[0], turn)?.status);
     const heading = [
       own.length > 0 && link(() => openMessages(own), messageSpan(own[0], own.at(-1))),
-      !own.length && first >= 0 && el("span.muted", `${slot.name ? `summary ${slot.name}, ` : ""}from ${messageSpan(first, last)}`),
+      !own.length &&
+        first >= 0 &&
+        el("span.muted", `${slot.name ? `summary ${slot.name}, ` : ""}from ${messageSpan(first, last)}`),
       FORMS[slot.kind] && el("span.muted", FORMS[slot.kind]),
-      slot.bare && el("span.muted", "without its thinking"),
+      slot.bare && record.texts[text].role === "assistant" && el("span.muted", "without its thinking"),
       shown && shown !== "kept" && badge(shown),
     ];
     return card(record.texts[text].role ?? record.messages[number]?.role, heading, content);
@@ -50,8 +53,10 @@ function drawSeen() {
   const offered = record.texts[tools]?.blocks?.length;
   fill(
     $("#seen"),
-    system !== null && card("system", [el("span.muted", "the system prompt"), badge("pinned")], blocksOf(system, calls)),
-    tools !== null && folded("plain.tools", offered ? `${counted(offered, "tool")} on offer` : "Tools", () => blocksOf(tools, calls)),
+    system !== null &&
+      card("system", [el("span.muted", "the system prompt"), badge("pinned")], blocksOf(system, calls)),
+    tools !== null &&
+      folded("plain.tools", offered ? `${counted(offered, "tool")} on offer` : "Tools", () => blocksOf(tools, calls)),
     paged(el("div"), record.view(turn), 150, (slot) => el("div", slotCards(slot, calls, turn))),
     folded("plain.request", "The exact request, as JSON", request),
   );
@@ -63,13 +68,19 @@ function reasonOf({ status, reason }) {
 }
 
 function missingGroup([act, entries]) {
-  const door = (key) => act?.doors?.some(([lost]) => lost === key) && el("span.tag", "protected");
+  const doors = (key) => (act?.doors ?? []).filter(([lost]) => lost === key).map(([, what]) => `${what}. `);
   const entry = ({ key, numbers, step }) =>
     el(
       "li",
-      el("div.line", keyLinks(numbers), el("span.muted", rolesOf(numbers)), door(key), badge(step.status)),
+      el(
+        "div.line",
+        keyLinks(numbers),
+        el("span.muted", rolesOf(numbers)),
+        doors(key).length > 0 && el("span.tag", "protected"),
+        badge(step.status),
+      ),
       preview(numbers.map((number) => now.record.messages[number].text)),
-      step.reason && el("div.why", `${capital(reasonOf(step))}.`),
+      step.reason && el("div.why", doors(key), `${capital(reasonOf(step))}.`),
     );
   const heading = act ? cause(act) : "The record does not say how these left.";
   return el("article.group", el("header", heading), paged(el("ul"), entries, 25, entry));
@@ -94,11 +105,10 @@ function drawAnswer(groups) {
     $("#answer"),
     el(
       "div.answer",
-      cell(
-        "The model saw",
-        `${figure(messages - lost)} of ${counted(messages, "message")} in full`,
+      cell("The model saw", `${figure(messages - lost)} of ${counted(messages, "message")} in full`, [
         `${counted(tokens, "token")}, of a budget of ${figure(record.budget(turn))}`,
-      ),
+        record.view(turn).some((slot) => slot.bare) && ". Some of its own earlier thinking was left out",
+      ]),
       cell(
         "Missing or cut",
         lost ? counted(lost, "message") : "Nothing",
@@ -107,15 +117,21 @@ function drawAnswer(groups) {
       cell(
         "Removed by",
         acts.length ? el("span.sentence", some(wrapped([...agents.values()].map(agent)))) : "Nobody",
-        prunes > 0 && `in ${counted(prunes, "prune")}, the latest at turn ${acts.find((act) => act.kind === "prune").turn}`,
+        prunes > 0 &&
+          `in ${counted(prunes, "prune")}, the latest at turn ${acts.find((act) => act.kind === "prune").turn}`,
       ),
       cell(
-        acts.length ? "Removed under" : "Under",
+        record.observing ? "Judged against" : acts.length ? "Removed under" : "Under",
         el("span.sentence", some(wrapped((acts.length ? policies : [policy]).map(policyLink)))),
         `Policy ${policy + 1} was in force at this turn`,
       ),
     ),
-    el("p.muted.stamp", `Recorded ${at}, as event ${event}`, record.turns[turn].actor && [", by ", actor(record.turns[turn])], "."),
+    el(
+      "p.muted.stamp",
+      `Recorded ${at}, as event ${event}`,
+      record.turns[turn].actor && [", by ", actor(record.turns[turn])],
+      ".",
+    ),
   );
 }
 
@@ -123,7 +139,10 @@ function drawTurn() {
   const { record, turn } = now;
   const last = record.turns.length - 1;
   for (const selector of ["#turn .stepper", "#turn .columns", "#answer"]) $(selector).hidden = last < 0;
-  fill($("#turn-title"), last < 0 ? "The model has not been called yet" : [`Turn ${turn} `, el("span.muted", `of 0\u2013${last}`)]);
+  fill(
+    $("#turn-title"),
+    last < 0 ? "The model has not been called yet" : [`Turn ${turn} `, el("span.muted", `of 0\u2013${last}`)],
+  );
   if (last < 0) return;
   Object.assign($("#slider"), { max: last, value: turn });
   $("#earlier").ariaDisabled = turn === 0;
