@@ -8,6 +8,7 @@ from contextlib import closing
 import pytest
 
 from provenance_es import Claim, Entry, ErasedError, Ledger, LegalHoldError, Proposal, StoreError, verify
+from provenance_es.audit.source import LedgerSource
 from provenance_es.engine import aggregate
 from provenance_es.store import sqlite
 from provenance_es.store.sidecar import SALT
@@ -79,6 +80,24 @@ def test_erasure_says_so_when_a_reader_keeps_old_pages_alive(path, monkeypatch):
         assert ledger.erase("case", 1, **WHY, key="request-7").version == ledger.window("case").status().events
         assert data not in files_of(path)
         assert ledger.verify().verdict == "verified"
+
+
+def test_an_erasure_during_an_audit_is_not_taken_for_damage(ledger, monkeypatch):
+    converse(ledger.window("case", POLICY))
+    waiting, evidence = [1], LedgerSource.evidence
+
+    def late(*arguments):
+        fetch = evidence(*arguments)
+
+        def after_erasing(piece, count):
+            if waiting:
+                ledger.erase("case", waiting.pop(), **WHY)
+            return fetch(piece, count)
+
+        return after_erasing
+
+    monkeypatch.setattr(LedgerSource, "evidence", late)
+    assert (ledger.verify().verdict, waiting) == ("verified", [])
 
 
 def test_the_command_lists_the_messages_that_repeat_the_text(path):

@@ -9,6 +9,7 @@ from provenance_es.audit.recheck import Recheck
 from provenance_es.audit.recorded import Divergence
 from provenance_es.audit.replay import Replay
 from provenance_es.audit.source import Source
+from provenance_es.domain.events import Erased
 from provenance_es.errors import CorruptLedgerError, KeysError
 from provenance_es.signing import VerifierKey
 from provenance_es.store.chain import Commit, UnknownEventError, commits, genesis
@@ -51,6 +52,17 @@ class Job:
 
 
 def check_chain(job: Job) -> Report:
+    """An erasure between reading events and reading their evidence looks like damage, so a chain is read again."""
+    erasures = 0
+    while True:
+        report, before = _check(job), erasures
+        if any(finding.kind == "evidence" for finding in report.findings):
+            erasures = sum(row.name == Erased.name for row in job.source.rows(job.stream))
+        if erasures == before:
+            return report
+
+
+def _check(job: Job) -> Report:
     """Steps 5 to 7, in one pass. What replay found counts only if the chain that it read is whole."""
     report, replayed = Report(job.depth), Report(job.depth)
     replay = _replay_for(job, job.depth, replayed)
