@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
+from provenance_es.domain.history import FROM_TOOL
 from provenance_es.domain.state import Slot
 
 
@@ -48,17 +49,20 @@ def ranked(slots: Iterable[Slot], scores: Mapping[int, int]) -> list[Slot]:
     return sorted(slots, key=lambda slot: (scores[slot.key], slot.key), reverse=True)
 
 
-def cut(packer: Packer, slots: Iterable[Slot], scores: Mapping[int, int], limit: int, floor: int) -> set[int]:
+def cut(
+    packer: Packer, slots: Iterable[Slot], scores: Mapping[int, int], limit: int, floor: int, stretch: int = 0
+) -> set[int]:
     """Keeps each segment that fits and has at least `floor` thousandths of the kept total.
 
-    Scores only fall along the walk, so every survivor meets the floor against the final total. Returns the
-    segments that were dropped for their weight.
+    Scores only fall along the walk, so every survivor meets the floor against the final total. The best tool
+    result that fits under `stretch` may pass the limit. Returns the segments that were dropped for their weight.
     """
-    total, light = 0, set()
+    total, light = sum(scores.get(key, 0) for key in packer.kept), set()
     for slot in ranked(slots, scores):
-        score = scores[slot.key]
-        if score * 1000 < floor * (total + score):
+        score, from_tool = scores[slot.key], slot.segment.traits & FROM_TOOL
+        more = 0 if slot.key in packer.kept else score
+        if score * 1000 < floor * (total + more):
             light.add(slot.key)
-        elif packer.take(slot, slot.tokens, limit):
-            total += score
+        elif packer.take(slot, slot.tokens, max(limit, stretch) if from_tool else limit):
+            total, stretch = total + more, 0 if from_tool else stretch
     return light

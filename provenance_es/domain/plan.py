@@ -69,8 +69,13 @@ def plan(state: State, scene: Scene, scores: Mapping[int, int], marker: int) -> 
     mark = base + part(policy.low_water, room)
     for slot in ranked((slot for slot in rest if slot.key in scene.cited or slot.kind == SUMMARY), scores):
         packer.take(slot, slot.tokens, max(mark, min(packer.used + slot.tokens, (mark + top) // 2)))
-    scored = (slot for slot in rest if packer.kept.get(slot.key, -1) < slot.tokens)
-    light = cut(packer, scored, scores, max(mark, within(shares.scored)), part(policy.floor, 1000))
+    if from_user and (before := state.key(newest.segment.prev)) in slots:
+        packer.take(slots[before], slots[before].tokens, within(shares.newest))
+    short = (slot for slot in rest if packer.kept.get(slot.key, -1) < slot.tokens)
+    scored = [slot for slot in short if not _outlives_revision(state, slot, slots, copies, packer.kept)]
+    # The step after the user's words mostly acts on one earlier result, which is worth an early next prune.
+    limit, stretch = max(mark, within(shares.scored)), top if from_user else 0
+    light = cut(packer, scored, scores, limit, part(policy.floor, 1000), stretch)
 
     def reason(slot: Slot) -> Reason:
         if slot.key in packer.kept:
@@ -85,6 +90,14 @@ def plan(state: State, scene: Scene, scores: Mapping[int, int], marker: int) -> 
     return Plan(packer.kept, removed, ceiling - packer.used, needed)
 
 
+def _outlives_revision(
+    state: State, slot: Slot, slots: Mapping[int, Slot], copies: Mapping[int, int], kept: Mapping[int, int]
+) -> bool:
+    """A rule stays only with the later message that changed it, which ranks at least as high."""
+    revision = slots.get(state.key(state.revised[slot.key])) if slot.key in state.revised else None
+    return revision is not None and copies[revision.segment.same] not in kept
+
+
 def _keep_user_words(
     state: State, packer: Packer, slots: Mapping[int, Slot], rest: Sequence[Slot], copies: Mapping[int, int], limit: int
 ) -> None:
@@ -93,10 +106,7 @@ def _keep_user_words(
     words = [s for s in rest if s.segment.traits & h.PRESUMED and copies[s.segment.same] == s.key]
     words.sort(key=lambda slot: (slot.segment.rank, slot.key), reverse=True)
     for slot in words:
-        # A rule stays only with the later message that changed it, which ranks at least as high.
-        revision = state.key(state.revised.get(slot.key, slot.key))
-        outranked = revision != slot.key and revision in slots and slot.segment.rank < h.TASK
-        if not outranked or copies[slots[revision].segment.same] in packer.kept:
+        if slot.segment.rank == h.TASK or not _outlives_revision(state, slot, slots, copies, packer.kept):
             packer.take(slot, min(slot.tokens, min(slot.segment.words, longest) + WRAPPING), limit)
     words = [slot for slot in words if slot.key in packer.kept]
     for slot in words:

@@ -47,7 +47,7 @@ class _Section(BaseModel):
 class Shares(_Section):
     """Fractions of the room that is left after pins, tools and receipts."""
 
-    presumed: Fraction = Field(default=0.4, description="Kept for the user's own words.")
+    presumed: Fraction = Field(default=0.5, description="Kept for the user's own words.")
     negative: Fraction = Field(default=0.1, description="Kept for the last copies of negative results.")
     newest: Fraction = Field(default=0.35, description="What an oversized newest segment is excerpted to.")
     scored: Fraction = Field(default=0.1, description="Left to scored segments even above the low-water mark.")
@@ -60,11 +60,12 @@ class Shares(_Section):
 class Costs(_Section):
     """What a wrong deletion costs, in percent. It multiplies a segment's score."""
 
-    fact: Cost = 100
-    commitment: Cost = 150
-    presumed: Cost = 100
-    negative: Cost = 150
-    load_bearing: Cost = 1000
+    fact: Cost = Field(default=100, description="Tool calls with their results, and whatever has no other class.")
+    prose: Cost = Field(default=60, description="What the assistant says, which mostly restates other messages.")
+    commitment: Cost = Field(default=150, description="The assistant's promises and decisions.")
+    presumed: Cost = Field(default=100, description="The user's words that overflow their share.")
+    negative: Cost = Field(default=150, description="Unresolved failures that overflow their share.")
+    load_bearing: Cost = Field(default=1000, description="Summaries, and whatever a decision cites.")
     tools: dict[Name, Cost] = Field(default={}, description="A further factor for the results of a named tool.")
 
 

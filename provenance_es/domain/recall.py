@@ -56,14 +56,22 @@ def _best(found: ev.Denominator, bar: int) -> list[int]:
 
 def _fitting(state: State, best: list[int]) -> ev.Numbers:
     """The best that fit the share for recall, in the order of the conversation."""
-    room, keys = part(state.policy.shares.recall, state.room), list[int]()
+    room, keys = part(state.policy.shares.recall, state.room), set[int]()
     for key in best:
-        segment = state.history.segment(key)
-        size = segment.tokens - segment.thinking
+        group = _with_revisions(state, key) - keys
+        size = sum(segment.tokens - segment.thinking for segment in map(state.history.segment, group))
         if size <= room and len(keys) < state.policy.recall.segments and state.known(key):
-            keys.append(key)
+            keys |= group
             room -= size
     return tuple(sorted(keys))
+
+
+def _with_revisions(state: State, key: int) -> set[int]:
+    """A rule comes back only with whatever changed it and has left the view too."""
+    group = {key}
+    while state.known(later := state.revised.get(key, -1)) and (key := state.key(later)) not in state.slots:
+        group.add(key)
+    return group
 
 
 def _markers(state: State, inputs: Inputs, keys: ev.Numbers) -> ev.Numbers:

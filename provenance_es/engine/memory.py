@@ -13,7 +13,7 @@ from provenance_es.domain.history import Segment
 from provenance_es.engine.plugins import Meter
 from provenance_es.engine.texts import Texts
 from provenance_es.formats.base import Block, Reading
-from provenance_es.scoring.cues import assistant_traits, is_error, sentences, user_cues
+from provenance_es.scoring.cues import BRIEF, assistant_traits, is_error, rule_sentences, statements, user_cues
 from provenance_es.scoring.index import Index
 from provenance_es.scoring.terms import terms
 
@@ -21,6 +21,7 @@ _SWEEP_EVERY = 4096
 _READ_AHEAD = 256
 # How far back in the view a message looks for a rule that it changes.
 _REVISABLE_SLOTS = 1024
+_NO_RULE = {b""}
 
 
 class Prints(NamedTuple):
@@ -53,6 +54,8 @@ class Memory:
         self.seen: dict[int, int] = {}
         # The terms of messages in or near the view.
         self._terms: dict[int, set[bytes]] = {}
+        # The terms of the rules in the view, by the marks of their slots.
+        self._rules: dict[bytes, set[bytes]] = {}
         # How many messages were met, and how many of them had no text.
         self.messages = self.unread = 0
         self._swept = 0
@@ -170,21 +173,29 @@ class Memory:
 
     def _revised(self, text: str, words: set[bytes]) -> int | None:
         """The rule in the view that the user's new words are about, if there is one."""
-        near = []
+        rules, near = {}, []
         for slot in islice(reversed(self._state.slots.values()), _REVISABLE_SLOTS):
             key, segment = slot.key, slot.segment
-            if segment.rank >= h.RULE and not segment.traits & (h.FROM_TOOL | h.ERASED):
-                rule = self._terms.get(key) or self.terms(key)
-                if _overlap(len(rule & words), min(len(rule), len(words))):
-                    near.append((segment.rank % h.TASK, key, rule))
+            if segment.rank >= h.RULE:
+                rule = rules[slot.mark] = self._rules.get(slot.mark) or self._rule(segment)
+                if len(shared := rule & words) > 1 and _overlap(len(shared), min(len(rule), len(words))):
+                    near.append((segment.rank, key, rule))
+        self._rules = rules
         # A long text holds a rule's terms by chance, so they must meet in one sentence.
-        said = [terms(text[start:stop]) for start, stop in sentences(text)] if near else []
+        said = list(map(terms, statements(text))) if near else []
         about = [(rank, key) for rank, key, rule in near if any(_overlap(len(rule & each), len(each)) for each in said)]
         return max(about)[1] if about else None
 
+    def _rule(self, segment: Segment) -> set[bytes]:
+        """The terms of the sentences that have a cue. A brief text without one may be a rule as a whole."""
+        text = "\n".join(reading.text("user") for reading in self._texts.readings(segment))
+        if segment.traits & h.CUED:
+            return terms(rule_sentences(text) or text)
+        return terms(text) if segment.rank <= BRIEF or (segment.rank == h.TASK and len(text) < 200) else _NO_RULE
+
 
 def _overlap(shared: int, size: int) -> bool:
-    return shared >= 2 and 5 * shared >= 2 * size
+    return shared >= 2 and 2 * shared >= size
 
 
 def _result_key(number: int, place: int) -> int:

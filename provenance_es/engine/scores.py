@@ -133,7 +133,7 @@ class Scores:
         shares: dict[int, int] = {}
         for query in queries:
             total, unused = sum(query.weights.values()), max(0, len(query.terms) - state.policy.recall.terms)
-            least = relevance.least_hits(total, unused) if automatic else 1
+            least = relevance.least_hits(total, unused, query is not queries[0]) if automatic else 1
             for key, weight in self.memory.index.holders(query.weights, least).items():
                 shares[key] = shares.get(key, 0) + relevance.share(weight, total)
         for key in (*(state.key(query.number) for query in queries), state.newest):

@@ -108,6 +108,8 @@ _ERROR_LINE = re.compile(r"error|exception|fail|fatal|denied|not found|panic", r
 _SENTENCE_END = re.compile(r"[.!?]+[ \t\n]+|[。！？]+|\n+")
 _LITERAL = re.compile(r"""(['"`])(?<![A-Za-z0-9].)[^'"` ]{1,40}\1""")
 _PASTED_BYTES = 1024
+# The highest rank that brevity alone gives.
+BRIEF = h.STATEMENT + 16
 _LONGEST = 200_000
 
 
@@ -128,8 +130,7 @@ def user_cues(text: str) -> tuple[int, int]:
     if points > 0:
         quotes = _CUE if _LITERAL.search(text) else 0
         return h.STATEMENT + brevity + min(points, 3 * _CUE) + quotes, traits
-    text = text.rstrip(" \t\r\n")
-    if text.endswith(("?", "？")) and not _SENTENCE_END.search(text[:-1]):
+    if _asks(text) and not any(statements(text)):
         return h.QUESTION, traits
     return h.STATEMENT + (brevity if _PLEASANTRIES.isdisjoint(words[:2]) else 0), traits
 
@@ -173,14 +174,27 @@ def _cued_sentences(text: str, size: int) -> list[tuple[int, int]]:
     return picks
 
 
-def sentences(text: str) -> list[tuple[int, int]]:
+def _sentences(text: str) -> list[tuple[int, int]]:
     ends = [match.end() for match in _SENTENCE_END.finditer(text, 0, _LONGEST)]
     return list(zip([0, *ends], [*ends, len(text)], strict=True))
 
 
+def statements(text: str) -> list[str]:
+    """The sentences that are not questions."""
+    return [sentence for start, stop in _sentences(text) if not _asks(sentence := text[start:stop])]
+
+
+def _asks(text: str) -> bool:
+    return text.rstrip(" \t\r\n").endswith(("?", "？"))
+
+
+def rule_sentences(text: str) -> str:
+    return " ".join(text[start:stop] for _, start, stop in _sentences_by_strength(text))
+
+
 def _sentences_by_strength(text: str) -> list[tuple[int, int, int]]:
     found = []
-    for start, stop in sentences(text):
+    for start, stop in _sentences(text):
         sentence = text[start:stop][:_LONGEST]
         words = folded(sentence).split()
         if (strength := _RULES.points(sentence, words) + _FAILURES.points(sentence, words)) > 0:

@@ -13,6 +13,10 @@ _HALF_LIFE = 3
 _QUERY_PRIOR = 24
 # The part of a query's weight, in thousandths, that a segment must hold to be recalled without being asked for.
 _RECALL_THRESHOLD = 300
+# The same for the message that the user answers, which names far more than the next step needs.
+_CONTEXT_THRESHOLD = 200
+# The user's words lean on the message before them if they take fewer tokens than this.
+_SHORT = 60
 _TYPICAL_TOKENS = 200
 # Gives a score from a segment, its relevance, and what a wrong deletion of it would cost.
 Formula = Callable[[State, Segment, int, int], int]
@@ -42,19 +46,19 @@ def last_replies(state: State, most: int) -> list[int]:
 
 
 def recall_queries(state: State) -> list[tuple[int, int]]:
-    """The user's newest words and, if they are only a reply, what they answer."""
-    query = state.queries[0]
-    answers = last_replies(state, 1) if state.history[query].traits & h.REPLY else []
-    return [(query, 10), *((number, 10) for number in answers)]
+    """The user's newest words and, if they are a reply or are few, what they follow."""
+    row = state.history[state.queries[0]]
+    answers = last_replies(state, 1) if row.traits & h.REPLY or row.words < _SHORT else []
+    return [(number, 10) for number in (row.last, *answers)]
 
 
 def share(hits: int, total: int) -> int:
     return 1000 * hits // (total + _QUERY_PRIOR)
 
 
-def least_hits(total: int, unused: int) -> int:
+def least_hits(total: int, unused: int, is_context: bool) -> int:
     """A long text shares its rarest terms with something or other, so each `unused` term raises the threshold."""
-    threshold = min(_RECALL_THRESHOLD + 15 * unused, 2 * _RECALL_THRESHOLD)
+    threshold = _CONTEXT_THRESHOLD if is_context else min(_RECALL_THRESHOLD + 15 * unused, 2 * _RECALL_THRESHOLD)
     return -(-threshold * (total + _QUERY_PRIOR) // 1000)
 
 
@@ -78,8 +82,10 @@ def cost(state: State, key: int, segment: Segment, tools: Sequence[str]) -> int:
         by_class = costs.negative
     elif segment.traits & h.PRESUMED:
         by_class = costs.presumed
+    elif segment.traits & h.COMMITMENT:
+        by_class = costs.commitment
     else:
-        by_class = costs.commitment if segment.traits & h.COMMITMENT else costs.fact
+        by_class = costs.prose if segment.traits & (h.ASSISTANT | h.CALLS | h.FROM_TOOL) == h.ASSISTANT else costs.fact
     return by_class * max(costs.tools.get(name, 100) for name in tools) // 100 if tools else by_class
 
 
@@ -91,7 +97,7 @@ def superseded(state: State, segment: Segment) -> bool:
 
 def _per_size(relevance: int, segment: Segment) -> int:
     """A long segment holds many terms by chance."""
-    return relevance * 8 * _TYPICAL_TOKENS // (7 * _TYPICAL_TOKENS + max(segment.tokens, _TYPICAL_TOKENS))
+    return relevance * 4 * _TYPICAL_TOKENS // (3 * _TYPICAL_TOKENS + max(segment.tokens, _TYPICAL_TOKENS))
 
 
 def keep_score(state: State, segment: Segment, relevance: int, percent: int) -> int:
