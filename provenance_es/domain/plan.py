@@ -90,6 +90,12 @@ def plan(state: State, scene: Scene, scores: Mapping[int, int], marker: int) -> 
     return Plan(packer.kept, removed, ceiling - packer.used, needed)
 
 
+def _standing(state: State, slot: Slot) -> int:
+    """A rule gives way sooner once a later rule has been about the same thing."""
+    rank, later = slot.segment.rank, state.revised.get(slot.key)
+    return rank - 10 if later is not None and rank < h.TASK and state.history[later].traits & h.CUED else rank
+
+
 def _outlives_revision(
     state: State, slot: Slot, slots: Mapping[int, Slot], copies: Mapping[int, int], kept: Mapping[int, int]
 ) -> bool:
@@ -104,7 +110,7 @@ def _keep_user_words(
     """First every message, a long one as an excerpt; then long rules whole; then what a "yes" answers."""
     longest = max((limit - packer.used) // 5, SMALLEST)
     words = [s for s in rest if s.segment.traits & h.PRESUMED and copies[s.segment.same] == s.key]
-    words.sort(key=lambda slot: (slot.segment.rank, slot.key), reverse=True)
+    words.sort(key=lambda slot: (_standing(state, slot), slot.key), reverse=True)
     for slot in words:
         if slot.segment.rank == h.TASK or not _outlives_revision(state, slot, slots, copies, packer.kept):
             packer.take(slot, min(slot.tokens, min(slot.segment.words, longest) + WRAPPING), limit)

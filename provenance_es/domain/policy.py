@@ -71,7 +71,7 @@ class Costs(_Section):
 
 class Recall(_Section):
     automatic: Switch = Field(default=True, description="Bring pruned material back when new user text needs it.")
-    segments: Annotated[int, Field(ge=1, le=32, strict=True)] = Field(default=3, description="The most per recall.")
+    segments: Annotated[int, Field(ge=1, le=32, strict=True)] = Field(default=8, description="The most per recall.")
     terms: Annotated[int, Field(ge=1, le=256, strict=True)] = Field(default=16, description="Rarest terms per query.")
 
 
@@ -112,7 +112,7 @@ class Policy(_Section):
     counter: Name = Field(default="estimate", description="estimate, chars/4, or a counter given to the Ledger.")
     scorer: Name = Field(default="relevance", description="relevance, or a scorer given to the Ledger.")
     instructions: Text = Field(default="", description="Pinned text, added to the system prompt of every view.")
-    low_water: Fraction = Field(default=0.55, description="The part of the room that a prune cuts to.")
+    low_water: Fraction = Field(default=0.45, description="The part of the room that a prune cuts to.")
     floor: Fraction = Field(default=0.0, description="The least share of the kept total that a survivor may have.")
     horizon: Annotated[tuple[Text, ...], Field(max_length=32)] = Field(default=(), description="Expected queries.")
     shares: Shares = Shares()

@@ -1,5 +1,6 @@
 """Brings pruned segments back, by itself or on request."""
 
+from collections.abc import Container
 from typing import Literal
 
 from provenance_es.domain import events as ev
@@ -9,13 +10,20 @@ from provenance_es.domain.policy import part
 from provenance_es.domain.state import RECALL_END, RECALL_START, REPAIRED, State
 from provenance_es.errors import NotFoundError
 
+# The score from which a recall is worth a prune, and the percentage of the view's best that is worth spare room.
+_WORTH_A_PRUNE = 300
+_WORTH_SPARE_ROOM = 30
+# What is set aside from the spare room for the markers of each segment.
+_MARKERS = 16
+
 
 def recall_for_new_text(state: State, inputs: Inputs) -> Decision:
-    """Recalls what is worth more to the user's newest words than anything in the view."""
+    """Recalls what is worth more to the user's newest words than anything in the view, and more if there is room."""
     found = inputs.search(None)
     if found:
         bar = max((score for key, score in found.scores.items() if key in state.slots), default=0)
-        keys = _fitting(state, [key for key in _best(found, bar) if key not in state.slots])
+        absent = [key for key in _best(found, bar * _WORTH_SPARE_ROOM // 100) if key not in state.slots]
+        keys = _fitting(state, absent, set(absent).difference(_best(found, max(bar, _WORTH_A_PRUNE))))
         if keys:
             yield ev.Recalled(
                 cause="automatic", segments=keys, denominator=found, markers=_markers(state, inputs, keys)
@@ -54,15 +62,16 @@ def _best(found: ev.Denominator, bar: int) -> list[int]:
     return [key for _, key in ranking]
 
 
-def _fitting(state: State, best: list[int]) -> ev.Numbers:
-    """The best that fit the share for recall, in the order of the conversation."""
+def _fitting(state: State, best: list[int], optional: Container[int] = ()) -> ev.Numbers:
+    """The best that fit the share for recall, in the order of the conversation. The optional cause no prune."""
     room, keys = part(state.policy.shares.recall, state.room), set[int]()
-    for key in best:
+    spare = state.policy.budget - state.tokens - _MARKERS
+    for key in filter(state.known, best):
         group = _with_revisions(state, key) - keys
         size = sum(segment.tokens - segment.thinking for segment in map(state.history.segment, group))
-        if size <= room and len(keys) < state.policy.recall.segments and state.known(key):
-            keys |= group
-            room -= size
+        fits = size <= room and (key not in optional or size + _MARKERS <= spare)
+        if fits and len(keys) < state.policy.recall.segments:
+            keys, room, spare = keys | group, room - size, spare - size - _MARKERS
     return tuple(sorted(keys))
 
 

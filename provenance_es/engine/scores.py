@@ -16,7 +16,10 @@ from provenance_es.engine.texts import Texts
 from provenance_es.errors import PluginError
 from provenance_es.scoring import relevance
 from provenance_es.scoring.index import Weights
-from provenance_es.scoring.terms import terms
+from provenance_es.scoring.terms import is_identifier, terms
+
+# Nomination goes by the index alone, so a few more than can be used are scored in full.
+_RUNNERS_UP = 4
 
 
 class Query(NamedTuple):
@@ -129,11 +132,13 @@ class Scores:
 
     def nominate(self, queries: Sequence[Query], automatic: bool) -> Numbers:
         """The best matches that are out of the view and, for them to beat, the best that are in it."""
-        state, most = self.state, 2 * self.state.policy.recall.segments
+        state, most = self.state, self.state.policy.recall.segments + _RUNNERS_UP
         shares: dict[int, int] = {}
         for query in queries:
-            total, unused = sum(query.weights.values()), max(0, len(query.terms) - state.policy.recall.terms)
-            least = relevance.least_hits(total, unused, query is not queries[0]) if automatic else 1
+            total = sum(query.weights.values())
+            specific = query is not queries[0] or sum(map(is_identifier, query.weights)) > len(query.terms) // 16
+            loose = 0 if specific else max(0, len(query.terms) - state.policy.recall.terms)
+            least = relevance.least_hits(total, loose) if automatic else 1
             for key, weight in self.memory.index.holders(query.weights, least).items():
                 shares[key] = shares.get(key, 0) + relevance.share(weight, total)
         for key in (*(state.key(query.number) for query in queries), state.newest):
@@ -145,7 +150,7 @@ class Scores:
         if automatic and not absent:
             return ()
         shown = ((share, key) for key, share in shares.items() if key in state.slots and key not in state.pins)
-        return tuple(sorted(absent + [key for _, key in nlargest(most, shown)]))
+        return tuple(sorted(absent + [key for _, key in nlargest(_RUNNERS_UP, shown)]))
 
 
 def _statistics(query: Query) -> Numbers:

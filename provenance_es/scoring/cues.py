@@ -128,8 +128,8 @@ def user_cues(text: str) -> tuple[int, int]:
     # Four points for each halving of the length, down to a line.
     brevity = (_PASTED_BYTES**4).bit_length() - (max(len(spaced), 64) ** 4).bit_length()
     if points > 0:
-        quotes = _CUE if _LITERAL.search(text) else 0
-        return h.STATEMENT + brevity + min(points, 3 * _CUE) + quotes, traits
+        # A rule that quotes a name or a value is the hardest to guess again.
+        return h.STATEMENT + brevity + min(points, 2 * _CUE) + (12 if _LITERAL.search(text) else 0), traits
     if _asks(text) and not any(statements(text)):
         return h.QUESTION, traits
     return h.STATEMENT + (brevity if _PLEASANTRIES.isdisjoint(words[:2]) else 0), traits

@@ -12,9 +12,7 @@ _HALF_LIFE = 3
 # A query with little to go on must not make a weak match look perfect.
 _QUERY_PRIOR = 24
 # The part of a query's weight, in thousandths, that a segment must hold to be recalled without being asked for.
-_RECALL_THRESHOLD = 300
-# The same for the message that the user answers, which names far more than the next step needs.
-_CONTEXT_THRESHOLD = 200
+_LEAST_MATCH, _LEAST_LOOSE_MATCH = 200, 600
 # The user's words lean on the message before them if they take fewer tokens than this.
 _SHORT = 60
 _TYPICAL_TOKENS = 200
@@ -56,9 +54,9 @@ def share(hits: int, total: int) -> int:
     return 1000 * hits // (total + _QUERY_PRIOR)
 
 
-def least_hits(total: int, unused: int, is_context: bool) -> int:
-    """A long text shares its rarest terms with something or other, so each `unused` term raises the threshold."""
-    threshold = _CONTEXT_THRESHOLD if is_context else min(_RECALL_THRESHOLD + 15 * unused, 2 * _RECALL_THRESHOLD)
+def least_hits(total: int, loose: int) -> int:
+    """A long text shares its rarest words with something or other, so each `loose` one raises the threshold."""
+    threshold = min(_LEAST_MATCH + 20 * loose, _LEAST_LOOSE_MATCH)
     return -(-threshold * (total + _QUERY_PRIOR) // 1000)
 
 

@@ -6,7 +6,10 @@ from itertools import chain
 from provenance_es.jsontext import utf8
 
 _SEPARATORS = bytes(byte for byte in range(128) if not chr(byte).isalnum() and chr(byte) != "_")
-_SPACE_OUT = bytes.maketrans(_SEPARATORS, b" " * len(_SEPARATORS))
+_TO_WORDS = bytes.maketrans(_SEPARATORS, b" " * len(_SEPARATORS))
+# Leaves the dots and hyphens that hold a file name or a date together.
+_JOINTS = b".-"
+_TO_NAMES = bytes(byte if byte in _JOINTS else _TO_WORDS[byte] for byte in range(256))
 # Punctuation and symbols beyond ASCII, and the scripts that are written without spaces.
 _WIDE_SEPARATORS = re.compile("[\u0080-\u00bf\u2000-\u2bff\u3000-\u303f\ufe00-\uff0f\uff1a-\uff20]")
 _UNSPACED = re.compile("[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]+")
@@ -23,20 +26,20 @@ _COMMON = frozenset(
 _LONGEST = 200_000
 _STEM = 7
 _LONGEST_WORD = 64
-_CACHED_WORDS = 2**16
+_CACHED_NAMES = 2**16
 # Opens an identifier's term. No word holds it, and it sorts before every word.
 _IDENTIFIER = b"#"
 
 
-def _spaced(text: str) -> bytes:
+def _narrowed(text: str) -> bytes:
     if not text.isascii():
         text = _WIDE_CAPITAL.sub(lambda capital: chr(ord(capital[0]) + 32), _WIDE_SEPARATORS.sub(" ", text))
-    return utf8(text).translate(_SPACE_OUT)
+    return utf8(text)
 
 
 def folded(text: str) -> bytes:
     """Lower case, with a space for everything that is no part of a word."""
-    return _spaced(text).lower()
+    return _narrowed(text).translate(_TO_WORDS).lower()
 
 
 def _stem(word: bytes) -> tuple[bytes, ...]:
@@ -50,24 +53,31 @@ def _stem(word: bytes) -> tuple[bytes, ...]:
     return (word[:_STEM],)
 
 
-class _Words(dict[bytes, tuple[bytes, ...]]):
-    """The terms of each word. A dict is the cheapest cache to look in."""
+def _word_terms(word: bytes) -> tuple[bytes, ...]:
+    plain = word.isalpha() and (word[1:].islower() or word.isupper())
+    if plain or len(word) < 4 or not word.isascii():
+        return _stem(word.lower())
+    word = word[:_LONGEST_WORD]
+    parts = () if word.isdigit() else _PARTS.findall(word)
+    return _IDENTIFIER + word.lower(), *(stem for part in parts for stem in _stem(part.lower()))
 
-    def __missing__(self, word: bytes) -> tuple[bytes, ...]:
-        plain = word.isalpha() and (word[1:].islower() or word.isupper())
-        if plain or len(word) < 4 or not word.isascii():
-            found = _stem(word.lower())
-        else:
-            parts = (stem for part in _PARTS.findall(word[:_LONGEST_WORD]) for stem in _stem(part.lower()))
-            found = (_IDENTIFIER + word[:_LONGEST_WORD].lower(), *(() if word.isdigit() else parts))
-        if len(self) >= _CACHED_WORDS:
+
+class _Names(dict[bytes, tuple[bytes, ...]]):
+    """The terms of each name, which is one word or several with joints. A dict is the cheapest cache to look in."""
+
+    def __missing__(self, name: bytes) -> tuple[bytes, ...]:
+        words, whole = name.translate(_TO_WORDS).split(), name.strip(_JOINTS)
+        found = tuple(chain.from_iterable(map(_word_terms, words)))
+        if len(words) > 1 and len(whole) > 4 and not whole.replace(b"-", b"").isalpha():
+            found += (_IDENTIFIER + whole[:_LONGEST_WORD].lower(),)
+        if len(self) >= _CACHED_NAMES:
             self.clear()
-        if len(word) <= _LONGEST_WORD:
-            self[word] = found
+        if len(name) <= _LONGEST_WORD:
+            self[name] = found
         return found
 
 
-_terms_of = _Words().__getitem__
+_terms_of = _Names().__getitem__
 
 
 def terms(text: str) -> set[bytes]:
@@ -75,12 +85,13 @@ def terms(text: str) -> set[bytes]:
     if len(text) > _LONGEST:
         text = text[: _LONGEST // 2] + " " + text[-_LONGEST // 2 :]
     runs = () if text.isascii() else _UNSPACED.findall(text)
-    found = set(chain.from_iterable(map(_terms_of, _spaced(_UNSPACED.sub(" ", text) if runs else text).split())))
+    names = _narrowed(_UNSPACED.sub(" ", text) if runs else text).translate(_TO_NAMES).split()
+    found = set(chain.from_iterable(map(_terms_of, names)))
     for run in runs:
         found.update([utf8(run[at : at + 2]) for at in range(max(1, len(run) - 1))])
     return found
 
 
 def is_identifier(term: bytes) -> bool:
-    """Whether a term is a whole name such as `billing_db7`, `parseHeader` or `6543`."""
+    """Whether a term is a whole name such as `billing_db7`, `parseHeader`, `setup.py` or `6543`."""
     return term[:1] == _IDENTIFIER
