@@ -1,6 +1,7 @@
 """A window: one conversation, kept within its budget, with every change on its chain."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
 from provenance_es.api.editing import Editing
@@ -130,7 +131,8 @@ class Window(Turns, Editing):
 
         def command(aggregate: Aggregate) -> Decision:
             query = aggregate.texts.put(stated("a query", wanted)) if isinstance(wanted, str) else key_of(wanted)
-            return recall.recall(aggregate.state, aggregate.answers, query, part, cause)
+            locate = partial(aggregate.answers.locate, wanted)
+            return recall.recall(aggregate.state, aggregate.answers, query, part, cause, locate)
 
         def conclude(aggregate: Aggregate, records: list[Record], wrote: bool) -> None:
             for event in (record.event for record in records if isinstance(record.event, ev.Recalled)):

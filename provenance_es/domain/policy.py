@@ -4,15 +4,17 @@ import hashlib
 import json
 import tomllib
 from collections.abc import Iterator, Mapping
+from difflib import get_close_matches
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import rfc8785
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from provenance_es.errors import InvalidPolicyError
+from provenance_es.jsontext import syntax_fault
 from provenance_es.signing import VerifierKey
 
 
@@ -26,9 +28,28 @@ def _verifier_key(text: str) -> str:
     return str(VerifierKey.parse(text))
 
 
+def _whole(value: Any) -> Any:
+    """JSON does not tell 8000.0 from 8000."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+class _Table(dict[str, int]):
+    """A policy never changes under its hash, and so its one table cannot either."""
+
+    def _refuse(self, *arguments: Any, **options: Any) -> Any:
+        raise InvalidPolicyError("a policy cannot be changed in place: use Policy.changed")
+
+    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Table, (dict(self),)
+
+
+_WHOLE = BeforeValidator(_whole)
+_LARGEST_FILE = 4 * 2**20
 Fraction = Annotated[float, Field(ge=0, le=1, strict=True), AfterValidator(_in_thousandths)]
-Count = Annotated[int, Field(ge=0, le=10**9, strict=True)]
-Cost = Annotated[int, Field(ge=0, le=10**4, strict=True)]
+Count = Annotated[int, Field(ge=0, le=10**9, strict=True), _WHOLE]
+Cost = Annotated[int, Field(ge=0, le=10**4, strict=True), _WHOLE]
 Text = Annotated[str, Field(max_length=100_000)]
 Name = Annotated[str, Field(min_length=1, max_length=200)]
 Switch = Annotated[bool, Field(strict=True)]
@@ -66,13 +87,19 @@ class Costs(_Section):
     presumed: Cost = Field(default=100, description="The user's words that overflow their share.")
     negative: Cost = Field(default=150, description="Unresolved failures that overflow their share.")
     load_bearing: Cost = Field(default=1000, description="Summaries, and whatever a decision cites.")
-    tools: dict[Name, Cost] = Field(default={}, description="A further factor for the results of a named tool.")
+    tools: Annotated[dict[Name, Cost], AfterValidator(_Table)] = Field(
+        default=_Table(), description="A further factor for the results of a named tool."
+    )
 
 
 class Recall(_Section):
     automatic: Switch = Field(default=True, description="Bring pruned material back when new user text needs it.")
-    segments: Annotated[int, Field(ge=1, le=32, strict=True)] = Field(default=8, description="The most per recall.")
-    terms: Annotated[int, Field(ge=1, le=256, strict=True)] = Field(default=16, description="Rarest terms per query.")
+    segments: Annotated[int, Field(ge=1, le=32, strict=True), _WHOLE] = Field(
+        default=8, description="The most per recall."
+    )
+    terms: Annotated[int, Field(ge=1, le=256, strict=True), _WHOLE] = Field(
+        default=16, description="Rarest terms per query."
+    )
 
 
 class Summaries(_Section):
@@ -83,10 +110,12 @@ class Summaries(_Section):
         '"quote": "exact words from a cited message", "decision": false}].',
         description="What the summariser is told.",
     )
-    window: Annotated[int, Field(ge=64, le=10**9, strict=True)] = Field(
+    window: Annotated[int, Field(ge=64, le=10**9, strict=True), _WHOLE] = Field(
         default=8000, description="The most tokens that the summariser is shown in one call."
     )
-    timeout: Annotated[int, Field(ge=1, le=3600, strict=True)] = Field(default=60, description="Seconds per call.")
+    timeout: Annotated[int, Field(ge=1, le=3600, strict=True), _WHOLE] = Field(
+        default=60, description="Seconds per call."
+    )
 
 
 class ProvenanceBudget(_Section):
@@ -108,7 +137,7 @@ class Policy(_Section):
     """How a window is kept within its budget. `Policy(budget=...)` alone is a good policy."""
 
     version: Literal[1] = Field(default=1, description="The version of the rules and of these defaults.")
-    budget: Annotated[int, Field(ge=1, le=10**9, strict=True)] = Field(description="Tokens in a view.")
+    budget: Annotated[int, Field(ge=1, le=10**9, strict=True), _WHOLE] = Field(description="Tokens in a view.")
     counter: Name = Field(default="estimate", description="estimate, chars/4, or a counter given to the Ledger.")
     scorer: Name = Field(default="relevance", description="relevance, or a scorer given to the Ledger.")
     instructions: Text = Field(default="", description="Pinned text, added to the system prompt of every view.")
@@ -122,7 +151,9 @@ class Policy(_Section):
     provenance: ProvenanceBudget = ProvenanceBudget()
     guards: Guards = Guards()
     doors: Literal["cued", "all"] = Field(default="cued", description="Which of the user's words are one-way doors.")
-    halt_on: tuple[Door, ...] = Field(default=(), description="The one-way doors that refuse the turn.")
+    halt_on: Annotated[tuple[Door, ...], AfterValidator(lambda doors: tuple(sorted(set(doors))))] = Field(
+        default=(), description="The one-way doors that refuse the turn."
+    )
     on_unstable: Literal["apply", "halt"] = Field(default="apply", description="When a scorer does not settle.")
     approvers: tuple[Annotated[str, AfterValidator(_verifier_key)], ...] = Field(
         default=(), description="Verifier keys. If any is named, every amendment needs the signature of one."
@@ -132,13 +163,7 @@ class Policy(_Section):
         try:
             super().__init__(**fields)
         except ValidationError as error:
-            causes = (
-                ".".join(map(str, problem["loc"]))
-                + ": "
-                + ("unknown key" if problem["type"] == "extra_forbidden" else problem["msg"])
-                for problem in error.errors()
-            )
-            raise InvalidPolicyError("invalid policy: " + "; ".join(causes)) from None
+            raise InvalidPolicyError("invalid policy: " + "; ".join(map(_cause, error.errors()[:10]))) from None
 
     @classmethod
     def strict(cls, **fields: Any) -> Self:
@@ -155,12 +180,26 @@ class Policy(_Section):
     def load(cls, path: str | PathLike[str]) -> Self:
         """Reads a policy from a TOML or JSON file."""
         try:
-            text = Path(path).read_text("utf-8-sig")
+            with open(path, encoding="utf-8-sig") as file:
+                text = file.read(_LARGEST_FILE + 1)
+            if len(text) > _LARGEST_FILE:
+                raise ValueError(f"it is longer than {_LARGEST_FILE:,} characters")
             is_json = text.lstrip().startswith("{") or Path(path).suffix.lower() == ".json"
             fields = json.loads(text, object_pairs_hook=_no_repeats) if is_json else tomllib.loads(text)
+            if not isinstance(fields, dict):
+                raise ValueError(f"expected an object, not {type(fields).__name__}")
             return cls(**fields)
-        except (OSError, ValueError, TypeError, RecursionError) as error:
-            raise InvalidPolicyError(f"{path}: {error}") from None
+        except OSError as error:
+            cause = error.strerror
+        except UnicodeError:
+            cause = "it is not UTF-8 text: save it as UTF-8"
+        except json.JSONDecodeError as error:
+            cause = syntax_fault(error)
+        except tomllib.TOMLDecodeError as error:
+            cause = f"it is not TOML: {error}"
+        except (ValueError, RecursionError) as error:
+            cause = str(error)
+        raise InvalidPolicyError(f"{path}: {cause}")
 
     def changed(self, **fields: Any) -> Self:
         """This policy with some fields changed. A section is merged, not replaced."""
@@ -186,6 +225,16 @@ class Policy(_Section):
             for name in sorted(old.keys() | new.keys())
             if old.get(name) != new.get(name)
         )
+
+
+def _cause(problem: Mapping[str, Any]) -> str:
+    name = ".".join(map(str, problem["loc"]))
+    if problem["type"] != "extra_forbidden":
+        return f"{name}: {problem['msg']}"
+    known = [*Policy.model_fields, *dict(_flat(Policy(budget=1).model_dump(mode="json")))]
+    # In TOML, a key typed below a section's heading falls into that section.
+    near = [each for each in known if each.split(".")[-1] == problem["loc"][-1]] or get_close_matches(name, known, 1)
+    return f"{name}: unknown key" + (f" (did you mean {near[0]}?)" if near else "")
 
 
 def _merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

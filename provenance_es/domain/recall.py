@@ -1,6 +1,6 @@
 """Brings pruned segments back, by itself or on request."""
 
-from collections.abc import Container
+from collections.abc import Callable, Container
 from typing import Literal
 
 from provenance_es.domain import events as ev
@@ -31,9 +31,17 @@ def recall_for_new_text(state: State, inputs: Inputs) -> Decision:
 
 
 def recall(
-    state: State, inputs: Inputs, wanted: int | ev.Piece, index: int | None, cause: Literal["request", "read"]
+    state: State,
+    inputs: Inputs,
+    wanted: int | ev.Piece,
+    index: int | None,
+    cause: Literal["request", "read"],
+    locate: Callable[[ev.Numbers, int], int] = lambda keys, limit: 0,
 ) -> Decision:
-    """Recalls a message's segment, or what matches a query. What is too large comes back in parts."""
+    """Recalls a message's segment, or what matches a query. What is too large comes back in parts.
+
+    Where no part is asked for, `locate` chooses one. Its choice is recorded, and replays as the caller's.
+    """
     query, found = (wanted, inputs.search(wanted)) if isinstance(wanted, ev.Piece) else (None, None)
     best = [state.surviving(wanted)] if isinstance(wanted, int) else _best(found or ev.Denominator(), 0)
     if query:
@@ -49,12 +57,14 @@ def recall(
     elif cause == "request" and keys == whole and index is None:
         yield event.model_copy(update={"markers": _markers(state, inputs, keys)})
     else:
-        text, count = inputs.part(keys, index or 0, part(state.policy.shares.part, state.room))
-        if not 0 <= (index or 0) < count:
+        limit = part(state.policy.shares.part, state.room)
+        index = locate(keys, limit) if index is None else index
+        text, count = inputs.part(keys, index, limit)
+        if not 0 <= index < count:
             raise NotFoundError(f"there are {count} parts, numbered from 0: there is no part {index}")
         span = (RECALL_START, text.of[0], text.of[-1])
         markers = inputs.markers([span, (RECALL_END, -1, -1)]) if cause == "request" else ()
-        yield event.model_copy(update={"part": (index or 0, count), "text": text, "markers": markers})
+        yield event.model_copy(update={"part": (index, count), "text": text, "markers": markers})
 
 
 def _best(found: ev.Denominator, bar: int) -> list[int]:

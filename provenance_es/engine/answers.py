@@ -18,6 +18,7 @@ from provenance_es.formats.base import Block, Pairing
 from provenance_es.formats.excerpt import Excerpter
 from provenance_es.jsontext import Message
 from provenance_es.scoring.cues import worth_keeping
+from provenance_es.scoring.relevance import best_match
 
 _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -97,8 +98,15 @@ class Answers:
             start = end
         return parts
 
+    def _parts(self, keys: Numbers, limit: int) -> list[str]:
+        return self._split_once("\n".join(map(self.texts.transcript, keys)), max(limit - 40, 16))
+
+    def locate(self, wanted: object, keys: Numbers, limit: int) -> int:
+        """The part that best matches a query, and for a number the first."""
+        return best_match(wanted, self._parts(keys, limit)) if isinstance(wanted, str) else 0
+
     def part(self, keys: Numbers, index: int, limit: int) -> tuple[Piece, int]:
-        parts = self._split_once("\n".join(map(self.texts.transcript, keys)), max(limit - 40, 16))
+        parts = self._parts(keys, limit)
         numbers = self.state.originals(keys)
         text = parts[index] if 0 <= index < len(parts) else ""
         heading = f"[old text, part {index} of 0-{len(parts) - 1}]\n" if len(parts) > 1 else "[old text]\n"

@@ -1,11 +1,13 @@
 """The built-in score: relevance to the query horizon, plus recency, times the cost of a wrong deletion."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 
 from provenance_es.domain import history as h
 from provenance_es.domain.events import Match
 from provenance_es.domain.history import Segment
 from provenance_es.domain.state import State
+from provenance_es.scoring.terms import terms
 
 _RECENCY = 1500
 _HALF_LIFE = 3
@@ -110,3 +112,11 @@ def recall_score(state: State, segment: Segment, relevance: int, percent: int) -
     if superseded(state, segment):
         return 0
     return _per_size(relevance, segment) * percent * (2 if segment.first in state.doors else 1) // 100
+
+
+def best_match(query: str, texts: Sequence[str]) -> int:
+    """The place of the text that holds the most of a query's terms, where one that few of them hold counts more."""
+    wanted = terms(query)
+    held = [wanted & terms(text) for text in texts]
+    holders = Counter(term for each in held for term in each)
+    return max(range(len(texts)), key=lambda place: sum(10**6 // holders[term] for term in held[place]), default=0)
