@@ -139,7 +139,11 @@ class AsyncLedger(_Twin[Ledger]):
     checkpoint = _twin(Ledger.checkpoint)
     close = _twin(Ledger.close)
     erase = _twin(Ledger.erase)
-    verify = _twin(Ledger.verify)  # type: ignore[arg-type]  # mypy takes `self` for one of its options.
+    export = _twin(Ledger.export)
+    recover = _twin(Ledger.recover)
+    report = _twin(Ledger.report)  # type: ignore[arg-type]  # mypy takes `self` for an option.
+    rotate = _twin(Ledger.rotate)
+    verify = _twin(Ledger.verify)  # type: ignore[arg-type]  # mypy takes `self` for an option.
     windows = _twin(Ledger.windows)
 
     @property

@@ -124,6 +124,8 @@ class _DraftPolicy(_Tool):
 
     def run(self, call: _Call) -> Result:
         window = call.window
+        if unknown := sorted(self.changes.keys() - Policy.model_fields.keys()):
+            raise InputError(f"a policy has no {', '.join(unknown)}: it has {', '.join(Policy.model_fields)}")
         policy = window.policy.changed(**self.changes)
         draft = window.draft(policy, reason=self.reason, cites=self.cites, actor=call.actor, key=call.key)
         return Result(f"Recorded as draft {draft}. The policy stays as it is until a person approves.")

@@ -10,7 +10,7 @@ import pytest
 
 from provenance_es import InputError, Ledger, PinnedOverflowError, Policy, PolicyDriftError, tools
 from provenance_es.domain import events as ev
-from tests.support.agents import DRIVERS, POLICY, RULE, SYSTEM, conversation, read, reads, texts
+from tests.support.agents import DRIVERS, POLICY, RULE, SYSTEM, conversation, read, reads, reduced, texts
 from tests.support.checker import check_request
 from tests.support.talk import events_of, filler, user
 
@@ -324,3 +324,20 @@ def test_a_missing_extra_names_the_install_command():
     )
     for extra in ("langchain", "openai-agents", "pydantic-ai"):
         assert f"pip install 'provenance-es[{extra}]'" in printed
+
+
+@each_framework
+def test_runs_that_overlap_in_one_conversation_each_see_their_own_branch_and_all_is_on_the_record(ledger, kind):
+    driver, names = kind(ledger, history=False), ("one", "two", "three")
+    driver.say(RULE)
+    driver.script.queue += [lambda received: "done" if received[-1][0] == "tool" else reads(received[-1][1])] * 6
+
+    async def together():
+        return await asyncio.gather(*(driver.run_async(name, False) for name in names))
+
+    assert asyncio.run(together()) == ["done"] * 3
+    window = driver.window
+    views = [reduced(view.messages, view.system) for view in map(window.view, range(7))]
+    assert sorted(map(str, views)) == sorted(map(str, driver.script.received))
+    assert all(RULE in texts(view) for view in views) and ledger.verify().verdict == "verified"
+    assert all(read(name) in str(list(map(window.message, range(window.status().messages)))) for name in names)

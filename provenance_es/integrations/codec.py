@@ -1,7 +1,7 @@
 """How a framework's own messages go into a window and come back, with their text stored once.
 
 A window holds what the model reads, as a message of a provider's format. The rest of the framework's message
-is an attachment, with a hole wherever it would repeat a text, a file or a call's arguments.
+is an attachment, with a hole wherever it would repeat a text, a file or some JSON.
 """
 
 import json
@@ -53,14 +53,14 @@ class Codec(ABC, Generic[N]):
             return {"framework": self.name}
         holes: list[Any] = []
         texts = {text: place for place, text in enumerate(_texts(message))}
-        calls = [call["function"]["arguments"] for call in message.get("tool_calls", ())]
+        encoded = [(value, text) for text in texts if text[0] in "[{" and (value := _decoded(text))]
 
         def hollow(value: Any, path: Path) -> Any:
             kind, text = "text", value
             if isinstance(value, bytes):
                 kind, text = "bytes", b64(value)
-            elif calls and isinstance(value, dict) and path[-1:] in (["args"], ["input"]):
-                kind, text = "json", arguments_text(value)
+            elif encoded and path and isinstance(value, dict | list):
+                kind, text = "json", next((text for same, text in encoded if same == value), None)
             if isinstance(text, str) and (text in texts or kind == "bytes"):
                 holes.append([path, kind, texts.get(text, text)])
                 return None
@@ -94,6 +94,13 @@ def _texts(value: Any) -> list[str]:
     return [value] if isinstance(value, str) and len(value) >= _SHORTEST else []
 
 
+def _decoded(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return None
+
+
 def plain(value: Any) -> Any:
     """As JSON: bytes in base64, and what has no JSON form as its `repr`."""
     if value is None or isinstance(value, str | int):
@@ -109,9 +116,9 @@ def plain(value: Any) -> Any:
     return plain(to_jsonable_python(value, bytes_mode="base64", fallback=repr))
 
 
-arguments_text = json.JSONEncoder(ensure_ascii=False, default=plain).encode
+_arguments_text = json.JSONEncoder(ensure_ascii=False, default=plain).encode
 
 
 def tool_call(call: str | None, name: str | None, arguments: Any) -> Message:
-    text = arguments if isinstance(arguments, str) else arguments_text(arguments or {})
+    text = arguments if isinstance(arguments, str) else _arguments_text(arguments or {})
     return {"type": "function", "id": call or "", "function": {"name": name or "", "arguments": text}}

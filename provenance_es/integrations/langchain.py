@@ -2,7 +2,8 @@
 
 import hashlib
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from itertools import takewhile
+from typing import Any, NamedTuple, cast
 
 from provenance_es import aio, limits
 from provenance_es.aio import AsyncLedger
@@ -28,8 +29,9 @@ __all__ = ["ProvenanceMiddleware"]
 Messages = Sequence[BaseMessage]
 Response = ModelResponse[Any] | ExtendedModelResponse[Any]
 _CODEC = LangChainCodec()
-_CHECKPOINTER = "__pregel_checkpointer"
-_FEWEST_KEPT = 20
+_CHECKPOINTER, _READ = "__pregel_checkpointer", "__pregel_read"
+# Once the window prunes, a checkpointer's state is cut back to the first size whenever it passes the second.
+_FEWEST_KEPT, _MOST_KEPT = 20, 30
 
 
 class _Step(NamedTuple):
@@ -62,7 +64,7 @@ class ProvenanceMiddleware(AgentMiddleware[Any, Any, Any]):
     """Put it last in an agent's `middleware`, so that it sees each request as it is sent, retries included.
 
     `window` is a window id, or a function from the run's config to one, in place of the thread id. With
-    `trim_state`, a checkpointer's state keeps only about as many messages as a view, and the ledger has the rest.
+    `trim_state`, a checkpointer's state keeps only its newest messages once the window prunes.
     """
 
     def __new__(cls, *args: Any, mode: Mode = "manage", **kwargs: Any) -> "ProvenanceMiddleware":
@@ -101,10 +103,10 @@ class ProvenanceMiddleware(AgentMiddleware[Any, Any, Any]):
 
     def after_agent(self, state: Any, runtime: Any) -> None:
         """The last of a run may have reached no model: a direct result, or another middleware's edit."""
-        self.record(state["messages"])
+        self._record(state["messages"])
 
     async def aafter_agent(self, state: Any, runtime: Any) -> None:
-        await aio.run(self.record, state["messages"])
+        await aio.run(self._record, state["messages"])
 
     def invoke(
         self,
@@ -138,6 +140,9 @@ class ProvenanceMiddleware(AgentMiddleware[Any, Any, Any]):
 
     def record(self, messages: Messages) -> None:
         """Records the state's messages from a node that calls no model, such as the last of a graph."""
+        self._record(_apart(None, convert_to_messages(messages))[1])
+
+    def _record(self, messages: Messages) -> None:
         if not messages:
             return
         conversation, history = self._located(messages, messages)
@@ -159,29 +164,32 @@ class ProvenanceMiddleware(AgentMiddleware[Any, Any, Any]):
     ) -> _Step:
         if sent is not None and not self._reconciler.observing:
             raise InputError("sent= is for mode='observe': a managed window decides for itself what is sent")
-        bound, state = getattr(model, "kwargs", {}), convert_to_messages(messages)
+        bound, given = getattr(model, "kwargs", {}), convert_to_messages(messages)
         _refuse_server_history(getattr(model, "bound", model), bound)
-        prompt = SystemMessage(system) if isinstance(system, str) else system
-        request = state if sent is None else convert_to_messages(sent)
-        return self._step(
-            state, request, prompt, bound.get("tools") or (), starting=state[-1:] and state[-1].type == "human"
-        )
+        prompt, request = _apart(system, given if sent is None else convert_to_messages(sent))
+        # A node may add messages that its state does not have, and those must not be written to the state.
+        held = {message.id for message in _graph_messages()}
+        state = [message for message in _apart(None, given)[1] if not held or message.id in held]
+        starting = bool(state) and state[-1].type == "human"
+        step = self._step(state, request, prompt, bound.get("tools") or (), starting)
+        return step if held else step._replace(update=[])
 
     def _step(
-        self, state: Messages, request: Messages, system: SystemMessage | None, tools: Any, starting: Any = False
+        self, state: Messages, request: Messages, system: SystemMessage | None, tools: Any, starting: bool = False
     ) -> _Step:
         conversation, history = self._located(state, request)
         prompt = system and _CODEC.message(system)["content"]
         definitions = list(map(_definition, tools))
         if self._reconciler.observing:
-            conversation.follow(state, starting=bool(starting))
+            conversation.follow(state, starting=starting)
             conversation.observe(request, prompt, definitions)
             return _Step(conversation, None, system, list(request), [])
         call = conversation.advance(history, prompt, definitions)
         if call.system and call.system != prompt:
             system = SystemMessage(**{**(dict(system) if system else {}), "content": call.system})
-        checkpointed = bool(_configured().get(_CHECKPOINTER))
-        update = self._trimmed(conversation.window.id, state, history, call) if checkpointed else []
+        # A subgraph's changes reach its parent's messages, all but its removals.
+        trims = _configured().get(_CHECKPOINTER) and not _parent()
+        update = self._trimmed(conversation.window.id, state, history, call) if trims else []
         return _Step(conversation, call, system, call.messages, update)
 
     def _window_id(self, state: Messages) -> tuple[str, bool]:
@@ -190,12 +198,11 @@ class ProvenanceMiddleware(AgentMiddleware[Any, Any, Any]):
             return self._window if isinstance(self._window, str) else self._window(ensure_config()), True
         configured = _configured()
         if configured.get("thread_id") is None:
-            first = next((message.id for message in state if not isinstance(message, SystemMessage)), None)
-            if not first or "checkpoint_ns" not in configured:
+            if not (first := _first_id(state)) or "checkpoint_ns" not in configured:
                 raise InputError("there is no thread to name the window: give the run a thread_id, or pass window=")
             return f"run-{_shortened(first, 0)}", False
         # A subgraph has messages of its own in its parent's thread.
-        parent = configured.get("checkpoint_ns", "").rpartition("|")[0]
+        parent = _parent()
         window = f"{configured['thread_id']}/{parent}" if parent else str(configured["thread_id"])
         return window if len(window) <= limits.NAME_LENGTH else _shortened(window, 100), True
 
@@ -206,8 +213,7 @@ class ProvenanceMiddleware(AgentMiddleware[Any, Any, Any]):
             marks = (message.response_metadata.get(MARK) for message in state)
             after = next((mark["after"] for mark in marks if mark and mark["window"] == window), -1)
             return conversation, History(request, "all", after)
-        first = next((message.id for message in state if not isinstance(message, SystemMessage)), None)
-        return conversation, History(request, run=first)
+        return conversation, History(request, run=_first_id(state))
 
     def _trimmed(
         self, window: str, state: Messages, history: History[BaseMessage], call: Call[BaseMessage]
@@ -216,9 +222,9 @@ class ProvenanceMiddleware(AgentMiddleware[Any, Any, Any]):
 
         The mark travels with a checkpoint, which is how time travel finds its place, and goes with a clear.
         """
-        kept, cut = max(len(call.messages), _FEWEST_KEPT), 0
-        if self._trim_state and 2 * len(state) > 3 * kept:
-            most = min(len(state) - kept, len(call.numbers))
+        cut = 0
+        if self._trim_state and call.pruned and len(state) > _MOST_KEPT:
+            most = min(len(state) - _FEWEST_KEPT, len(call.numbers))
             cut = next((place for place in range(most) if state[place].id != history.messages[place].id), most)
             while cut and isinstance(state[cut], ToolMessage):
                 cut -= 1
@@ -258,8 +264,30 @@ def _configured() -> Mapping[str, Any]:
 
 
 def _graph_messages() -> Messages:
-    read = _configured().get("__pregel_read")
-    return read("messages") if read and _configured().get("thread_id") is None else ()
+    """The messages in the state of the graph that is running, if there is one."""
+    try:
+        return [message for message in _configured()[_READ]("messages") if isinstance(message, BaseMessage)]
+    except (KeyError, TypeError):
+        return ()
+
+
+def _parent() -> str:
+    """Which task of an outer graph this graph runs in, if any."""
+    return str(_configured().get("checkpoint_ns", "")).rpartition("|")[0]
+
+
+def _first_id(messages: Messages) -> str | None:
+    return next((message.id for message in messages if not isinstance(message, SystemMessage)), None)
+
+
+def _apart(system: str | SystemMessage | None, messages: Messages) -> tuple[SystemMessage | None, Messages]:
+    """The system messages that open a node's request are its system prompt, which it may write anew each time."""
+    prompts = [SystemMessage(system) if isinstance(system, str) else system] if system else []
+    opening = list(takewhile(lambda message: isinstance(message, SystemMessage), messages))
+    prompts += cast(list[SystemMessage], opening)
+    if len(prompts) > 1:
+        prompts = [SystemMessage(content_blocks=[block for prompt in prompts for block in prompt.content_blocks])]
+    return next(iter(prompts), None), messages[len(opening) :]
 
 
 def _shortened(name: str, kept: int) -> str:

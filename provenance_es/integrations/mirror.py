@@ -4,7 +4,8 @@ A `place` is an index into the conversation, and a `number` names a message of t
 """
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from difflib import SequenceMatcher
 from typing import Any, Literal, NamedTuple
 
@@ -15,7 +16,7 @@ from provenance_es.engine.intake import Entry
 from provenance_es.errors import InputError
 from provenance_es.formats import FORMATS, wording
 from provenance_es.integrations.codec import Codec
-from provenance_es.jsontext import Message, clone
+from provenance_es.jsontext import Message
 
 # What a framework keeps between runs: the whole conversation, its newest messages, or nothing.
 Keeps = Literal["all", "tail", "nothing"]
@@ -51,18 +52,23 @@ class Plan(NamedTuple):
 
 
 class Mirror:
-    """Caches digests, which never go stale: a number names one message for good. `look` comes before all else."""
+    """Caches digests, which never go stale: a number names one message for good. It is used inside `of`."""
 
     def __init__(self, codec: Codec[Any]) -> None:
         self._codec = codec
         self.numbers: list[int] = []
         self._seen: dict[int, _Seen] = {}
 
-    def look(self, aggregate: Aggregate) -> None:
-        """Catches up with the window, whoever wrote to it."""
-        self._aggregate, state = aggregate, aggregate.state
-        fresh, place = self._back_to_current(state.tip)
-        self.numbers[place:] = fresh
+    @contextmanager
+    def of(self, aggregate: Aggregate) -> Iterator[None]:
+        """Catches up with the window, whoever wrote to it. It lets go again, so that the ledger can evict it."""
+        self._aggregate = aggregate
+        try:
+            fresh, place = self._back_to_current(aggregate.state.tip)
+            self.numbers[place:] = fresh
+            yield
+        finally:
+            del self._aggregate
 
     def _back_to_current(self, number: int) -> tuple[list[int], int]:
         """A message and those before it that are not in `numbers`, and the place where they branch off."""
@@ -162,7 +168,7 @@ class Mirror:
 
     def _again(self, number: int) -> Entry | None:
         message, attachment = self.stored(number)
-        return (message and Entry(clone(message), pin=self._pinned(number), attachment=clone(attachment))) or None
+        return Entry(message, pin=self._pinned(number), attachment=attachment) if message else None
 
     def _pinned(self, number: int) -> bool:
         state = self._aggregate.state

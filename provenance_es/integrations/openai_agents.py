@@ -2,6 +2,7 @@
 
 import dataclasses
 import uuid
+from collections import deque
 from collections.abc import AsyncIterator, Iterable
 from typing import Any
 
@@ -24,6 +25,7 @@ with needs("openai-agents"):
     from agents.memory import Session
 
 __all__ = ["Provenance"]
+_MOST_RUNS = 64
 
 
 class _Items(Codec[Any]):
@@ -89,19 +91,28 @@ class Provenance:
         return self._reconciler.messages(window)
 
 
+@dataclasses.dataclass(eq=False)
+class _Run:
+    """Where a run has got to: the input of its next call, that call, its reply, and what its tools returned."""
+
+    usage: object
+    id: str = dataclasses.field(default_factory=lambda: uuid.uuid4().hex)
+    input: Any = None
+    called: bool = False
+    call: Call[Any] | None = None
+    reply: list[Any] = dataclasses.field(default_factory=list)
+    outputs: list[tuple[Any, Any]] = dataclasses.field(default_factory=list)
+
+
 class _Thread:
-    """One window, and the run that is under way in it."""
+    """One window, and the runs that are under way in it."""
 
     def __init__(self, reconciler: Reconciler[Any], provider: ModelProvider, window: str, keeps: Keeps) -> None:
         self._reconciler, self._provider, self._window, self._keeps = reconciler, provider, window, keeps
         self._wrapped: dict[int, tuple[Agent[Any], Agent[Any]]] = {}
         self._tools = [self._tool(*each) for each in reconciler.tools.specifications()]
-        self._usage: object = None
-        self._run = ""
-        self._called = False
-        self._call: Call[Any] | None = None
-        self._reply: list[Any] = []
-        self._outputs: list[Any] = []
+        # The newest first. One that fails never says so, and is pushed out in time.
+        self._runs: deque[_Run] = deque(maxlen=_MOST_RUNS)
 
     @property
     def _conversation(self) -> Conversation[Any]:
@@ -136,49 +147,46 @@ class _Thread:
 
         return FunctionTool(name, description, schema, invoke, strict_json_schema=False)
 
-    async def enter(self, context: Any, given: list[Any]) -> None:
-        """The contexts of one run share its usage, which is all that tells one run from the next."""
-        if context.usage is not self._usage:
-            self._usage, self._run, self._call, self._outputs = context.usage, uuid.uuid4().hex, None, []
-            if self._reconciler.observing and given:
-                await aio.run(lambda: self._conversation.follow(given, starting=True))
+    def run(self, context: Any) -> _Run:
+        """The contexts of one run share its usage, which is all that tells one run from another."""
+        run = next((run for run in self._runs if run.usage is context.usage), None)
+        if run is None:
+            self._runs.appendleft(run := _Run(context.usage))
+        return run
 
-    def request(self, system: str | None, given: Any, tools: list[Any], handoffs: list[Any]) -> tuple[Any, Any]:
-        """The instructions and the input to send."""
-        conversation = self._conversation
+    def forget(self, run: _Run) -> None:
+        self._runs.remove(run)
+
+    async def start(self, context: Any) -> None:
+        """An observer sees a run's input before a filter can."""
+        if self._reconciler.observing and not self.run(context).reply:
+            await aio.run(lambda: self._conversation.follow(context.turn_input, starting=True))
+
+    async def request(self, system: str | None, given: Any, tools: list[Any]) -> tuple[Any, Any]:
+        """The instructions and the input to send. A model is not told whose call it is, so the input tells."""
+        if not self._runs:
+            raise RefusedError("a wrapped agent needs its hooks: set your own before wrapping it, and use Runner")
+        run = max(self._runs, key=lambda run: (run.input == given, not run.called))
+        run.called, run.outputs = True, []
         items = ItemHelpers.input_to_new_input_list(given) if isinstance(given, str) else given
-        definitions = [_definition(tool) for tool in (*tools, *handoffs)]
-        self._called, self._outputs = True, []
-        if self._reconciler.observing:
-            conversation.follow(items, pops=False)
-            conversation.observe(items, system, definitions)
-            return system, given
-        self._call = conversation.advance(History(items, self._keeps, run=self._run), system, definitions)
-        return self._call.system, self._call.messages
 
-    def replied(self, response: ModelResponse) -> None:
-        if not self._called:
-            raise RefusedError("RunConfig.model replaced the wrapped model, so a call went unrecorded: set Agent.model")
-        self._called, self._reply = False, []
-        self._record(list(response.to_input_items()))
+        def turn() -> tuple[Any, Any]:
+            conversation, definitions = self._conversation, list(map(_definition, tools))
+            if self._reconciler.observing:
+                conversation.follow(items, pops=False)
+                conversation.observe(items, system, definitions)
+                return system, given
+            run.call = conversation.advance(History(items, self._keeps, run=run.id), system, definitions)
+            return run.call.system, run.call.messages
 
-    def tool_ended(self, context: Any, result: Any) -> None:
-        if call := getattr(context, "tool_call", None):
-            self._outputs.append(ItemHelpers.tool_call_output_item(call, result))
+        return await aio.run(turn)
 
-    async def ended(self) -> None:
-        """A tool's result can end a run, and then no model call records it."""
-        order = {item.get("call_id"): place for place, item in enumerate(self._reply)}
-        outputs, self._outputs = sorted(self._outputs, key=lambda item: order.get(item["call_id"], 0)), []
-        if outputs:
-            await aio.run(self._record, outputs)
-
-    def _record(self, items: list[Any]) -> None:
-        self._reply += items
-        if self._call:
-            self._conversation.reply(self._call, self._reply)
+    async def record(self, run: _Run, items: list[Any]) -> None:
+        run.reply += items
+        if call := run.call:
+            await aio.run(lambda: self._conversation.reply(call, run.reply))
         else:
-            self._conversation.append(items)
+            await aio.run(lambda: self._conversation.append(items))
 
 
 class _Hooks(AgentHooks[Any]):
@@ -189,23 +197,35 @@ class _Hooks(AgentHooks[Any]):
         _delegate(self, AgentHooksBase, inner)
 
     async def on_start(self, context: Any, agent: Any) -> None:
-        await self._thread.enter(context, context.turn_input)
+        await self._thread.start(context)
         await self._inner.on_start(context, agent)
 
     async def on_llm_start(self, context: Any, agent: Any, system_prompt: str | None, input_items: list[Any]) -> None:
-        await self._thread.enter(context, [])
+        run = self._thread.run(context)
+        run.input, run.called = input_items, False
         await self._inner.on_llm_start(context, agent, system_prompt, input_items)
 
     async def on_llm_end(self, context: Any, agent: Any, response: ModelResponse) -> None:
-        await aio.run(self._thread.replied, response)
+        run = self._thread.run(context)
+        if not run.called:
+            raise RefusedError("RunConfig.model replaced the wrapped model, so a call went unrecorded: set Agent.model")
+        run.input, run.reply = None, []
+        await self._thread.record(run, list(response.to_input_items()))
         await self._inner.on_llm_end(context, agent, response)
 
     async def on_tool_end(self, context: Any, agent: Any, tool: Any, result: Any) -> None:
-        self._thread.tool_ended(context, result)
+        if call := getattr(context, "tool_call", None):
+            self._thread.run(context).outputs.append((call, result))
         await self._inner.on_tool_end(context, agent, tool, result)
 
     async def on_end(self, context: Any, agent: Any, output: Any) -> None:
-        await self._thread.ended()
+        """A tool's result can end a run, and then no model call records it."""
+        run = self._thread.run(context)
+        if run.outputs and run.reply:
+            order = {item.get("call_id"): place for place, item in enumerate(run.reply)}
+            run.outputs.sort(key=lambda pair: order.get(pair[0].call_id, 0))
+            await self._thread.record(run, [ItemHelpers.tool_call_output_item(*pair) for pair in run.outputs])
+        self._thread.forget(run)
         await self._inner.on_end(context, agent, output)
 
 
@@ -219,8 +239,8 @@ class _Model(Model):
     async def _managed(self, *args: Any, **kwargs: Any) -> tuple[list[Any], dict[str, Any]]:
         given = dict(zip(_PARAMETERS, args, strict=False), **kwargs)
         refuse_server_history(given, given["model_settings"].extra_args, given["model_settings"].extra_body)
-        request = given["system_instructions"], given["input"], given["tools"], given["handoffs"]
-        given["system_instructions"], given["input"] = await aio.run(self._thread.request, *request)
+        request = given["system_instructions"], given["input"], [*given["tools"], *given["handoffs"]]
+        given["system_instructions"], given["input"] = await self._thread.request(*request)
         return [given.pop(name) for name in _PARAMETERS[: len(args)]], given
 
     async def get_response(self, *args: Any, **kwargs: Any) -> ModelResponse:

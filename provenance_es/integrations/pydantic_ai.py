@@ -89,14 +89,16 @@ class Provenance(AbstractCapability[Any]):
             await aio.run(self._follow, request_context)
         response: ModelResponse = await handler(request_context)
         if self._reconciler.observing:
-            await aio.run(lambda: self._conversation(self._window).append([response]))
+            await aio.run(lambda: self._conversation(self._window).append([_filed(response, ctx, request_context)]))
         return response
 
     async def after_model_request(
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse
     ) -> ModelResponse:
         if call := self._call:
-            await aio.run(lambda: self._conversation(self._window).reply(call, [response]))
+            await aio.run(
+                lambda: self._conversation(self._window).reply(call, [_filed(response, ctx, request_context)])
+            )
         return response
 
     async def after_run(self, ctx: RunContext[Any], *, result: Any) -> Any:
@@ -179,6 +181,13 @@ class _Model(WrapperModel):
         request = await self._managed(messages, model_settings, model_request_parameters)
         async with self.wrapped.request_stream(*request, run_context) as stream:
             yield stream
+
+
+def _filed(response: ModelResponse, ctx: RunContext[Any], context: ModelRequestContext) -> ModelResponse:
+    """With the ids that the framework adds once the hooks have run."""
+    ids = {"run_id": ctx.run_id, "conversation_id": ctx.conversation_id, "model_id": context.model.model_id}
+    missing: dict[str, Any] = {name: value for name, value in ids.items() if getattr(response, name) is None}
+    return replace(response, **missing)
 
 
 def _apart(messages: Sequence[ModelMessage]) -> tuple[list[ModelMessage], list[ModelMessage]]:

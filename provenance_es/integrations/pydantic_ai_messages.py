@@ -7,6 +7,7 @@ from base64 import b64decode
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import cache
+from itertools import groupby
 from typing import Any
 
 from pydantic import TypeAdapter
@@ -50,11 +51,10 @@ def split(messages: Iterable[ModelMessage]) -> list[ModelMessage]:
 def joined(messages: Iterable[ModelMessage]) -> list[ModelMessage]:
     """Neighbouring requests become one, as the framework itself sends them."""
     whole: list[ModelMessage] = []
-    for message in messages:
-        if whole and isinstance(message, ModelRequest) and isinstance(whole[-1], ModelRequest):
-            whole[-1] = replace(message, parts=[*whole[-1].parts, *message.parts])
-        else:
-            whole.append(message)
+    for is_request, group in groupby(messages, lambda message: isinstance(message, ModelRequest)):
+        run: list[Any] = list(group)
+        several = is_request and len(run) > 1
+        whole += [replace(run[-1], parts=[part for each in run for part in each.parts])] if several else run
     return whole
 
 
@@ -81,7 +81,7 @@ class PydanticCodec(Codec[ModelMessage]):
         return {"role": "user", "content": [_wrapped(part.part_kind, ModelRequestPart, part)]}
 
     def dump(self, native: ModelMessage) -> Any:
-        """The instructions of a request are the window's system prompt. A result is kept as the model reads it."""
+        """The instructions of a request are the window's system prompt."""
         dumped = ModelMessagesTypeAdapter.dump_python([native])[0]
         dumped.pop("instructions", None)
         dumped["parts"] = [_filled(part) for part in dumped["parts"]]

@@ -3,9 +3,9 @@
 import threading
 import weakref
 from collections import OrderedDict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, Literal, get_args
+from typing import Any, Generic, Literal, TypeVar, get_args
 
 from provenance_es.aio import AsyncLedger
 from provenance_es.domain.policy import Policy
@@ -22,9 +22,11 @@ from provenance_es.ledger import Ledger
 from provenance_es.tools import DEFAULT, Tools
 from provenance_es.window import Window
 
+T = TypeVar("T")
 Mode = Literal["manage", "observe"]
 _REASON = "the framework's history no longer has these messages as they were"
 _SERVER_HELD = ("previous_response_id", "previous_message_id", "conversation_id", "conversation")
+_PAIRED = ("call", "result")
 _MOST_CONVERSATIONS = 256
 _MOST_RUNS = 64
 
@@ -46,13 +48,15 @@ class History(Generic[N]):
 class Call(Generic[N]):
     """One call of the model: the `messages` and the `system` prompt to send.
 
-    The history's messages have these `numbers` in the window, and follow message `after`.
+    The history's messages have these `numbers` in the window, and follow message `after`. `pruned` says that
+    the window has pruned, now or before.
     """
 
     messages: list[N]
     system: Any
     numbers: list[int]
     after: int
+    pruned: bool
     items: list[Item]
 
 
@@ -72,7 +76,17 @@ class Conversation(Generic[N]):
         self.window, self._codec, self._mirror = window, codec, Mirror(codec)
         self._lock = threading.RLock()
         self._runs: dict[str, int] = {}
-        self._restored: dict[int, N] = {}
+        # The framework's objects that were made for the last view, by number or by content.
+        self._made: dict[int | str, N] = {}
+        # The digests of the history as it was recorded since the last turn, which the end of a run repeats.
+        self._recorded: list[int] = []
+
+    def _read(self, look: Callable[[Aggregate], T]) -> T:
+        def mirrored(aggregate: Aggregate) -> T:
+            with self._mirror.of(aggregate):
+                return look(aggregate)
+
+        return self.window._read(mirrored)
 
     def _items(self, messages: Iterable[N]) -> list[Item]:
         codec = self._codec
@@ -83,7 +97,6 @@ class Conversation(Generic[N]):
 
         def look(aggregate: Aggregate) -> tuple[Plan, int, int]:
             mirror = self._mirror
-            mirror.look(aggregate)
             lead = mirror.lead(items)
             after = self._runs.get(history.run or "") if history.after is None else history.after
             after = mirror.start(items[lead:], lead, history.keeps) if after is None else after
@@ -94,7 +107,7 @@ class Conversation(Generic[N]):
                     del self._runs[next(iter(self._runs))]
             return plan, lead, place
 
-        return self.window._read(look)
+        return self._read(look)
 
     def _rewind(self, plan: Plan) -> None:
         if plan.rewind is not None:
@@ -112,7 +125,6 @@ class Conversation(Generic[N]):
         items, mirror = self._items(history.messages), self._mirror
 
         def look(aggregate: Aggregate) -> Call[N]:
-            mirror.look(aggregate)
             places = [*range(lead), *mirror.agree(items[lead:], place)[0]]
             numbers = [mirror.numbers[each] for each in places]
             live = {n: i.native for n, i in zip(numbers, items, strict=False) if mirror.seen(n).digest == i.digest}
@@ -121,40 +133,46 @@ class Conversation(Generic[N]):
             after = mirror.before(place, lead)
             if history.run:
                 self._runs[history.run] = after
-            return Call(self._natives(aggregate, view, int(framed), live), prompt, numbers, after, items)
+            natives = self._natives(aggregate, view, int(framed), live)
+            return Call(natives, prompt, numbers, after, bool(aggregate.state.pruned_at), items)
 
         with self._lock:
             plan, lead, place = self._plan(items, history)
+            self._recorded = []
             self._rewind(plan)
             view = self.window.advance(plan.entries, system=system or "", tools=tools, actor=self._codec.name)
-            return self.window._read(look)
+            return self._read(look)
 
     def _natives(self, aggregate: Aggregate, view: View, start: int, live: dict[int, N]) -> list[N]:
         """A view in the framework's types: its own objects where it still has them, and else from the ledger."""
-        state, codec, form = aggregate.state, self._codec, FORMATS[self._codec.format]
-        earlier, self._restored = self._restored, {}
+        codec, form, slots = self._codec, FORMATS[self._codec.format], aggregate.state.slots.values()
+        earlier, made = self._made, dict[int | str, N]()
 
         def original(number: int) -> N:
             if number in live:
                 return live[number]
-            self._restored[number] = earlier[number] if number in earlier else self._restore(number)
-            return self._restored[number]
+            made[number] = earlier[number] if number in earlier else self._restore(number)
+            return made[number]
 
         def calls(message: Message) -> tuple[str, ...]:
             return tuple(block.kind + block.call for block in form.read(message).blocks if block.kind in _PAIRED)
 
-        changed = (n for slot in state.slots.values() if slot.kind in (REPAIRED, EXCERPT) for n in slot.segment.numbers)
+        def written(message: Message) -> N:
+            """An excerpt or a repair is known by its calls, and keeps the metadata of its original."""
+            if sources and (key := calls(message)) in sources:
+                return codec.build(message, original(sources[key]))
+            text = repr(message)
+            made[text] = earlier[text] if text in earlier else codec.build(message, None)
+            return made[text]
+
+        changed = (n for slot in slots if slot.kind in (REPAIRED, EXCERPT) for n in slot.segment.numbers)
         sources = {key: n for n in changed if (message := aggregate.texts.message(n)) and (key := calls(message))}
-        natives = []
-        for message, number in zip(view.messages[start:], view.numbers[start:], strict=True):
-            if number is None and sources:
-                number = sources.get(calls(message))
-            if number is None:
-                natives.append(codec.build(message, None))
-            elif message == aggregate.texts.message(number):
-                natives.append(original(number))
-            else:
-                natives.append(codec.build(message, original(number)))
+        stripped = {n for slot in slots if slot.bare for n in slot.segment.numbers}
+        natives = [
+            written(message) if n is None else codec.build(message, original(n)) if n in stripped else original(n)
+            for message, n in zip(view.messages[start:], view.numbers[start:], strict=True)
+        ]
+        self._made = made
         return natives
 
     def _restore(self, number: int) -> N:
@@ -162,24 +180,28 @@ class Conversation(Generic[N]):
 
     def record(self, history: History[N]) -> None:
         """Records what changed in the history, and takes no turn."""
-        with self._lock:
-            self._carry_out(self._plan(self._items(history.messages), history)[0])
+        self._record(self._items(history.messages), history)
 
     def reply(self, call: Call[N], messages: Sequence[N]) -> None:
         """Records what followed a call. Doing so again, with more messages or others, duplicates nothing."""
+        self._record(call.items + self._items(messages), History((), after=call.after))
+
+    def _record(self, items: list[Item], history: History[N]) -> None:
+        digests = [item.digest for item in items]
         with self._lock:
-            self._carry_out(self._plan(call.items + self._items(messages), History((), after=call.after))[0])
+            if digests != self._recorded:
+                self._carry_out(self._plan(items, history)[0])
+                self._recorded = digests
 
     def follow(self, messages: Sequence[N], *, starting: bool = False, pops: bool = True) -> None:
         """Records what is new in a history that another pruner manages."""
         items = self._items(messages)
 
         def look(aggregate: Aggregate) -> Plan:
-            self._mirror.look(aggregate)
             return self._mirror.news(items, starting, pops)
 
         with self._lock:
-            self._carry_out(self.window._read(look))
+            self._carry_out(self._read(look))
 
     def append(self, messages: Sequence[N]) -> None:
         """Records messages that are known to be new."""
@@ -196,14 +218,12 @@ class Conversation(Generic[N]):
         """The whole conversation in the framework's types, less what was erased."""
 
         def look(aggregate: Aggregate) -> list[N]:
-            self._mirror.look(aggregate)
             return [self._restore(number) for number in self._mirror.numbers if aggregate.state.known(number)]
 
         with self._lock:
-            return self.window._read(look)
+            return self._read(look)
 
 
-_PAIRED = ("call", "result")
 # Shared, since a server may make its agent anew for each request.
 _OPEN: "weakref.WeakKeyDictionary[Ledger, OrderedDict[tuple[str, str, str], Conversation[Any]]]"
 _OPEN = weakref.WeakKeyDictionary()
