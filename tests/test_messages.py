@@ -65,6 +65,12 @@ def test_an_untidy_log_is_stored_as_it_came_and_repaired_in_the_view_alone(form,
         assert window.status().prunes and ledger.verify().verdict == "verified"
 
 
+def test_a_reply_that_was_logged_block_by_block_keeps_each_result_with_its_call(ledger):
+    whole = exchange("anthropic", ("a", "read", {}, "one"), ("b", "list", {}, "two"))
+    split = [{**message, "content": [block]} for message in whole for block in message["content"]]
+    assert ledger.window("w", POLICY, "anthropic").advance(user("Go."), *split).messages == [user("Go."), *whole]
+
+
 @pytest.mark.parametrize("form", FORMATS)
 def test_unknown_fields_and_parts_pass_through(form, ledger):
     parts = [{"type": "hologram", "depth": 2**70, "scale": 0.1, "note": None}, {"type": "text", "text": "\x00é😀"}]

@@ -55,13 +55,16 @@ class Anthropic(Format):
         return [{"role": reply.get("role"), "content": reply.get("content")} if is_response else reply]
 
     def joins(self, segment: Sequence[Reading], reading: Reading) -> bool:
-        return bool(reading.ids("result") and segment[0].ids("call"))
+        """Some logs give each block of a reply as a message of its own."""
+        goes_on = reading.role == segment[-1].role == "assistant"
+        return bool((goes_on or reading.ids("result")) and segment[0].ids("call"))
 
     def repair(self, messages: list[Message], pairing: Pairing, opens: bool) -> list[Message]:
         repaired: list[Message] = []
-        if messages[0]["role"] == "assistant":
-            repaired.append(self._with(messages[0], [self._called(b, pairing) for b in _blocks(messages[0])]))
-            messages = messages[1:]
+        if reply := [message for message in messages if message["role"] == "assistant"]:
+            said = [self._called(block, pairing) for message in reply for block in _blocks(message)]
+            repaired.append(self._with({**reply[0], "content": None} if reply[1:] else reply[0], said))
+            messages = messages[len(reply) :]
         blocks = [block for message in messages for block in _blocks(message)]
         results, orphans = [], []
         for block in blocks:

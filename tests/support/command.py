@@ -26,9 +26,7 @@ def saved(file, value):
 
 
 def contents(folder):
-    """The bytes of each file, less the empty journal and its index that SQLite opens even to read."""
-    files = (file for file in folder.rglob("*") if file.is_file() and not file.name.endswith("-shm"))
-    return {file: file.read_bytes() for file in files if file.stat().st_size or not file.name.endswith("-wal")}
+    return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
 
 
 def run(*arguments, stdin=b""):
