@@ -360,3 +360,11 @@ def test_outside_a_graph_the_window_must_be_named(ledger):
     for text in ("one", "two"):
         ProvenanceMiddleware(ledger, POLICY, window="w").invoke(model, [text])
     assert conversation(ledger.window("w")) == ["one", "answer 0", "two", "answer 1"]
+
+
+@pytest.mark.parametrize("kind", [LangChain, Graph])
+def test_trimming_the_state_streams_no_old_text(ledger, kind):
+    driver = kind(ledger)
+    for number in range(25):
+        assert driver.say(f"{filler(number, 300)}?", how="sync-stream") == f"answer {number}"
+    assert len(driver.state) < 50

@@ -9,7 +9,17 @@ from agents.run import ModelInputData
 
 from provenance_es import InputError, Ledger, RefusedError
 from provenance_es.domain import events as ev
-from tests.support.agents import RULE, FakeResponses, OpenAIAgents, conversation, read, reads, texts
+from provenance_es.integrations.openai_agents import Provenance
+from tests.support.agents import (
+    RULE,
+    FakeResponses,
+    OpenAIAgents,
+    conversation,
+    loses_the_task_at_turn_two,
+    read,
+    reads,
+    texts,
+)
 from tests.support.talk import events_of, user
 
 
@@ -127,13 +137,7 @@ def test_an_input_filter_is_seen_to_lose_the_task(ledger):
         return ModelInputData(data.model_data.input[-4:], data.model_data.instructions)
 
     driver.run_config = agents.RunConfig(call_model_input_filter=last_four)
-    driver.say(RULE, *map(reads, range(5)))
-    observed = events_of(driver.window, ev.Observed)
-    assert [(event.turn, event.violations) for event in observed if event.violations] == [
-        (2, (("lost-user-words", (0,)),))
-    ]
-    assert driver.window.conversation() == list(range(12))
-    driver.check()
+    loses_the_task_at_turn_two(driver)
 
 
 def test_wrapping_twice_or_over_a_tool_of_the_same_name_is_refused(ledger):
@@ -142,3 +146,15 @@ def test_wrapping_twice_or_over_a_tool_of_the_same_name_is_refused(ledger):
         driver.provenance.wrap(driver.agent, "t")
     with pytest.raises(InputError, match="named recall"):
         driver.build(tools=[agents.function_tool(read, name_override="recall")])
+
+
+def test_a_model_given_by_name_comes_from_the_provider(ledger):
+    driver = OpenAIAgents(ledger)
+
+    class Named(agents.ModelProvider):
+        def get_model(self, name):
+            driver.script.queue.append(name)
+            return FakeResponses(driver.script)
+
+    provenance = Provenance(ledger, driver.policy, provider=Named())
+    assert agents.Runner.run_sync(provenance.wrap(agents.Agent("a", model="small"), "t"), "hi").final_output == "small"

@@ -11,9 +11,8 @@ from pydantic_ai import messages as pm
 from pydantic_ai.capabilities import ProcessHistory
 
 from provenance_es import Ledger, Policy, RefusedError
-from provenance_es.domain import events as ev
-from tests.support.agents import RULE, PydanticAI, conversation, read, reads, texts
-from tests.support.talk import events_of, filler
+from tests.support.agents import PydanticAI, conversation, loses_the_task_at_turn_two, read, reads, texts
+from tests.support.talk import filler
 
 
 @pytest.mark.parametrize("setting", ["openai_previous_response_id", "openai_conversation_id"])
@@ -83,13 +82,7 @@ def test_a_run_that_waits_for_approval_goes_on_after_a_restart(path, history):
 def test_a_history_processor_is_seen_to_lose_the_task(ledger):
     trimming = type("Trimming", (PydanticAI,), {"before": [ProcessHistory(lambda messages: messages[-4:])]})
     driver = trimming(ledger, mode="observe")
-    driver.say(RULE, *map(reads, range(5)))
-    observed = events_of(driver.window, ev.Observed)
-    assert [(event.turn, event.violations) for event in observed if event.violations] == [
-        (2, (("lost-user-words", (0,)),))
-    ]
-    assert driver.window.conversation() == list(range(12))
-    driver.check()
+    loses_the_task_at_turn_two(driver)
 
 
 def test_messages_come_back_from_the_ledger_whole_and_their_text_is_stored_once(path):

@@ -157,7 +157,10 @@ def test_pydantic_ais_own_models_send_what_the_providers_accept(ledger, provider
         model = AnthropicModel("claude-sonnet-5-5", provider=AnthropicProvider(anthropic_client=client))
     else:
         kind = OpenAIChatModel if form == "openai-chat" else OpenAIResponsesModel
-        model = kind("gpt-6.1-sol", provider=OpenAIProvider(openai_client=client_of(openai.AsyncOpenAI, provider)))
+        model = kind(
+            "mock" if form == "openai-chat" else "gpt-6.1-sol",
+            provider=OpenAIProvider(openai_client=client_of(openai.AsyncOpenAI, provider)),
+        )
     capability = for_pydantic.Provenance(ledger, POLICY, carry=carry)
     agent = pydantic_ai.Agent(model, system_prompt="Be brief.", tools=[read], capabilities=[capability])
     provider.replies += [*(calling(form, n) for n in range(20)), saying(form, "done"), saying(form, "welcome")]

@@ -84,6 +84,11 @@ class ProvenanceMiddleware(AgentMiddleware[Any, Any, Any]):
         self._reconciler = Reconciler(ledger, policy, _CODEC, mode, tools)
         self._window, self._trim_state = window, trim_state
         self.tools = [self._tool(*each) for each in self._reconciler.tools.specifications()]
+        self._definitions = {id(tool): _definition(tool) for tool in self.tools}
+
+    @property
+    def name(self) -> str:
+        return ProvenanceMiddleware.__name__
 
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
@@ -179,7 +184,7 @@ class ProvenanceMiddleware(AgentMiddleware[Any, Any, Any]):
     ) -> _Step:
         conversation, history = self._located(state, request)
         prompt = system and _CODEC.message(system)["content"]
-        definitions = list(map(_definition, tools))
+        definitions = [self._definitions.get(id(tool)) or _definition(tool) for tool in tools]
         if self._reconciler.observing:
             conversation.follow(state, starting=starting)
             conversation.observe(request, prompt, definitions)

@@ -28,10 +28,11 @@ from pydantic_ai import messages as pm
 from pydantic_ai.models.function import DeltaToolCall, FunctionModel
 
 from provenance_es import Policy
+from provenance_es.domain import events as ev
 from provenance_es.integrations import openai_agents
 from provenance_es.integrations import pydantic_ai as for_pydantic
 from provenance_es.integrations.langchain import ProvenanceMiddleware
-from tests.support.talk import filler
+from tests.support.talk import events_of, filler
 
 RULE = "The legacy auth path stays switched off."
 SYSTEM = "You maintain a repository."
@@ -91,6 +92,17 @@ def texts(received):
 
 def conversation(window):
     return texts(reduced(map(window.message, window.conversation())))
+
+
+def loses_the_task_at_turn_two(driver):
+    """Of an observed agent whose pruner keeps the last four messages."""
+    driver.say(RULE, *map(reads, range(5)))
+    observed = events_of(driver.window, ev.Observed)
+    assert [(event.turn, event.violations) for event in observed if event.violations] == [
+        (2, (("lost-user-words", (0,)),))
+    ]
+    assert driver.window.conversation() == list(range(12))
+    driver.check()
 
 
 class FakeChat(BaseChatModel):
