@@ -172,7 +172,7 @@ class Ledger:
         windows: str | Sequence[str],
         out: str | PathLike[str],
         *,
-        content: Literal["none", "all"] | Sequence[int] = "none",
+        content: Literal["none", "all"] | int | Sequence[int] = "none",
         checkpoint: CheckpointsGiven = (),
     ) -> Bundle:
         """Writes a bundle. It holds no text but `content`: all of it, or some messages of one window.
@@ -180,7 +180,8 @@ class Ledger:
         It proves that the ledger extends each `checkpoint`, for a reader who holds one.
         """
         ids = [self.window(each).id for each in dict.fromkeys([windows] if isinstance(windows, str) else windows)]
-        return export(self._windows, ids, Path(out), content, read_checkpoints(checkpoint))
+        chosen = [content] if isinstance(content, int) else content
+        return export(self._windows, ids, Path(out), chosen, read_checkpoints(checkpoint))
 
     def rotate(self, keys: Keys | None = None, *, actor: str) -> str:
         """Goes over to new keys, and gives the verifier key. By default they are made, and saved in the keys folder.

@@ -14,7 +14,19 @@ from pathlib import Path
 import pytest
 
 import provenance_es
-from provenance_es import ErasedError, InputError, Keys, Ledger, NotFoundError, Policy, RefusedError, limits, verify
+from provenance_es import (
+    CorruptLedgerError,
+    ErasedError,
+    InputError,
+    Keys,
+    Ledger,
+    NotFoundError,
+    Policy,
+    RefusedError,
+    limits,
+    verify,
+)
+from provenance_es.domain.events import TurnTaken
 from provenance_es.domain.history import unspan
 from tests.support.command import run
 from tests.support.evidence import POLICY, SECRET, WHY, converse, members, resigned, written, zipped
@@ -87,7 +99,7 @@ def test_text_travels_only_on_request_and_the_manifest_lists_the_rest(made):
         return unspan(json.loads(held[name]["manifest.json"])["chains"][1]["withheld"])
 
     assert not holders("none", "XK4471902") | holders("none", "Settle") | holders("some", "XK4471902")
-    assert "windows/1/evidence.tsv" in holders("all", SECRET) & holders("some", "Settle the claim.")
+    assert holders("all", SECRET) == holders("some", "Settle the claim.") == {"windows/1/evidence.tsv", "report.html"}
     everything = list(range(held["all"]["windows/1/evidence.tsv"].count(b"\n")))
     assert (withheld("none"), withheld("some"), withheld("all")) == (everything, everything[1:], [])
 
@@ -254,7 +266,20 @@ def test_export_never_signs_a_broken_record(path, tmp_path):
         db.execute("DELETE FROM stored_events WHERE originator_id = 'e/case' AND originator_version = 2")
     with Ledger(path) as ledger, pytest.raises(RefusedError, match="evidence 1 is missing"):
         ledger.export("case", tmp_path / "b.zip", content="all")
+    with editing(path) as db:
+        db.execute("DELETE FROM stored_events WHERE originator_id = 'log' AND originator_version = 1")
+    with Ledger(path) as ledger, pytest.raises(CorruptLedgerError):
+        ledger.export("case", tmp_path / "b.zip")
     assert not list(tmp_path.glob("*.zip")) + list(tmp_path.glob(".new*"))
+
+
+def test_a_wrong_decision_is_exported_for_the_reader_to_find(ledger, tmp_path):
+    window = ledger.window("case", POLICY)
+    converse(window, 1)
+    false_turn = TurnTaken(turn=1, tokens=1, view="")
+    window._write(lambda aggregate: [false_turn], None, None, TurnTaken)
+    bundle = ledger.export("case", tmp_path / "b.zip", content="all")
+    assert [finding.kind for finding in verify(bundle.path, key=ledger.key).findings] == ["decision"]
 
 
 def test_export_refuses_what_it_cannot_do_and_overwrites_no_ledger(made, tmp_path):

@@ -37,12 +37,7 @@ def check_members(source: BundleSource, trust: Trust, report: Report) -> None:
 
 
 def plan_bundle(
-    source: BundleSource,
-    window: str | None,
-    trust: Trust,
-    held: list[Checkpoint],
-    authored: frozenset[str],
-    report: Report,
+    source: BundleSource, window: str | None, trust: Trust, held: list[Checkpoint], report: Report
 ) -> list[Job]:
     # 4. The bundle's checkpoint extends those held elsewhere, and holds the heads that the manifest gives.
     try:
@@ -69,7 +64,7 @@ def plan_bundle(
                 if not check_inclusion(leaf_hash(bytes(leaf)), index, own.size, _hashes(each.proof), own.root):
                     raise CorruptLedgerError(f"the checkpoint does not hold version {leaf.version} of {chain.folder}")
             last = Leaf(chain_id, chain.version, bytes.fromhex(chain.head))
-            work.append(replace(trust.job(source, stream, logged, covered, [last], authored), end=chain.version))
+            work.append(replace(trust.job(source, stream, logged, covered, [last]), end=chain.version))
     return work
 
 

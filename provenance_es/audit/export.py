@@ -1,4 +1,4 @@
-"""Writes a bundle. Its files are verified before the manifest is signed, and its report is drawn from them alone."""
+"""Writes a bundle. Its chains are checked before the manifest is signed, and its report is drawn from it alone."""
 
 import csv
 import hashlib
@@ -17,7 +17,6 @@ from provenance_es import limits
 from provenance_es.api.handle import Handle, Windows
 from provenance_es.audit import bundle, decisions_csv
 from provenance_es.audit.bundle import BundleSource, Chain, Consistency, Inclusion, Manifest
-from provenance_es.audit.findings import Report
 from provenance_es.audit.verify import verify_draft
 from provenance_es.domain import events as ev
 from provenance_es.domain.history import spans
@@ -51,12 +50,12 @@ manifest.json   the hash of every file, the proofs, and what is withheld; manife
 
 @dataclass(frozen=True)
 class Bundle:
-    """What was written. `report` is its verification, and `withheld` counts the pieces of evidence left out."""
+    """What was written: each window up to a version, less `withheld` pieces of evidence."""
 
     path: Path
     content: Content
     withheld: int
-    report: Report
+    windows: dict[str, int]
 
 
 @dataclass(frozen=True)
@@ -169,7 +168,7 @@ def _write(
             writer.add(archive, bundle.MANIFEST, [listing])
             writer.add(archive, bundle.SIGNATURE, [str(signature).encode()])
         os.replace(temporary, out)
-    return Bundle(out, content, sum(len(each.pieces - each.disclosed) for each in extracts), report)
+    return Bundle(out, content, sum(len(each.pieces - each.disclosed) for each in extracts), report.windows)
 
 
 def _proofs(
@@ -212,10 +211,13 @@ def _hex(proof: list[bytes]) -> tuple[str, ...]:
 
 
 def _evidence(store: Store, extract: Extract) -> Iterator[bytes]:
-    for start in sorted({piece - piece % _PAGE for piece in extract.disclosed}):
-        for piece, salted in store.evidence(extract.window, start, _PAGE).items():
-            if piece in extract.disclosed:
-                yield bundle.evidence_line(piece, salted)
+    page: dict[int, bytes] = {}
+    for piece in sorted(extract.disclosed):
+        if piece not in page:
+            page = store.evidence(extract.window, piece, _PAGE)
+        if piece not in page:
+            raise RefusedError(f"nothing was exported: evidence {piece} is missing, or was erased just now")
+        yield bundle.evidence_line(piece, page[piece])
 
 
 def _table(source: BundleSource, policies: dict[str, str]) -> str:

@@ -14,12 +14,7 @@ Logged = dict[str, list[tuple[int, Leaf]]]
 
 
 def plan_ledger(
-    source: LedgerSource,
-    window: str | None,
-    trust: Trust,
-    held: list[Checkpoint],
-    authored: frozenset[str],
-    report: Report,
+    source: LedgerSource, window: str | None, trust: Trust, held: list[Checkpoint], report: Report
 ) -> list[Job]:
     database = source.database
     # 3. The log is whole, and extends every checkpoint that is held elsewhere.
@@ -32,7 +27,7 @@ def plan_ledger(
         own = logged.pop(_salted_id(database, stream), [])
         if window is None or stream in (LEDGER, EVENTS + window):
             later = _later_marks(database, stream, [leaf for _, leaf in own], report)
-            work.append(trust.job(source, stream, own, covered, later, authored))
+            work.append(trust.job(source, stream, own, covered, later))
     for chain_id, lost in logged.items():
         events = lost[-1][1].version
         report.find("truncated", f"a checkpoint covers {events} events of a window whose start is gone ({chain_id})")

@@ -15,10 +15,13 @@ class Trust:
     """A key that was given is trusted outright. One that it vouches for is trusted until its retirement.
 
     A key vouches for the ledger's other keys only if it signed the ledger's chain: anyone can name it there.
+    `authored` holds the hashes of the policies that may have run.
     """
 
-    def __init__(self, given: Sequence[VerifierKey], lineage: Lineage, report: Report) -> None:
-        self.origin, self._report = lineage.origin, report
+    def __init__(
+        self, given: Sequence[VerifierKey], authored: frozenset[str], lineage: Lineage, report: Report
+    ) -> None:
+        self.origin, self._authored, self._report = lineage.origin, authored, report
         vouches = any(key in given for key in lineage.keys[: lineage.signed])
         inherited = [key for key in lineage.keys if vouches and key not in given]
         self.keys = (*given, *inherited)
@@ -55,13 +58,7 @@ class Trust:
         return checkpoint.origin == self.origin
 
     def job(
-        self,
-        source: Source,
-        stream: str,
-        logged: Sequence[tuple[int, Leaf]],
-        covered: int,
-        others: Iterable[Leaf],
-        authored: frozenset[str],
+        self, source: Source, stream: str, logged: Sequence[tuple[int, Leaf]], covered: int, others: Iterable[Leaf]
     ) -> Job:
         """`logged` are a chain's leaves with their places in the log, and `others` further heads that it must have.
 
@@ -73,4 +70,6 @@ class Trust:
 
         heads = (*(leaf for _, leaf in logged), *others)
         until = {key_id: reach(size) for key_id, size in self._retired.items()}
-        return Job(source, self.origin, stream, self.keys, heads, reach(covered), self._report.depth, authored, until)
+        return Job(
+            source, self.origin, stream, self.keys, heads, reach(covered), self._report.depth, self._authored, until
+        )

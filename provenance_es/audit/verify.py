@@ -90,11 +90,10 @@ def verify_alone(location: Given, key: VerifierKey) -> Report:
 
 
 def verify_draft(source: BundleSource, key: VerifierKey, held: list[Checkpoint]) -> Report:
-    """Every step but the third, for a bundle whose manifest is not signed yet."""
-    report = Report("evidence", [str(key)])
-    _settle_depth(source, None, report)
-    trust = Trust([key], Lineage.read(source.rows(LEDGER)), report)
-    run_jobs(check_chain, plan_bundle(source, None, trust, held, frozenset(), report), report, 1, None, None)
+    """Checks the chains of a bundle whose manifest is not signed yet."""
+    report = Report("chain", [str(key)])
+    trust = Trust([key], frozenset(), Lineage.read(source.rows(LEDGER)), report)
+    run_jobs(check_chain, plan_bundle(source, None, trust, held, report), report, 1, None, None)
     return report
 
 
@@ -140,12 +139,12 @@ def _plan(
         else:
             report.doubt("the ledger is empty: there is nothing to check")
         return []
-    trust = Trust(keys, lineage, report)
+    trust = Trust(keys, authored, lineage, report)
     if isinstance(source, LedgerSource):
-        work = plan_ledger(source, window, trust, held, authored, report)
+        work = plan_ledger(source, window, trust, held, report)
     else:
         check_members(source, trust, report)
-        work = [] if report.findings else plan_bundle(source, window, trust, held, authored, report)
+        work = [] if report.findings else plan_bundle(source, window, trust, held, report)
     if len(work) < 2 and not report.findings:
         if window is not None:
             raise NotFoundError(f"there is no window {window!r}", window=window)

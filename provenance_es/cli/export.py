@@ -30,13 +30,13 @@ def export(
     with Ledger(ledger, keys, anchors=anchor or (), create=False, read_only=read_only) as store:
         chosen = message or cast(Literal["none", "all"], content)
         bundle, key = store.export(windows, out, content=chosen, checkpoint=checkpoint or ()), store.key
-    report = bundle.report
+    depth = "evidence" if bundle.content == "all" else "decisions"
     text = {"none": "none", "some": f"{counted(len({*(message or ())}), 'message')}", "all": "all"}[bundle.content]
     rows = [
-        *(("complete to", f"version {version} of {window!r}") for window, version in report.windows.items()),
+        *(("complete to", f"version {version} of {window!r}") for window, version in bundle.windows.items()),
         ("text", f"{text}; {counted(bundle.withheld, 'piece')} of evidence withheld"),
-        ("verifies at", f"depth {report.depth}"),
+        ("can be checked", f"at depth {depth}"),
         ("key", f"{key} (send it by another route)"),
     ]
-    facts = {"bundle": str(out), "windows": report.windows, "content": bundle.content, "withheld": bundle.withheld}
-    return Result({**facts, "depth": report.depth, "key": key}, f"Wrote {out}\n{table(rows, '  ')}")
+    facts = {"bundle": str(out), "windows": bundle.windows, "content": bundle.content, "withheld": bundle.withheld}
+    return Result({**facts, "depth": depth, "key": key}, f"Wrote {out}\n{table(rows, '  ')}")
