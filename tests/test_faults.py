@@ -60,6 +60,17 @@ def test_eight_processes_share_a_ledger(location, keys):
     assert verify(location, keys=keys, depth="chain").unanchored == 0
 
 
+def test_an_audit_holds_while_others_open_write_and_erase(location, keys):
+    writers.write(location, keys, "w", "a", 1)
+    with ThreadPoolExecutor(1) as pool:
+        busy = pool.submit(together, writers.open_write_and_erase, *((location, keys, name, TURNS) for name in "ab"))
+        while not busy.done():
+            report = verify(location, keys=keys)
+            assert (report.findings, report.incomplete) == ([], [])
+        busy.result()
+    assert len(verify(location, keys=keys).windows) == 1 + 2 * TURNS
+
+
 @pytest.mark.parametrize("database", ["sqlite", "postgresql"])
 def test_simultaneous_first_opens_make_one_ledger(database, tmp_path, request):
     server = database == "postgresql" and request.getfixturevalue("server")

@@ -141,6 +141,14 @@ def test_a_server_that_is_not_there_is_an_error_at_once(server, keys):
             Ledger(server.url(port=unheard.getsockname()[1]), keys)
 
 
+def test_a_url_may_name_several_servers(server, url, keys):
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        both = url.replace("@", f"@127.0.0.1:{unheard.getsockname()[1]},") + "&target_session_attrs=read-write"
+        write(both, keys, "w", "a", 1)
+    assert stored(url, keys) == {"a": [0]}
+
+
 @pytest.mark.parametrize("role", ["reader", "writer", "eraser"])
 @pytest.mark.parametrize("table", ["provenance_events", "provenance_snapshots"])
 def test_no_role_can_change_or_delete_rows_directly(url, role, table):

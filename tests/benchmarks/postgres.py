@@ -11,7 +11,7 @@ from tests.benchmarks.workload import BUDGET, WINDOW, fill, one_commit, table, t
 from tests.support.postgres import as_role, running
 from tests.support.relay import relaying
 
-TURNS, WINDOWS, TURNS_A_WINDOW, ROUNDS = 2000, 100, 300, 3
+TURNS, WINDOWS, TURNS_A_WINDOW, ROUNDS = 2000, 40, 200, 3
 # In a process of its own, which has one thread, or as a server has, more.
 _AUDIT = """
 import sys, threading, time

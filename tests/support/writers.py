@@ -83,6 +83,15 @@ def initialise_and_write(location, keys, writer):
     return write(location, keys, "w", writer, 1)
 
 
+def open_write_and_erase(location, keys, name, count):
+    with Ledger(location, keys) as ledger:
+        for number in range(count):
+            window = ledger.window(f"{name}{number}", POLICY)
+            for turn in range(3):
+                take(window, name, turn)
+            ledger.erase(window.id, 1, actor="dpo", reason="asked")
+
+
 def write_until_killed(location, keys, first, seed, acknowledge):
     """A timer runs only while a commit does. Its signal has no handler, so it ends the process as SIGKILL would."""
     rng, ledger = random.Random(seed), Ledger(location, keys)
