@@ -292,7 +292,7 @@ def test_the_commands_work_on_a_url_and_never_give_away_its_password(url, tmp_pa
         ("writer", f"hold URL w --lift {why}"),
         ("eraser", f"erase URL w 2 {why}"),
         ("writer", f"checkpoint URL {anchor}"),
-        ("writer", f"export URL w --out bundle.zip {anchor and '--read-only'}"),
+        ("writer", f"export URL w --out bundle.zip {anchor}"),
         *(("reader", line) for line in ("show URL", "show URL w", "show URL w --turn 3", "explain URL w 3", "key URL")),
         *(("reader", line) for line in ("whatif URL w --budget 1500", "escalations URL", "order URL w")),
         ("reader", "policy show URL w"),
