@@ -12,6 +12,7 @@ from provenance_es.domain.state import SUMMARY, Slot, State
 # The smallest excerpt, and what an excerpt may spend beside the user's words that it keeps.
 SMALLEST = 24
 WRAPPING = 96
+_ONE_RECEIPT = 48
 
 
 class Scene(NamedTuple):
@@ -23,7 +24,7 @@ class Scene(NamedTuple):
 
 
 class Plan(NamedTuple):
-    """`kept` gives each survivor's allowance. `needed` is the least that a view could take."""
+    """`kept` gives each survivor's allowance, `spare` the receipt's, and `needed` the least that a view can take."""
 
     kept: dict[int, int]
     removed: tuple[tuple[int, Reason], ...]
@@ -66,13 +67,21 @@ def plan(state: State, scene: Scene, scores: Mapping[int, int], marker: int) -> 
     if not packer.take(newest, newest.tokens, top) and from_user:
         packer.grow(newest, newest.tokens, top)
 
+    def is_duplicate(slot: Slot) -> bool:
+        return slot.key >= 0 and slot.key not in packer.kept and copies[slot.segment.same] in packer.kept
+
     mark = base + part(policy.low_water, room)
     for slot in ranked((slot for slot in rest if slot.key in scene.cited or slot.kind == SUMMARY), scores):
         packer.take(slot, slot.tokens, max(mark, min(packer.used + slot.tokens, (mark + top) // 2)))
     if from_user and (before := state.key(newest.segment.prev)) in slots:
         packer.take(slots[before], slots[before].tokens, within(shares.newest))
-    short = (slot for slot in rest if packer.kept.get(slot.key, -1) < slot.tokens)
-    scored = [slot for slot in short if not _outlives_revision(state, slot, slots, copies, packer.kept)]
+    scored = [
+        slot
+        for slot in rest
+        if packer.kept.get(slot.key, -1) < slot.tokens
+        and not (slot.tokens > marker and is_duplicate(slot))
+        and not _outlives_revision(state, slot, slots, copies, packer.kept)
+    ]
     # The step after the user's words mostly acts on one earlier result, which is worth an early next prune.
     limit, stretch = max(mark, within(shares.scored)), top if from_user else 0
     light = cut(packer, scored, scores, limit, part(policy.floor, 1000), stretch)
@@ -80,14 +89,16 @@ def plan(state: State, scene: Scene, scores: Mapping[int, int], marker: int) -> 
     def reason(slot: Slot) -> Reason:
         if slot.key in packer.kept:
             return "size"
-        if slot.key >= 0 and copies[slot.segment.same] in packer.kept:
+        if is_duplicate(slot):
             return "duplicate"
         if slot.segment.traits & h.PRESUMED or state.negatives(slot.segment):
             return "share"
         return "floor" if slot.key in light else "score"
 
     removed = tuple((slot.key, reason(slot)) for slot in scene.slots if packer.kept.get(slot.key, -1) < slot.tokens)
-    return Plan(packer.kept, removed, ceiling - packer.used, needed)
+    # Half of the room for receipts is left to those of calls that are repeated before the next prune.
+    receipt = min(ceiling - packer.used, max(state.receipt_room // 2, _ONE_RECEIPT))
+    return Plan(packer.kept, removed, receipt, needed)
 
 
 def _standing(state: State, slot: Slot) -> int:
