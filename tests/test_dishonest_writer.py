@@ -98,7 +98,7 @@ def test_dropping_other_segments_than_the_cut_gives_is_caught(ledger, window, pa
 
 @pytest.mark.parametrize(("admitting", "kind"), [(True, "policy-drift"), (False, "decision")])
 def test_pruning_under_another_policy_is_caught(ledger, window, path, admitting, kind):
-    other = POLICY.changed(low_water=0.2)
+    other = POLICY.changed(low_water=0.9)
     with running(window, other, admitting):
         talk(window)
     ledger.checkpoint()
@@ -107,7 +107,7 @@ def test_pruning_under_another_policy_is_caught(ledger, window, path, admitting,
 
 
 @pytest.mark.parametrize("admitting", [True, False])
-@pytest.mark.parametrize("change", [{"low_water": 0.2}, {"budget": 700}, {"budget": 1500}])
+@pytest.mark.parametrize("change", [{"low_water": 0.9}, {"budget": 700}, {"budget": 1500}])
 def test_running_a_draft_that_was_never_approved_is_drift(ledger, window, path, admitting, change):
     draft = POLICY.changed(**change)
     window.draft(draft, reason="It suits me.", actor="model")

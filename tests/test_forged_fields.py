@@ -52,6 +52,7 @@ def retention(ledger):
     window.advance(thinking, user("Deploy on Friday is fine now."), *read)
     window.advance(*exchange(FORM, ("e", "run", {}, "Error: locked")), system="Be very brief.")
     talk(window, 1, 2, 3, 4, 5, 6)
+    window.advance(*exchange(FORM, ("g", "run", {"n": 2}, filler(10, 1200))))
     window.advance(*read)
     talk(window, 7, 8)
     window.advance(assistant("Fine."), user(filler(1, 100)))

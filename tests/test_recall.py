@@ -119,11 +119,11 @@ def test_a_rule_that_left_by_a_door_is_recalled_before_a_fact_that_matches_as_we
 
 @pytest.mark.parametrize("form", FORMATS)
 def test_a_call_that_is_made_again_is_tied_to_its_pruned_result_and_counted(opened, form):
-    window, text = opened(Policy(budget=2000), form), f"{FACT} {filler(77, 500)}"
+    window, text = opened(Policy(budget=4000), form), f"{FACT} {filler(77, 500)}"
     earlier = window.append(*exchange(form, ("r0", "read", {"path": "db.toml"}, text)))[-1]
-    assert any(f"read {earlier - 1}" in view and text not in view for view in work(window, 14))
+    assert any(f"read {earlier - 1}" in view and text not in view for view in work(window, 34))
     for times in (2, 3):
-        work(window, 20, 100 * times)
+        work(window, 45, 100 * times)
         view = window.advance(*exchange(form, (f"r{times}", "read", {"path": "db.toml"}, text)))
         number, event = window.status().messages - 1, events_of(window, ev.Repeated)[-1]
         assert (event.number, event.earlier, event.count, event.reason) == (number, earlier, times, "score")

@@ -87,8 +87,9 @@ def test_a_long_message_shrinks_to_verbatim_sentences_that_hold_its_rule(opened)
 
 def test_of_two_copies_the_later_stays_and_the_loss_of_the_other_is_no_door(opened):
     window = opened(Policy.strict(budget=1000))
-    window.append(assistant("Ready."), user(RULES["cued"]), assistant("Noted."), user(RULES["cued"]))
-    assert work(window, 15)[-1].count(RULES["cued"]) == 1
+    rule = f"{RULES['cued']} {filler(1, 80)}"
+    window.append(assistant("Ready."), user(rule), assistant("Noted."), user(rule))
+    assert work(window, 15)[-1].count(rule) == 1
     assert (window.explain(2).status, window.explain(4).status, doors(window)) == ("pruned", "kept", [])
 
 
@@ -201,7 +202,7 @@ def test_a_result_that_cannot_be_fetched_again_outranks_one_that_can(opened, cos
     assert ("Paid." in last, "Found." in last) == (kept, False)
 
 
-@pytest.mark.parametrize(("costs", "kept"), [({}, "I promise"), ({"commitment": 0, "prose": 200}, "I notice")])
+@pytest.mark.parametrize(("costs", "kept"), [({}, "I promise"), ({"commitment": 10}, "I notice")])
 def test_a_commitment_outranks_plain_prose_unless_the_policy_prices_it_lower(opened, costs, kept):
     window = opened(costs=costs)
     window.append(assistant("I promise " + filler(90, 600)), assistant("I notice " + filler(91, 600)))

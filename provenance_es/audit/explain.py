@@ -268,7 +268,7 @@ class _Teller:
         part = f" (part {event.part[0]} of 0-{event.part[1] - 1})" if event.part and event.part[1] > 1 else ""
         if event.cause == "automatic":
             score, queries = event.denominator.scores[self._key], _listed(event.denominator.queries)
-            return f"It was recalled for {queries}, where its score of {score} beat everything in the view"
+            return f"It was recalled for {queries}, with a score of {score}"
         asked = f" for the query {self._quoted(event.query)}" if event.query else ""
         return f"It was {'read out' if event.cause == 'read' else 'recalled'} on request{asked}{part}"
 

@@ -96,8 +96,9 @@ def plan(state: State, scene: Scene, scores: Mapping[int, int], marker: int) -> 
         return "floor" if slot.key in light else "score"
 
     removed = tuple((slot.key, reason(slot)) for slot in scene.slots if packer.kept.get(slot.key, -1) < slot.tokens)
-    # Half of the room for receipts is left to those of calls that are repeated before the next prune.
-    receipt = min(ceiling - packer.used, max(state.receipt_room // 2, _ONE_RECEIPT))
+    # Some of the room for receipts is left to those of calls that are repeated before the next prune.
+    later = min(state.receipt_room // 2, 2 * _ONE_RECEIPT)
+    receipt = min(ceiling - packer.used, max(state.receipt_room - later, _ONE_RECEIPT))
     return Plan(packer.kept, removed, receipt, needed)
 
 

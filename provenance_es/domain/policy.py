@@ -81,8 +81,7 @@ class Shares(_Section):
 class Costs(_Section):
     """What a wrong deletion costs, in percent. It multiplies a segment's score."""
 
-    fact: Cost = Field(default=100, description="Tool calls with their results, and whatever has no other class.")
-    prose: Cost = Field(default=60, description="What the assistant says, which mostly restates other messages.")
+    fact: Cost = Field(default=100, description="Whatever has no other class.")
     commitment: Cost = Field(default=150, description="The assistant's promises and decisions.")
     presumed: Cost = Field(default=100, description="The user's words that overflow their share.")
     negative: Cost = Field(default=150, description="Unresolved failures that overflow their share.")
@@ -166,7 +165,7 @@ class Policy(_Section):
             raise InvalidPolicyError("invalid policy: " + "; ".join(map(_cause, error.errors()[:10]))) from None
 
     @classmethod
-    def strict(cls, **fields: Any) -> Self:
+    def strict(cls, /, **fields: Any) -> Self:
         """A policy that halts at every one-way door, and counts all of the user's words as one."""
         halts = {
             "doors": "all",
@@ -201,7 +200,7 @@ class Policy(_Section):
             cause = str(error)
         raise InvalidPolicyError(f"{path}: {cause}")
 
-    def changed(self, **fields: Any) -> Self:
+    def changed(self, /, **fields: Any) -> Self:
         """This policy with some fields changed. A section is merged, not replaced."""
         return type(self)(**_merged(self.model_dump(mode="json"), fields))
 

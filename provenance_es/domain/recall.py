@@ -4,7 +4,8 @@ from collections.abc import Callable, Container
 from typing import Literal
 
 from provenance_es.domain import events as ev
-from provenance_es.domain.history import spans
+from provenance_es.domain import history as h
+from provenance_es.domain.history import Segment, spans
 from provenance_es.domain.inputs import Decision, Inputs
 from provenance_es.domain.policy import part
 from provenance_es.domain.state import RECALL_END, RECALL_START, REPAIRED, State
@@ -17,13 +18,22 @@ _WORTH_SPARE_ROOM = 30
 _MARKERS = 16
 
 
+def is_prose(segment: Segment) -> bool:
+    """Whether it is only the assistant talking, which mostly restates other messages."""
+    return (
+        segment.traits & (h.ASSISTANT | h.CALLS | h.FROM_TOOL | h.COMMITMENT | h.NEGATIVE | h.PRESUMED) == h.ASSISTANT
+    )
+
+
 def recall_for_new_text(state: State, inputs: Inputs) -> Decision:
     """Recalls what is worth more to the user's newest words than anything in the view, and more if there is room."""
     found = inputs.search(None)
     if found:
         bar = max((score for key, score in found.scores.items() if key in state.slots), default=0)
-        absent = [key for key in _best(found, bar * _WORTH_SPARE_ROOM // 100) if key not in state.slots]
-        keys = _fitting(state, absent, set(absent).difference(_best(found, max(bar, _WORTH_A_PRUNE))))
+        scores, matching = found.scores, _best(found, bar * _WORTH_SPARE_ROOM // 100)
+        absent = (key for key in matching if key not in state.slots)
+        wanted = [key for key in absent if scores[key] > bar or not is_prose(state.history.segment(key))]
+        keys = _fitting(state, wanted, {key for key in wanted if scores[key] <= max(bar, _WORTH_A_PRUNE)})
         if keys:
             yield ev.Recalled(
                 cause="automatic", segments=keys, denominator=found, markers=_markers(state, inputs, keys)

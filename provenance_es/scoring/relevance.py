@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from provenance_es.domain import history as h
 from provenance_es.domain.events import Match
 from provenance_es.domain.history import Segment
+from provenance_es.domain.recall import is_prose
 from provenance_es.domain.state import State
 from provenance_es.scoring.terms import terms
 
@@ -18,6 +19,8 @@ _LEAST_MATCH, _LEAST_LOOSE_MATCH = 200, 600
 # The user's words lean on the message before them if they take fewer tokens than this.
 _SHORT = 60
 _TYPICAL_TOKENS = 200
+# The percentage of its score that the assistant's plain prose gets.
+_PROSE = 60
 # Gives a score from a segment, its relevance, and what a wrong deletion of it would cost.
 Formula = Callable[[State, Segment, int, int], int]
 
@@ -82,10 +85,8 @@ def cost(state: State, key: int, segment: Segment, tools: Sequence[str]) -> int:
         by_class = costs.negative
     elif segment.traits & h.PRESUMED:
         by_class = costs.presumed
-    elif segment.traits & h.COMMITMENT:
-        by_class = costs.commitment
     else:
-        by_class = costs.prose if segment.traits & (h.ASSISTANT | h.CALLS | h.FROM_TOOL) == h.ASSISTANT else costs.fact
+        by_class = costs.commitment if segment.traits & h.COMMITMENT else costs.fact
     return by_class * max(costs.tools.get(name, 100) for name in tools) // 100 if tools else by_class
 
 
@@ -100,18 +101,22 @@ def _per_size(relevance: int, segment: Segment) -> int:
     return relevance * 4 * _TYPICAL_TOKENS // (3 * _TYPICAL_TOKENS + max(segment.tokens, _TYPICAL_TOKENS))
 
 
+def _priced(score: int, segment: Segment, percent: int) -> int:
+    return score * (percent * _PROSE // 100 if is_prose(segment) else percent) // 100
+
+
 def keep_score(state: State, segment: Segment, relevance: int, percent: int) -> int:
     if segment.traits & h.ERASED or superseded(state, segment):
         return 0
     age = (state.tip - segment.last) // 2
-    return (_RECENCY * _HALF_LIFE // (_HALF_LIFE + age) + _per_size(relevance, segment)) * percent // 100
+    return _priced(_RECENCY * _HALF_LIFE // (_HALF_LIFE + age) + _per_size(relevance, segment), segment, percent)
 
 
 def recall_score(state: State, segment: Segment, relevance: int, percent: int) -> int:
     """Age does not count against what a query asks for, and text that left by a one-way door counts double."""
     if superseded(state, segment):
         return 0
-    return _per_size(relevance, segment) * percent * (2 if segment.first in state.doors else 1) // 100
+    return _priced(_per_size(relevance, segment) * (2 if segment.first in state.doors else 1), segment, percent)
 
 
 def best_match(query: str, texts: Sequence[str]) -> int:

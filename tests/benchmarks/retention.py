@@ -1,8 +1,9 @@
-"""What the default policy keeps, and what it costs under prefix caching: `python -m tests.benchmarks.retention`."""
+"""What the default policy keeps, and what it costs under prefix caching: `python -m tests.benchmarks retention`."""
 
 import gzip
 import json
 import math
+import random
 import re
 import sys
 import tempfile
@@ -15,9 +16,10 @@ from langchain_core.messages import convert_to_messages, trim_messages
 
 from provenance_es import Ledger, Policy
 from provenance_es.domain import events as ev
+from tests.benchmarks.workload import table
 from tests.support.checker import quarter_tokens
 from tests.support.shared import DATA, TRANSCRIPTS, transcript
-from tests.support.talk import play, user
+from tests.support.talk import assistant, filler, play, user
 
 SETS = ("airline-ids", "coding-edit", "goodai-ltm", "memorycode")
 BUDGETS = (2000, 8000)
@@ -148,29 +150,45 @@ def billing_ratio(budget):
     return sum(own) / sum(theirs)
 
 
-def row(*cells):
-    print("| " + " | ".join(cells) + " |", flush=True)
+def rules_kept(rules, others, budget):
+    """Eight rules at a time are stated early in 100 turns of other requests. The share that each method ends with."""
+    rng, kept = random.Random(0), Counter()
+    for start in range(0, len(rules), 8):
+        stated, said = rules[start : start + 8], rng.sample(others, 100)
+        for rule in stated:
+            said.insert(rng.randrange(1, 50), rule)
+        messages = [each for n, text in enumerate(said) for each in (user(text), assistant(filler(n, 600)))]
+        for label, method in METHODS.items():
+            (view,) = method(messages, ["Please go on."], budget)
+            kept[label] += sum(any(rule in message["content"] for message in view) for rule in stated)
+    return [f"{100 * kept[label] / len(rules):.0f}%" for label in METHODS]
+
+
+def constraint_rows():
+    files = {path.stem: list(map(json.loads, path.read_bytes().splitlines())) for path in DATA.glob("constraints/*")}
+    others = [each["text"] for each in files["developer-prompts-model-labelled"] if not each["constraint"]]
+    groups = {}
+    for name in ("cursorrules", "memorycode", "mt-eval", "m-ifeval"):
+        for each in filter(lambda each: each["constraint"], files[name]):
+            groups.setdefault(f"{name} ({each['lang']})", []).append(each["text"])
+    for budget in BUDGETS:
+        for name, rules in groups.items():
+            yield [name, f"{budget:,}", *rules_kept(rules[:48], others, budget)]
+
+
+def recall_rows():
+    sets = [cases(name) for name in SETS]
+    for budget in BUDGETS:
+        for label, method in METHODS.items():
+            found = [[hit for case in each for hit in hits(method, case, budget)] for each in sets]
+            counts = (f"{sum(each)}/{len(each)}" for each in found)
+            yield [label, f"{budget:,}", *counts, f"{100 * mean(map(mean, found)):.1f}%"]
 
 
 def main():
     if not DATA.is_dir():
         sys.exit("the third-party data in ../shared/data is absent")
-    sets = {name: cases(name) for name in SETS}
-    row("Method", "Budget", *SETS, "Mean", "Even cases", "Odd cases")
-    row(*["---"] * (len(SETS) + 5))
-    for budget in BUDGETS:
-        for label, method in METHODS.items():
-            results = [[hits(method, case, budget) for case in sets[name]] for name in SETS]
-            whole, even, odd = (
-                [[hit for case in result[part] for hit in case] for result in results]
-                for part in (slice(None), slice(0, None, 2), slice(1, None, 2))
-            )
-            means = (f"{100 * mean(map(mean, part)):.1f}%" for part in (whole, even, odd))
-            row(label, f"{budget:,}", *(f"{sum(found)}/{len(found)}" for found in whole), *means)
-    print()
-    for budget in (8000, 16000):
-        print(f"Billing at {budget:,} tokens: {billing_ratio(budget):.3f} of a sliding window's")
-
-
-if __name__ == "__main__":
-    main()
+    table("Probes whose messages are whole in the view", ["Method", "Budget", *SETS, "Mean"], recall_rows())
+    bills = ([f"{budget:,}", f"{billing_ratio(budget):.3f}"] for budget in (8000, 16000))
+    table("Billing under prefix caching", ["Budget", "Of a sliding window's"], bills)
+    table("Rules that are in the last view, verbatim", ["Rules", "Budget", *METHODS], constraint_rows())
