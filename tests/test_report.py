@@ -128,6 +128,14 @@ def test_a_wrecked_ledger_still_gets_a_page_that_says_so(claim, tmp_path, rows):
     assert "must not be relied on" in (tmp_path / "r.html").read_text()
 
 
+def test_a_page_stops_at_a_message_with_a_forged_number(claim):
+    with editing(claim) as db:
+        forged = """CAST(replace(CAST(state AS TEXT), '{"number":4,', '{"number":2,') AS BLOB)"""
+        db.execute(f"UPDATE stored_events SET state = {forged} WHERE topic = 'appended.1'")
+    html, report = report_page(claim, WINDOW)
+    assert (report.verdict, ACCOUNT in html, "Frost overnight" in html) == ("broken", True, False)
+
+
 def test_without_a_trusted_key_the_page_is_incomplete(claim, tmp_path):
     key = verify(claim).keys[0]
     shutil.rmtree(f"{claim}.keys")

@@ -109,6 +109,8 @@ def _labelled(event: ev.Appended) -> tuple[int, int, int]:
 @_on
 def _appended(state: State, event: ev.Appended) -> None:
     number, text = event.number, event.text
+    if number != len(state.history):
+        raise ValueError(f"expected message {len(state.history)}, and found {number}")
     _hold(state, text, event.attachment)
     traits, rank, words = _labelled(event)
     traits |= (0 if event.clash is None else h.CLASH) | (h.ATTACHED if event.attachment else 0)
