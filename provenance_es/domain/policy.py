@@ -195,7 +195,8 @@ class Policy(_Section):
         except json.JSONDecodeError as error:
             cause = syntax_fault(error)
         except tomllib.TOMLDecodeError as error:
-            cause = f"it is not TOML: {error}"
+            slips = {"```": ": remove the Markdown fence", "\xa0": ": replace its no-break spaces"}
+            cause = f"it is not TOML: {error}" + "".join(hint for slip, hint in slips.items() if slip in text)
         except (ValueError, RecursionError) as error:
             cause = str(error)
         raise InvalidPolicyError(f"{path}: {cause}")

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Collection, Sequence
+from heapq import nlargest
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -21,6 +22,8 @@ _SWEEP_EVERY = 4096
 _READ_AHEAD = 256
 # How far back in the view a message looks for a rule that it changes.
 _REVISABLE_SLOTS = 1024
+_RULES_COMPARED = 8
+# Shares nothing with any text, and is not empty, so that it is cached.
 _NO_RULE = {b""}
 
 
@@ -182,9 +185,11 @@ class Memory:
                     near.append((segment.rank, key, rule))
         self._rules = rules
         # A long text holds a rule's terms by chance, so they must meet in one sentence.
-        said = list(map(terms, statements(text))) if near else []
-        about = [(rank, key) for rank, key, rule in near if any(_overlap(len(rule & each), len(each)) for each in said)]
-        return max(about)[1] if about else None
+        said = list(map(terms, set(statements(text)))) if near else []
+        for _, key, rule in nlargest(_RULES_COMPARED, near):
+            if any(_overlap(len(rule & each), len(each)) for each in said):
+                return key
+        return None
 
     def _rule(self, segment: Segment) -> set[bytes]:
         """The terms of the sentences that have a cue. A brief text without one may be a rule as a whole."""

@@ -63,7 +63,7 @@ _RULES = _Phrases(
     (
         3,
         "avoid, make sure, remember, rule, convention, guideline, standard, only, stop, instead, required, prefer,"
-        "i want you, i'd like you, i need you, all your, in the future",
+        "i want you, i'd like you, i need you, all your, in the future; ください 下さい 请 주세요",
     ),
 )
 _FAILURES = _Phrases(
@@ -105,7 +105,7 @@ _ERROR = re.compile(
     re.ASCII | re.IGNORECASE | re.MULTILINE,
 )
 _ERROR_LINE = re.compile(r"error|exception|fail|fatal|denied|not found|panic", re.ASCII | re.IGNORECASE)
-_SENTENCE_END = re.compile(r"[.!?]+[ \t\n]+|[。！？]+|\n+")
+_SENTENCE_END = re.compile(r"[.!?][ \t\r\n]+|[。！？]+|\n+")
 _LITERAL = re.compile(r"""(['"`])(?<![A-Za-z0-9].)[^'"` ]{1,40}\1""")
 _PASTED_BYTES = 1024
 # The highest rank that brevity alone gives.
