@@ -48,6 +48,11 @@ def test_a_range_is_read_from_either_end(database):
     assert (database.last("s"), database.row("s", 4), database.last("none")) == (row(2**40), None, None)
 
 
+def test_scattered_rows_are_picked(database):
+    database.insert(rows("s", 1, 2, 3, 2**40) + rows("t", 4))
+    assert sorted(database.pick("s", [2**40, 4, 2])) == [row(2), row(2**40)]
+
+
 def test_rows_and_streams_go_on_past_a_page(database):
     many = range(1, 2 * PAGE + 2)
     database.insert(rows("s", *many) + [(f"w/{n:04}", row(1)) for n in many])

@@ -21,6 +21,7 @@ from provenance_es import (
     KeysError,
     Ledger,
     NotFoundError,
+    Policy,
     ProvenanceError,
     RollbackError,
     StoreError,
@@ -188,6 +189,15 @@ def test_a_turn_is_one_round_trip(url, keys, relay, monkeypatch):
         for number in range(10, 15):
             take(window, "a", number)
         assert relay.trips - before == 5
+
+
+def test_reopening_takes_no_round_trip_for_each_message_of_the_view(url, keys, relay):
+    with Ledger(url, keys) as ledger:
+        ledger.window("w", Policy(budget=50_000)).append(*(said("a", number) for number in range(200)))
+    with Ledger(relay.through(url), keys) as ledger:
+        before = relay.trips
+        assert len(ledger.window("w").advance(said("a", 200)).messages) == 201
+        assert relay.trips - before < 15
 
 
 def test_hosts_share_keys_and_each_keeps_an_anchor_of_its_own(url, tmp_path):

@@ -72,7 +72,9 @@ class Aggregate:
         self._forget_text()
 
     def _forget_text(self) -> None:
-        self.texts = Texts(self.state, partial(self.store.evidence, self.id))
+        self.texts = Texts(
+            self.state, partial(self.store.evidence, self.id), partial(self.store.picked_evidence, self.id)
+        )
         self.views = Views(self.texts)
         self._answers: Answers | None = None
         self._past: tuple[State, bytes] | None = None

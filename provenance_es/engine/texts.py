@@ -1,13 +1,13 @@
 """A window's evidence as text: what is stored, and what a commit is about to add."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from provenance_es import jsontext
 from provenance_es.domain.events import Numbers, Piece
 from provenance_es.domain.history import ERASED, Segment
-from provenance_es.domain.state import State
+from provenance_es.domain.state import WHOLE, State
 from provenance_es.errors import CorruptLedgerError
 from provenance_es.formats import FORMATS
 from provenance_es.formats.base import Format, Reading
@@ -17,6 +17,7 @@ from provenance_es.store.sidecar import SALT, commitment
 
 # Gives the salted evidence that exists among so many pieces from a number on.
 Fetch = Callable[[int, int], Mapping[int, bytes]]
+Pick = Callable[[Iterable[int]], Mapping[int, bytes]]
 _CACHED_BYTES = 4 * 2**20
 _CACHED_PIECES = 1024
 
@@ -28,8 +29,8 @@ class MissingEvidenceError(CorruptLedgerError):
 class Texts:
     """Every piece is JSON. Values that it returns are shared, and must be copied before they are changed."""
 
-    def __init__(self, state: State, fetch: Fetch) -> None:
-        self.state, self._fetch = state, fetch
+    def __init__(self, state: State, fetch: Fetch, pick: Pick | None = None) -> None:
+        self.state, self._fetch, self._pick = state, fetch, pick
         self.pending: dict[int, bytes] = {}
         self._next = 0
         # Two generations: what was used since the last turnover, and before it.
@@ -71,12 +72,22 @@ class Texts:
             self._older, self._recent, self._bytes = self._recent, {}, size
         self._recent[piece] = value, reading
 
+    def _read(self, piece: int, ahead: int) -> Mapping[int, bytes]:
+        """The first piece that is read alone brings the view along, which spares a round trip for each message."""
+        if ahead > 1 or self._pick is None:
+            return self._fetch(piece, ahead)
+        pick, self._pick = self._pick, None
+        slots = self.state.slots.values()
+        shown = {slot.piece for slot in slots if slot.piece >= 0}
+        shown.update(self.state.history[n].piece for s in slots if s.kind == WHOLE for n in s.segment.numbers)
+        return pick([*sorted(shown - {piece, *self.pending, *self._recent})[-_CACHED_PIECES:], piece])
+
     def _load(self, piece: int, ahead: int) -> tuple[Any, Reading | None] | None:
         if entry := self._recent.get(piece) or self._older.get(piece):
             return entry
         if piece in self.state.destroyed:
             return None
-        found = {piece: self.pending[piece]} if piece in self.pending else self._fetch(piece, ahead)
+        found = {piece: self.pending[piece]} if piece in self.pending else self._read(piece, ahead)
         if piece not in found:
             self.missing(piece)
             return None

@@ -85,6 +85,10 @@ class Database(ABC):
     def row(self, stream: str, version: int) -> Row | None:
         return next(iter(self.select(stream, version - 1, 1, version)), None)
 
+    def pick(self, stream: str, versions: Sequence[int]) -> list[Row]:
+        """Those of some rows that exist, in any order."""
+        return [row for version in versions if (row := self.row(stream, version))]
+
     def last(self, stream: str) -> Row | None:
         return next(iter(self.select(stream, limit=1, newest=True)), None)
 

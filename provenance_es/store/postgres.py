@@ -19,9 +19,9 @@ from psycopg.types.composite import CompositeInfo, register_composite
 
 TABLE, ROW_TYPE = "provenance_events", "stored_event_text"
 _COLUMN_TYPES = "text", "bigint", "text", "bytea"
+_IN_STREAM = "SELECT originator_version, topic, state FROM provenance_events WHERE originator_id = %s"
 _SELECT = (
-    "SELECT originator_version, topic, state FROM provenance_events WHERE originator_id = %s "
-    "AND originator_version > %s::bigint AND originator_version <= %s::bigint "
+    f"{_IN_STREAM} AND originator_version > %s::bigint AND originator_version <= %s::bigint "
     "ORDER BY originator_version {} LIMIT %s::bigint"
 )
 # One step through the index for each stream, however many rows it has.
@@ -156,6 +156,10 @@ class Postgres(Database):
         if rows:
             self._seen.note(stream, rows[0 if newest else -1])
         return rows
+
+    def pick(self, stream: str, versions: Sequence[int]) -> list[Row]:
+        statement = f"{_IN_STREAM} AND originator_version = ANY (%s::bigint[])"
+        return [Row(*row) for row in self._query(statement, stream, list(versions))]
 
     def streams(self) -> Iterator[str]:
         page = self._query(_STREAMS.format(">="), "", PAGE)

@@ -4,7 +4,7 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -189,7 +189,12 @@ class Store:
 
     def evidence(self, window: str, piece: int, count: int = 1) -> dict[int, bytes]:
         """The salted evidence that exists among `count` pieces."""
-        rows = self.database.select(EVIDENCE + window, piece, count, piece + count)
+        return self._decrypted(window, self.database.select(EVIDENCE + window, piece, count, piece + count))
+
+    def picked_evidence(self, window: str, pieces: Iterable[int]) -> dict[int, bytes]:
+        return self._decrypted(window, self.database.pick(EVIDENCE + window, [piece + 1 for piece in pieces]))
+
+    def _decrypted(self, window: str, rows: Sequence[Row]) -> dict[int, bytes]:
         if any(row.name not in self.keys.data_key_ids for row in rows):
             self.follow()
         decrypt = self.keys.cipher.decrypt
