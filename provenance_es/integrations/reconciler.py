@@ -128,7 +128,8 @@ class Conversation(Generic[N]):
             places = [*range(lead), *mirror.agree(items[lead:], place)[0]]
             numbers = [mirror.numbers[each] for each in places]
             live = {n: i.native for n, i in zip(numbers, items, strict=False) if mirror.seen(n).digest == i.digest}
-            framed = bool(aggregate.state.frame.system or aggregate.state.frame.instructions) and not view.system
+            frame = aggregate.turn(view.turn).frame
+            framed = bool(frame.system or frame.instructions) and not view.system
             prompt = view.messages[0]["content"] if framed else view.system
             after = mirror.before(place, lead)
             if history.run:
@@ -145,7 +146,7 @@ class Conversation(Generic[N]):
 
     def _natives(self, aggregate: Aggregate, view: View, start: int, live: dict[int, N]) -> list[N]:
         """A view in the framework's types: its own objects where it still has them, and else from the ledger."""
-        codec, form, slots = self._codec, FORMATS[self._codec.format], aggregate.state.slots.values()
+        codec, form, slots = self._codec, FORMATS[self._codec.format], aggregate.turn(view.turn).slots
         earlier, made = self._made, dict[int | str, N]()
 
         def original(number: int) -> N:
