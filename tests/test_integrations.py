@@ -339,5 +339,6 @@ def test_runs_that_overlap_in_one_conversation_each_see_their_own_branch_and_all
     window = driver.window
     views = [reduced(view.messages, view.system) for view in map(window.view, range(7))]
     assert sorted(map(str, views)) == sorted(map(str, driver.script.received))
+    assert all(view[-2][2][0][1] == "read" for view in views if view[-1][0] == "tool")
     assert all(RULE in texts(view) for view in views) and ledger.verify().verdict == "verified"
     assert all(read(name) in str(list(map(window.message, range(window.status().messages)))) for name in names)

@@ -368,3 +368,27 @@ def test_trimming_the_state_streams_no_old_text(ledger, kind):
     for number in range(25):
         assert driver.say(f"{filler(number, 300)}?", how="sync-stream") == f"answer {number}"
     assert len(driver.state) < 50
+
+
+def test_time_travel_to_a_call_that_was_left_unanswered_pairs_it_with_its_result(ledger):
+    driver = LangChain(ledger)
+    driver.script.queue.append(reads("a"))
+    driver.agent.invoke({"messages": [user("Read it.")]}, THREAD, interrupt_before=["tools"])
+    waiting = driver.agent.get_state(THREAD).config
+    driver.say("Never mind.")
+    driver.agent.invoke(None, waiting)
+    assert texts(driver.script.received[-1])[1:] == ["Read it.", "", read("a")]
+    driver.check()
+
+
+def test_a_note_that_a_tool_appends_does_not_part_its_call_from_its_result(ledger):
+    def remember():
+        """Takes a note."""
+        ledger.window("t").append(user("A note."))
+        return "Noted."
+
+    script = Script()
+    script.queue.append([("remember", {})])
+    agent = create_agent(FakeChat(script=script), [remember], middleware=[ProvenanceMiddleware(ledger, POLICY)])
+    agent.invoke({"messages": [user("Go.")]}, THREAD)
+    assert texts(script.received[-1]) == ["Go.", "A note.", "", "Noted."]

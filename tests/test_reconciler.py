@@ -31,7 +31,8 @@ def test_the_conversation_is_always_the_history_and_only_a_change_withdraws(tmp_
             conversation = Conversation(window, CODEC) if restart else conversation
             call = conversation.advance(History(history, "all"), None, [])
             assert conversation.messages() == history
-            assert len(events_of(window, ev.Rewound)) == rewinds + (history[: len(before)] != before)
+            rewound, news = len(events_of(window, ev.Rewound)) - rewinds, history[len(before) :]
+            assert rewound == (history[: len(before)] != before) or (rewound == 1 and news[0].type == "tool")
             assert list(map(CODEC.message, call.messages)) == [
                 {**message, "content": message["content"] or ""} for message in window.view().messages
             ]

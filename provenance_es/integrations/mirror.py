@@ -176,7 +176,9 @@ class Mirror:
 
     def _replace(self, items: Sequence[Item], places: list[int], end: int, opens: bool = False) -> Plan:
         """Whatever is appended a second time keeps its pin, and stays erased if it was."""
-        numbers, state = self.numbers, self._aggregate.state
+        numbers, state, parting = self.numbers, self._aggregate.state, end
+        if places and len(places) < len(items) and self._is_cut_off(items[len(places)], places[-1], end):
+            end = places.pop()
         while places and end < len(numbers) and numbers[places[-1]] >= state.key(numbers[end]):
             end = places.pop()
         gone, news = numbers[end:], items[len(places) :]
@@ -192,8 +194,16 @@ class Mirror:
             if opens and not index and not places:
                 attachment["opens"] = True
             entries.append(Entry(message, pin=old is not None and self._pinned(old), attachment=attachment))
-        pins = (n for n in gone if not self.seen(n).own and self._pinned(n) and n not in was.values())
-        return Plan(gone[0] if gone else None, [entry for entry in map(self._again, pins) if entry] + entries)
+        others = ((place, n) for place, n in enumerate(gone, end) if not self.seen(n).own and n not in was.values())
+        staying = (self._again(n) for place, n in others if place < parting or self._pinned(n))
+        return Plan(gone[0] if gone else None, [entry for entry in staying if entry] + entries)
+
+    def _is_cut_off(self, item: Item, place: int, end: int) -> bool:
+        """Whether an item is a result that can no longer join its calls, which must then be appended again."""
+        state = self._aggregate.state
+        segment = state.history.segment(self.numbers[place])
+        closed = end < len(self.numbers) or state.open_segment is None or segment.first != state.newest
+        return closed and bool(segment.traits & h.CALLS) and self._role(item) == "tool"
 
     def _counterparts(self, gone: Sequence[int], news: Sequence[Item]) -> dict[int, int]:
         """For each new item that is a withdrawn message over again, its index and that message's number."""

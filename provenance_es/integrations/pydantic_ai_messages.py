@@ -173,7 +173,7 @@ def _response_part(part: Message, before: ModelResponse) -> Any:
         if _said(old) == part:
             return old
         if isinstance(old, ToolCallPart) and old.tool_call_id == part.get("id"):
-            return replace(old, args=part["function"]["arguments"])
+            return replace(old, tool_name=part["function"]["name"], args=part["function"]["arguments"])
     if part["type"] == "function":
         return ToolCallPart(part["function"]["name"], part["function"]["arguments"], part["id"])
     if part["type"] == "thinking":
