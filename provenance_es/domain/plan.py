@@ -59,7 +59,11 @@ def plan(state: State, scene: Scene, scores: Mapping[int, int], marker: int) -> 
         packer.take(answered, answered.tokens, within(shares.newest))
     rest = [slot for slot in scene.slots if slot.key not in state.pins and slot is not newest]
     copies = {slot.segment.same: slot.key for slot in scene.slots}
-    _keep_user_words(state, packer, slots, rest, copies, within(shares.presumed))
+    mark, limit = base + part(policy.low_water, room), within(shares.presumed)
+    # An older "yes" keeps what it answers, but that never holds the view above the mark.
+    for slot in _keep_user_words(state, packer, slots, rest, copies, limit):
+        if (key := state.answered(slot.segment)) in slots:
+            packer.take(slots[key], slots[key].tokens, min(limit, mark))
     for slot in ranked((slot for slot in rest if slot.key in scene.held), scores):
         packer.take(slot, slot.tokens, top)
     packer.grow(newest, newest_size, top)
@@ -70,7 +74,6 @@ def plan(state: State, scene: Scene, scores: Mapping[int, int], marker: int) -> 
     def is_duplicate(slot: Slot) -> bool:
         return slot.key >= 0 and slot.key not in packer.kept and copies[slot.segment.same] in packer.kept
 
-    mark = base + part(policy.low_water, room)
     for slot in ranked((slot for slot in rest if slot.key in scene.cited or slot.kind == SUMMARY), scores):
         packer.take(slot, slot.tokens, max(mark, min(packer.used + slot.tokens, (mark + top) // 2)))
     if from_user and (before := state.key(newest.segment.prev)) in slots:
@@ -118,8 +121,8 @@ def _outlives_revision(
 
 def _keep_user_words(
     state: State, packer: Packer, slots: Mapping[int, Slot], rest: Sequence[Slot], copies: Mapping[int, int], limit: int
-) -> None:
-    """First every message, a long one as an excerpt; then long rules whole; then what a "yes" answers."""
+) -> list[Slot]:
+    """First every message, a long one as an excerpt; then long rules whole. Returns those kept, the best first."""
     longest = max((limit - packer.used) // 5, SMALLEST)
     words = [s for s in rest if s.segment.traits & h.PRESUMED and copies[s.segment.same] == s.key]
     words.sort(key=lambda slot: (_standing(state, slot), slot.key), reverse=True)
@@ -130,9 +133,7 @@ def _keep_user_words(
     for slot in words:
         if slot.segment.rank >= h.STATEMENT:
             packer.take(slot, min(slot.tokens, slot.segment.words + WRAPPING), limit)
-    for slot in words:
-        if (key := state.answered(slot.segment)) in slots:
-            packer.take(slots[key], slots[key].tokens, limit)
+    return words
 
 
 def _keep_negatives(state: State, packer: Packer, slots: Sequence[Slot], limit: int) -> None:

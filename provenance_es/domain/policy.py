@@ -68,10 +68,10 @@ class _Section(BaseModel):
 class Shares(_Section):
     """Fractions of the room that is left after pins, tools and receipts."""
 
-    presumed: Fraction = Field(default=0.5, description="Kept for the user's own words.")
+    presumed: Fraction = Field(default=0.6, description="Kept for the user's own words.")
     negative: Fraction = Field(default=0.1, description="Kept for the last copies of negative results.")
     newest: Fraction = Field(default=0.35, description="What an oversized newest segment is excerpted to.")
-    scored: Fraction = Field(default=0.1, description="Left to scored segments even above the low-water mark.")
+    scored: Fraction = Field(default=0.05, description="Left to scored segments even above the low-water mark.")
     recall: Fraction = Field(default=0.5, description="The most that one automatic recall brings back.")
     part: Fraction = Field(default=0.25, description="The size of one part of a large message.")
     receipts: Fraction = Field(default=0.06, description="The most that receipts take, of the room before them.")
