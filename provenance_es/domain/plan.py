@@ -86,7 +86,7 @@ def plan(state: State, scene: Scene, scores: Mapping[int, int], marker: int) -> 
         and not _outlives_revision(state, slot, slots, copies, packer.kept)
     ]
     # The step after the user's words mostly acts on one earlier result, which is worth an early next prune.
-    limit, stretch = max(mark, within(shares.scored)), top if from_user else 0
+    limit, stretch = (mark, top) if from_user else (max(mark, within(shares.scored)), 0)
     light = cut(packer, scored, scores, limit, part(policy.floor, 1000), stretch)
 
     def reason(slot: Slot) -> Reason:

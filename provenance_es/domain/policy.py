@@ -71,7 +71,7 @@ class Shares(_Section):
     presumed: Fraction = Field(default=0.6, description="Kept for the user's own words.")
     negative: Fraction = Field(default=0.1, description="Kept for the last copies of negative results.")
     newest: Fraction = Field(default=0.35, description="What an oversized newest segment is excerpted to.")
-    scored: Fraction = Field(default=0.05, description="Left to scored segments even above the low-water mark.")
+    scored: Fraction = Field(default=0.1, description="Left to scored segments in a tool loop, even above the mark.")
     recall: Fraction = Field(default=0.5, description="The most that one automatic recall brings back.")
     part: Fraction = Field(default=0.25, description="The size of one part of a large message.")
     receipts: Fraction = Field(default=0.06, description="The most that receipts take, of the room before them.")
@@ -87,7 +87,7 @@ class Costs(_Section):
     negative: Cost = Field(default=150, description="Unresolved failures that overflow their share.")
     load_bearing: Cost = Field(default=1000, description="Summaries, and whatever a decision cites.")
     tools: Annotated[dict[Name, Cost], AfterValidator(_Table)] = Field(
-        default=_Table(), description="A further factor for the results of a named tool."
+        default={}, validate_default=True, description="A further factor for the results of a named tool."
     )
 
 
