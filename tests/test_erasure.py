@@ -7,14 +7,16 @@ from contextlib import closing
 
 import pytest
 
-from provenance_es import Claim, Entry, ErasedError, Ledger, LegalHoldError, Proposal, StoreError, verify
+from provenance_es import Claim, Entry, ErasedError, InputError, Ledger, LegalHoldError, Proposal, StoreError, verify
 from provenance_es.audit.source import LedgerSource
 from provenance_es.engine import aggregate
 from provenance_es.store import sqlite
 from provenance_es.store.sidecar import SALT
+from provenance_es.tools import ALL, Tools
+from tests.support.checker import check_request
 from tests.support.command import run
 from tests.support.evidence import POLICY, SECRET, WHY, converse, written
-from tests.support.talk import assistant, exchange, filler, text_of, user
+from tests.support.talk import FORMATS, assistant, exchange, filler, text_of, user
 
 SAID = ("--actor", "ops", "--reason", "a request")
 
@@ -72,9 +74,10 @@ def test_erasure_says_so_when_a_reader_keeps_old_pages_alive(path, monkeypatch):
     monkeypatch.setattr(sqlite, "WAIT_SECONDS", 0.05)
     with Ledger(path) as ledger, closing(sqlite3.connect(path, isolation_level=None)) as reader:
         converse(ledger.window("case", POLICY), 1)
+        (again,) = ledger.window("case").append(user(SECRET))
         data = stored(ledger)[1][0]
         reader.executescript("BEGIN; SELECT count(*) FROM stored_events")
-        with pytest.raises(StoreError, match="erase again"):
+        with pytest.raises(StoreError, match=f"erase again.* repeat some of the text: {again}$"):
             ledger.erase("case", 1, **WHY, key="request-7")
         reader.rollback()
         assert ledger.erase("case", 1, **WHY, key="request-7").version == ledger.window("case").status().events
@@ -133,3 +136,83 @@ def test_erasing_needs_none_of_the_plugins_that_the_policy_names(path):
     with Ledger(path, counters={"mine": len}, scorers={"mine": lambda asked: [1] * len(asked.candidates)}) as ledger:
         ledger.window("case", POLICY.changed(counter="mine", scorer="mine")).append(user(SECRET))
     assert [run(*each, *SAID).err for each in (("erase", path, "case", 0), ("hold", path, "case"))] == ["", ""]
+
+
+def asked(window, *calls):
+    """Takes a turn with the results of the model's own tools, and gives the last message's number."""
+    tools, first = Tools(ALL), window.status().messages
+    results = [(f"t{first}_{name}", name, given, tools.call(window, name, given).text) for name, given in calls]
+    window.advance(*exchange(window.format, *results))
+    return window.status().messages - 1
+
+
+@pytest.mark.parametrize("form", FORMATS)
+def test_the_copies_that_the_models_tools_made_go_too(ledger, form):
+    window = ledger.window("case", POLICY.changed(budget=4000), form)
+    window.advance(user("Settle the claim."), user(f"XK4471902 {filler(1, 200)}"), assistant("Noted."))
+    outline, recalled = asked(window, ("outline", {})), asked(window, ("recall", {"message": 1}))
+    twice, other = asked(window, ("recall", {"message": recalled})), asked(window, ("recall", {"message": 2}))
+    assert text_of(window.view()).count("XK4471902") == 4
+    erasure = ledger.erase("case", 1, **WHY)
+    assert (erasure.messages, erasure.repeated_in) == ((1, outline, recalled, twice), ())
+    assert not any(b"XK4471902" in plain for _, plain in stored(ledger))
+    assert "Noted." in str(window.message(other))
+    check_request(form, window.advance(user("Go on.")).messages)
+    assert ledger.verify().verdict == "verified"
+
+
+def test_a_message_that_is_only_partly_a_copy_is_listed_and_kept(ledger):
+    window = ledger.window("case", POLICY.changed(budget=4000), "anthropic")
+    window.advance(user("Settle the claim."), user("私の旅券は机の上にあります。" * 9))
+    outline = Tools(ALL).call(window, "outline", {}).text
+    window.advance(*exchange("anthropic", ("a", "outline", {}, outline), ("b", "read", {}, "The rate is 4%.")))
+    window.advance(*exchange("anthropic", ("c", "who", {}, "1: user, admin")))
+    erasure = ledger.erase("case", 1, **WHY)
+    assert (erasure.messages, erasure.repeated_in) == ((1,), (3,))
+
+
+@pytest.mark.parametrize("named", [1, 3])
+def test_a_message_that_a_rewind_appended_again_goes_under_both_numbers(path, named):
+    with Ledger(path) as ledger:
+        window = ledger.window("case", POLICY)
+        call, result = exchange("openai-chat", ("c", "look", {"passport": "XK4471902"}, "Found."))
+        window.advance(user("Settle the claim."), call, result)
+        assert window.rewind(2, reason="The result was stale.") == [3]
+        window.advance(result)
+        window.append(call)
+    erased = run("erase", path, "case", named, *SAID)
+    assert [line.split(": ")[1] for line in erased.out.splitlines()[1:]] == [str(4 - named), "5"]
+    assert verify(path).verdict == "verified"
+
+
+def test_a_key_does_not_pass_off_one_erasure_as_another(ledger):
+    converse(ledger.window("case", POLICY), 1)
+    ledger.erase("case", 0, **WHY, key="request-7")
+    for other in (1, [0, 1], None):
+        with pytest.raises(InputError, match="other messages"):
+            ledger.erase("case", other, **WHY, key="request-7")
+
+
+@pytest.mark.parametrize("messages", [True, 1.0, "1", b"\1", [0, "1"], [[1]], []])
+def test_only_numbers_name_what_to_erase(ledger, messages):
+    converse(ledger.window("case", POLICY), 1)
+    with pytest.raises(InputError):
+        ledger.erase("case", messages, **WHY)
+
+
+def test_erasing_a_window_that_shows_a_tombstone_is_no_damage(ledger):
+    window = ledger.window("case", POLICY)
+    window.advance(user("Settle the claim."), user(SECRET))
+    ledger.erase("case", 1, **WHY)
+    window.advance(user("Go on."))
+    ledger.erase("case", **WHY)
+    assert ledger.verify().verdict == "verified"
+
+
+def test_nothing_joins_an_erased_call_in_an_observed_window(ledger):
+    window = ledger.window("case", POLICY)
+    call, result = exchange("openai-chat", ("c", "read", {}, "Found."))
+    window.observe([user("Settle the claim.")])
+    ledger.erase("case", window.append(call), **WHY)
+    assert window.append(result) == [2]
+    assert ledger.verify().verdict == "verified"

@@ -1,14 +1,16 @@
 """Erasure: the one call that destroys text."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from provenance_es.api.handle import Handle, required, stated
 from provenance_es.domain import commands
 from provenance_es.domain import events as ev
 from provenance_es.domain.inputs import Decision
 from provenance_es.engine.aggregate import Aggregate
-from provenance_es.errors import InputError
+from provenance_es.engine.copies import Copies
+from provenance_es.errors import InputError, StoreError
 from provenance_es.scoring.terms import folded, is_identifier, terms
 
 # Another message repeats an erased one if they share this many words in a row, or most of a short one.
@@ -19,7 +21,7 @@ _RARE = 5
 
 @dataclass(frozen=True)
 class Erasure:
-    """`pieces` counts the evidence destroyed. `repeated_in` lists messages that repeat some of the text."""
+    """`messages` were destroyed, copies included, in so many `pieces` of evidence. `repeated_in` were kept."""
 
     version: int
     messages: tuple[int, ...] | None
@@ -29,21 +31,41 @@ class Erasure:
 
 class Eraser(Handle):
     def erase(self, messages: int | Sequence[int] | None, actor: str, reason: str, key: str | None) -> Erasure:
-        numbers = None if messages is None else tuple(sorted({messages} if isinstance(messages, int) else {*messages}))
-        if numbers == ():
-            raise InputError("name a message to erase, or give None for the whole window")
+        numbers = None if messages is None else _numbers(messages)
         repeats: list[int] = []
 
         def command(aggregate: Aggregate) -> Decision:
-            repeats[:] = _repeating(aggregate, numbers) if numbers else ()
-            return commands.erase(aggregate.state, numbers, aggregate.texts.put(stated("a reason", reason)))
+            doomed = None
+            if numbers:
+                repeating = _repeating(aggregate, numbers)
+                copies = Copies(aggregate.texts, (record.event for record in aggregate.records()))
+                whole, partly = copies.following(numbers)
+                doomed, repeats[:] = tuple(sorted(whole)), sorted((repeating | partly) - whole)
+            return commands.erase(aggregate.state, doomed, aggregate.texts.put(stated("a reason", reason)))
 
         records = self._write(command, stated("an actor", actor), key, ev.Erased)
-        self._windows.store.require_purged(self.id)
-        return Erasure(records[0].version, numbers, len(required(ev.Erased, records).pieces), tuple(repeats))
+        event = required(ev.Erased, records)
+        if (numbers is None) != (event.messages is None) or not {*(numbers or ())} <= {*(event.messages or ())}:
+            raise InputError("this idempotency key was used to erase other messages")
+        try:
+            self._windows.store.require_purged(self.id)
+        except StoreError as error:
+            # Once the text is gone, no later call can find them.
+            listed = f". These messages repeat some of the text: {' '.join(map(str, repeats))}" if repeats else ""
+            raise StoreError(f"{error}{listed}", repeated_in=tuple(repeats)) from error
+        return Erasure(records[0].version, event.messages, len(event.pieces), tuple(repeats))
 
 
-def _repeating(aggregate: Aggregate, numbers: ev.Numbers) -> list[int]:
+def _numbers(messages: int | Sequence[int]) -> ev.Numbers:
+    given: list[Any] = (
+        list(messages) if isinstance(messages, Iterable) and not isinstance(messages, bytes) else [messages]
+    )
+    if not given or any(type(number) is not int for number in given):
+        raise InputError("give the numbers of the messages to erase, or None for the whole window")
+    return tuple(sorted(set(given)))
+
+
+def _repeating(aggregate: Aggregate, numbers: ev.Numbers) -> set[int]:
     state, texts = aggregate.state, aggregate.texts
     erased = [reading.text() for n in numbers if state.row(n) and (reading := texts.reading(n))]
     runs: dict[int, set[tuple[bytes, ...]]] = {}
@@ -60,7 +82,7 @@ def _repeating(aggregate: Aggregate, numbers: ev.Numbers) -> list[int]:
                 found.add(number)
             for term in holders.keys() & terms(text):
                 holders[term].append(number)
-    return sorted(found.union(*(holding for holding in holders.values() if len(holding) <= _RARE)))
+    return found.union(*(holding for holding in holders.values() if len(holding) <= _RARE))
 
 
 def _runs(words: list[bytes], size: int) -> set[tuple[bytes, ...]]:

@@ -54,11 +54,19 @@ class _StoredTexts(Texts):
     def __init__(self, state: State, fetch: Fetch) -> None:
         super().__init__(state, fetch)
         self.opened: dict[int, bytes] = {}
-        # Evidence that is not there, with the version that names it, until an erasure accounts for it.
-        self.gone: dict[int, int] = {}
+        # Evidence that is not there and that no erasure accounts for yet: its commitment, and the version naming it.
+        self.gone: dict[int, tuple[str, int]] = {}
 
     def salt(self, piece: int) -> bytes:
         return self.opened.get(piece, b"")[:SALT]
+
+    def put(self, value: Any, tokens: int = 0, of: ev.Numbers = ()) -> ev.Piece:
+        """Text that was erased without its sources, such as a tombstone, is held to all but its commitment."""
+        if self.next not in self.gone:
+            return super().put(value, tokens, of)
+        piece = ev.Piece(n=self.next, commitment=self.gone[self.next][0], tokens=tokens, of=of)
+        self.skip(piece)
+        return piece
 
     def missing(self, piece: int) -> None:
         return None
@@ -170,7 +178,7 @@ class Recheck(Replay):
     def _open(self, piece: ev.Piece, version: int) -> None:
         salted = self._fetch(piece.n, 1).get(piece.n)
         if salted is None:
-            self.texts.gone[piece.n] = version
+            self.texts.gone[piece.n] = piece.commitment, version
         elif (found := b64(commitment(salted))) != piece.commitment:
             raise Divergence(f"evidence {piece.n} does not match its commitment", piece.commitment, found, "evidence")
         else:
@@ -188,11 +196,9 @@ class Recheck(Replay):
         elif type(event) is ev.Erased:
             if kept := [piece for piece in event.pieces if piece not in self.texts.gone]:
                 raise Divergence("evidence that was erased is still there", [], kept, "evidence")
+            # The writer rebuilt its memory from what was left. Replay's never held anything else.
             for piece in event.pieces:
                 del self.texts.gone[piece]
-            # The writer rebuilt its memory from what was left, and so must replay.
-            self.inputs = self._rechecked = _Rechecked(self.texts, self.recorded, self.report)
-            self._rechecked.answers.memory.catch_up()
 
     def decide(self, event: ev.Event) -> Decision:
         if self.state.version:
@@ -313,4 +319,4 @@ class Recheck(Replay):
 
     def unaccounted(self) -> tuple[int, int] | None:
         """The first evidence that is missing with no erasure to account for it, and the version that names it."""
-        return min(self.texts.gone.items(), default=None)
+        return min(((piece, version) for piece, (_, version) in self.texts.gone.items()), default=None)

@@ -104,6 +104,8 @@ def erase(
     with Ledger(ledger, keys, anchors=anchor or (), create=False) as store:
         done = store.erase(window, messages or None, actor=actor, reason=reason)
     text = f"Destroyed {counted(done.pieces, 'piece')} of evidence, as event {done.version} of window {window!r}."
+    if copies := sorted(set(done.messages or ()).difference(messages or ())):
+        text += f"\nThese messages were copies, and went too: {' '.join(map(str, copies))}"
     if done.repeated_in:
         text += f"\nThese messages repeat some of the text, and were kept: {' '.join(map(str, done.repeated_in))}"
     return Result(asdict(done), text)

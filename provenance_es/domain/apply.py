@@ -421,6 +421,8 @@ def _erased(state: State, event: ev.Erased) -> None:
         if key in touched and not state.observing:
             state.slots[key] = state.whole(state.history.segment(key), bare=True)
             state.fresh = (key, *(other for other in state.fresh if other != key))
+        elif key in touched:
+            state.slots[key] = slot._replace(segment=slot.segment._replace(traits=slot.segment.traits | h.ERASED))
         elif slot.piece in state.destroyed:
             del state.slots[key]
     state.pins -= {key for key in touched if not any(map(state.known, state.history.segment(key).numbers))}
