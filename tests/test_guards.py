@@ -276,3 +276,14 @@ def test_the_manual_lists_every_guard_with_a_test_that_exists():
     source = (tests / "test_guards.py").read_text() + (tests / "test_order.py").read_text()
     assert rows.keys() >= set(get_args(ev.Guard))
     assert [name for name in rows.values() if f"def {name}(" not in source] == []
+
+
+def test_a_refused_proposal_that_is_repeated_waits_on_one_escalation(ledger):
+    window = opened(ledger, note(1), note(2))
+    first = propose(window, drop=[0], reason="Old.").escalation
+    window.advance(note(3))
+    assert propose(window, drop=[0], reason="Still old.").escalation == first
+    other = propose(window, drop=[0, 1]).escalation
+    assert list(window.escalations()) == [first, other]
+    window.resolve(first, approve=False, **WHY)
+    assert propose(window, drop=[0]).escalation > other

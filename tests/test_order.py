@@ -169,3 +169,20 @@ def test_listing_needs_a_users_scorer(path):
         assert (window.status().prunes, window.non_commuting()) == (2, [])
     with Ledger(path) as ledger, pytest.raises(PluginError, match="scorers="):
         ledger.window("w").non_commuting()
+
+
+def test_two_summaries_that_together_assert_too_much_do_not_commute(ledger):
+    window = opened(ledger, note(1), note(2), provenance={"assertion": 10, "on_excess": "halt"})
+    a, b, small = (proposal(window, summarise=[n], summary="x" * size) for n, size in ((1, 32), (2, 32), (2, 8)))
+    found = window.check_order(a, b)
+    assert [keys(each) for each in (found.a_then_b, found.b_then_a, found.together)] == [
+        [0, 2, 3],
+        [0, 1, 3],
+        [0, 1, 2, 3],
+    ]
+    assert window.check_order(a, small).commute
+    assert window.propose(a).accepted
+    with pytest.raises(OrderDivergenceError):
+        window.propose(b)
+    assert window.propose(small).accepted
+    assert window.non_commuting() == []

@@ -323,6 +323,6 @@ def _verdict(records: list[Record]) -> Verdict:
         version=version,
         guards=tuple(guard for guard, _ in event.guards),
         protected=tuple(map(name_of, sorted(protected))),
-        escalation=next((record.version for record in records if isinstance(record.event, ev.Escalated)), None),
+        escalation=next((each.version for each in records if isinstance(each.event, ev.Escalated)), event.pending),
         summary=str(name_of(summary.text.key)) if summary else None,
     )

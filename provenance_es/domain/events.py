@@ -311,13 +311,17 @@ class Justified(Event):
 
 
 class Proposed(Event):
-    """A proposal and its verdict. It is accepted if it has no objection and trips no guard."""
+    """A proposal and its verdict. It is accepted if it has no objection and trips no guard.
+
+    `pending` is an escalation that is already open for the same request.
+    """
 
     name = "proposed.1"
     request: Request
     objection: tuple[Objection, Numbers] | None = None
     guards: tuple[tuple[Guard, Numbers], ...] = ()
     residues: Residues | None = None
+    pending: int | None = None
 
     @property
     def accepted(self) -> bool:

@@ -81,7 +81,7 @@ def objection(
     if summary.text.tokens >= (freed := sum(sizes.get(key, 0) for key in request.summarise)):
         return "no-gain", (summary.text.tokens, freed)
     staying = (sizes.keys() & state.summaries.keys()).difference(request.targets, also_gone)
-    asserted = summary.asserted + sum(state.summaries[key].asserted for key in staying)
+    asserted = summary.asserted + scene.asserted + sum(state.summaries[key].asserted for key in staying)
     if summary.asserted and asserted > limits.assertion and limits.on_excess == "halt":
         return "assertion", (asserted, limits.assertion)
     return None

@@ -21,7 +21,8 @@ def proposed(state: State, request: Request, cited: frozenset[int] = frozenset()
         if judged and (tripped(state, met, request, also_gone) or objection(state, met, request, also_gone)):
             return None
         slots = [slot for slot in scene.slots if slot.key not in targets]
-        return scene._replace(slots=slots, cited=scene.cited | cited_by(state, request))
+        asserted = scene.asserted + (request.summary.asserted if request.summary else 0)
+        return scene._replace(slots=slots, cited=scene.cited | cited_by(state, request), asserted=asserted)
 
     return move
 
@@ -38,7 +39,7 @@ def builds_on(request: Request | None, removal: Removal) -> bool:
 
 def met_by(state: State, removal: Removal, later: Iterable[Slot]) -> Scene:
     """The scene that a past prune met, with what has arrived since: appends alone never conflict."""
-    slots = {slot.key: slot for slot in later}
+    slots = {slot.key: slot for slot in later if slot.key != made_by(removal)}
     for slot in removal.before:
         slots[slot.key] = state.whole(slot.segment, bare=True) if slot.thinking else slot
     return Scene(in_order(slots.values()), removal.held, removal.cited)
@@ -72,7 +73,8 @@ def residues(scene: Scene, a: Move, b: Move) -> Residues:
     else:
         everything, left_a, left_b = (dict(_residue(each)) for each in (scene, after_a, after_b))
         together = _residue(scene)
-        if a(scene, everything.keys() - left_b.keys()) and b(scene, everything.keys() - left_a.keys()):
+        beside_a, beside_b = scene._replace(asserted=after_a.asserted), scene._replace(asserted=after_b.asserted)
+        if a(beside_b, everything.keys() - left_b.keys()) and b(beside_a, everything.keys() - left_a.keys()):
             together = tuple((key, min(size, left_b[key])) for key, size in left_a.items() if key in left_b)
     after_a, after_b = after_a or scene, after_b or scene
     return Residues(

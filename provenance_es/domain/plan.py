@@ -21,6 +21,8 @@ class Scene(NamedTuple):
     slots: Sequence[Slot]
     held: frozenset[int]
     cited: frozenset[int]
+    # The tokens of assertions in summaries that are only supposed, and so have no slot.
+    asserted: int = 0
 
 
 class Plan(NamedTuple):

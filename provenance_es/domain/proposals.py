@@ -6,7 +6,7 @@ from provenance_es.domain import events as ev
 from provenance_es.domain.commands import with_reason
 from provenance_es.domain.guards import objection, tripped
 from provenance_es.domain.inputs import Decision, Inputs
-from provenance_es.domain.order import builds_on, made_by, met_by, proposed, replayed, residues
+from provenance_es.domain.order import builds_on, met_by, proposed, replayed, residues
 from provenance_es.domain.plan import Plan, doors
 from provenance_es.domain.prune import pruned, scene_of
 from provenance_es.domain.state import POLICY_TEXT, State
@@ -17,9 +17,8 @@ def propose(state: State, inputs: Inputs, request: ev.Request) -> Decision:
     state.require_managed()
     verdict = judge(state, request)
     yield verdict
-    if verdict.guards:
-        subjects = tuple((subject, guard) for guard, subjects in verdict.guards for subject in subjects)
-        yield ev.Escalated(cause="guard", subjects=subjects, request=request)
+    if verdict.guards and verdict.pending is None:
+        yield ev.Escalated(cause="guard", subjects=_subjects(verdict.guards), request=request)
     elif verdict.accepted:
         yield from _carry_out(state, inputs, request)
 
@@ -36,13 +35,28 @@ def judge(state: State, request: ev.Request) -> ev.Proposed:
     seen = max((removal.version for removal in state.removals if builds_on(request, removal)), default=0)
     for removal in state.removals:
         if removal.turn > request.turn and removal.version > seen:
-            scene = met_by(state, removal, [slot for slot in now.slots if slot.key != made_by(removal)])
+            scene = met_by(state, removal, now.slots)
             found = residues(scene, replayed(state, removal, scene, removal.scores), proposed(state, request))
             if not found.commute:
                 return ev.Proposed(request=request, objection=("order", (removal.version,)), residues=found)
     if guards := tripped(state, now, request):
-        return ev.Proposed(request=request, guards=guards)
+        return ev.Proposed(request=request, guards=guards, pending=_pending(state, request, _subjects(guards)))
     return ev.Proposed(request=request, objection=objection(state, now, request))
+
+
+def _subjects(guards: tuple[tuple[ev.Guard, ev.Numbers], ...]) -> tuple[tuple[int, str], ...]:
+    return tuple((subject, guard) for guard, subjects in guards for subject in subjects)
+
+
+def _pending(state: State, request: ev.Request, subjects: tuple[tuple[int, str], ...]) -> int | None:
+    """Summaries are compared by their sources, size and claims, since no decision reads text."""
+
+    def gist(each: ev.Request) -> object:
+        summary = each.summary and (each.summary.text.of, each.summary.text.tokens, each.summary.claims)
+        return each.drop, each.keep, each.summarise, summary
+
+    alike = ((version, old.request) for version, old in state.escalations.items() if old.subjects == subjects)
+    return next((version for version, old in alike if old and gist(old) == gist(request)), None)
 
 
 def misnamed(state: State, request: ev.Request) -> ev.Numbers:
