@@ -168,6 +168,16 @@ def test_a_cut_tail_is_broken(path):
     assert done.status == 1 and done.out.startswith("broken") and "complete to" not in done.out
 
 
+@pytest.mark.parametrize(
+    ("arguments", "named"),
+    [(["show"], "LEDGER"), (["show", "a.db", "--turn", "x"], "--turn"), (["policy", "shwo"], "shwo"), (["no"], "no")],
+)
+def test_a_malformed_command_line_is_answered_in_json_if_that_was_asked_for(arguments, named):
+    done = run(*arguments, "--json")
+    assert (done.status, done.json["error"], done.err) == (2, "InputError", "") and named in done.json["message"]
+    assert run(*arguments)[:2] == (2, "")
+
+
 def test_no_text_can_act_on_a_terminal(path):
     with Ledger(path) as ledger:
         window = ledger.window("odd\u202e", POLICY)

@@ -275,3 +275,8 @@ def test_a_log_of_a_pruner_that_loses_nothing_verifies(form, file, path):
         assert run("ingest", file, "--ledger", path, "--observe", "--budget", 4000, "--format", form).status == 0
     assert run("verify", path).status == 0
     assert held(path)[0] == conversation(form)[:-1]
+
+
+def test_a_built_in_tool_tells_the_responses_format(path, tmp_path):
+    file = saved(tmp_path / "talk.json", [TASK, {"type": "web_search_call", "id": "ws_1"}, assistant("Found.")])
+    assert run("ingest", file, "--ledger", path, "--json").json["format"] == "openai-responses"

@@ -1,9 +1,12 @@
 """The `provenance-es` command. Each module here adds its subcommands to `common.app`."""
 
 import importlib
+import json
 import pkgutil
 import sys
 from collections.abc import Sequence
+
+import typer
 
 from provenance_es.cli.common import app, command_names
 
@@ -20,4 +23,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         importlib.import_module(f"{__name__}.{module}")
         if wanted in command_names():
             break
-    app(arguments, prog_name="provenance-es")
+    try:
+        sys.exit(app(arguments, prog_name="provenance-es", standalone_mode="--json" not in arguments))
+    except typer.TyperException as error:
+        print(json.dumps({"error": "InputError", "message": error.format_message()}, indent=2))
+        sys.exit(2)

@@ -166,7 +166,7 @@ def _signs(item: Message) -> Iterator[tuple[str, str]]:
             yield "openai-chat", repr(key)
     if kind == "message":
         yield ("anthropic", "'usage'") if "usage" in item else ("openai-responses", "the type 'message'")
-    elif kind == "reasoning" or "call_id" in item or item.get("object") == "response":
+    elif kind == "reasoning" or str(kind).endswith("_call") or "call_id" in item or item.get("object") == "response":
         yield "openai-responses", "the shape of an item"
     for part in _objects(item.get("content")):
         yield from ((name, f"a {part['type']} part") for name, kinds in _PARTS.items() if part.get("type") in kinds)
