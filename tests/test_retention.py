@@ -74,6 +74,16 @@ def test_when_the_share_overflows_the_cheap_and_the_pasted_go_before_rules(opene
     assert rule in last and not any(text[:100] in last for text in lesser)
 
 
+@pytest.mark.parametrize(
+    "greeting",
+    ["Hi there!", "Good morning", "Guten Morgen!", "Bonjour", "¡Hola!", "Привет", "こんにちは。", "你好", "👋"],
+)
+def test_a_greeting_does_not_take_the_place_of_the_task(ledger, greeting):
+    window, task = ledger.window("w", Policy(budget=1000)), "Can you move the invoices to the new schema?"
+    window.append(user(greeting), assistant("Hello."), user(task))
+    assert task in chat(window, 40, size=60)[-1]
+
+
 def test_a_long_message_shrinks_to_verbatim_sentences_that_hold_its_rule(opened):
     window = opened()
     sentences = [filler(n, 90) for n in range(60)]

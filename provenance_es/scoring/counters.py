@@ -1,5 +1,6 @@
 """Token counters. A counter maps a text to a number of tokens."""
 
+import re
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -28,13 +29,16 @@ _COST_OF = {byte: cost for members, cost in _BYTE_COSTS for byte in members}
 _COSTS = bytes(_COST_OF.get(byte, 0) for byte in range(256))
 # Pairs that start a new token.
 _NUMBER, _HUMP, _INDENT = bytes([_SPACE, _DIGIT]), bytes([_LETTER, _CAPITAL]), bytes([_BREAK, _SPACE])
+# Scripts that a tokenizer spells out byte by byte, such as Odia, Sinhala, Lao, Tibetan, Ethiopic and Khmer.
+_SPELT_OUT = re.compile("[\u0700-\u08ff\u0b00-\u0b7f\u0d80-\u0dff\u0e80-\u0fff\u1200-\u1dff\ua000-\uabff]")
 
 
 def estimate(text: str) -> int:
     """A weighted count of bytes, which errs high."""
     costs = utf8(text).translate(_COSTS)
     starts = costs.count(_NUMBER) + costs.count(_HUMP) + costs.count(_INDENT)
-    return (sum(costs) + 60 * starts + 49) // 50
+    rare = 0 if text.isascii() else len(_SPELT_OUT.findall(text))
+    return (sum(costs) + 60 * starts + 125 * rare + 49) // 50
 
 
 def quarter(text: str) -> int:

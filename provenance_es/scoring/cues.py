@@ -84,17 +84,22 @@ _COMMITMENTS = _Phrases(
 _REPLIES = frozenset(
     folded(
         "yes yeah yep yup y ok okay alright sure no nope fine correct right agreed confirmed confirm approved proceed "
-        "go lgtm ja nein sí si oui non sim да нет はい いいえ 是 是的 好 好的 네"
+        "go lgtm ja nein sí si oui non sim да нет はい いいえ 是 是的 好 好的 네 👍"
     ).split()
 )
 _PLEASANTRIES = frozenset(
     folded(
         "thanks thank great good nice cool perfect excellent wonderful glad welcome hi hello hey bye goodbye "
-        "danke gracias merci ありがとう 谢谢"
+        "danke gracias merci спасибо ありがとう 谢谢 감사합니다 "
+        "hallo hola bonjour bonsoir salut ciao olá привет здравствуйте こんにちは こんばんは 你好 您好 안녕하세요 👋"
     ).split()
 )
 _COURTESIES = _REPLIES.union(
-    _PLEASANTRIES, folded("you please ahead do it that that's sounds looks continue very much so all and bitte").split()
+    _PLEASANTRIES,
+    folded(
+        "you please ahead do it that that's sounds looks continue very much so all and bitte "
+        "there morning afternoon evening guten morgen tag abend buenos buenas días tardes добрый день"
+    ).split(),
 )
 # How tools say that they failed, at the start of a result, in its exit status, or in a traceback.
 _ERROR = re.compile(

@@ -11,8 +11,10 @@ _TO_WORDS = bytes.maketrans(_SEPARATORS, b" " * len(_SEPARATORS))
 _JOINTS = b".-"
 _TO_NAMES = bytes(byte if byte in _JOINTS else _TO_WORDS[byte] for byte in range(256))
 # Punctuation and symbols beyond ASCII, and the scripts that are written without spaces.
-_WIDE_SEPARATORS = re.compile("[\u0080-\u00bf\u2000-\u2bff\u3000-\u303f\ufe00-\uff0f\uff1a-\uff20]")
-_UNSPACED = re.compile("[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]+")
+_WIDE_SEPARATORS = re.compile(
+    "[\u0080-\u00bf\u060c\u061b\u061f\u06d4\u0964\u0965\u2000-\u2bff\u3000-\u303f\ufe00-\uff0f\uff1a-\uff20]"
+)
+_UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]+")
 _CAPITALS = [*range(0xC0, 0xD7), *range(0xD8, 0xDF), *range(0x391, 0x3AA), *range(0x410, 0x430)]
 _WIDE_CAPITAL = re.compile(f"[{''.join(map(chr, _CAPITALS))}]")
 _PARTS = re.compile(rb"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[0-9]{3,}")
