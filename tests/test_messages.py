@@ -7,6 +7,7 @@ from pydantic import BaseModel
 
 from provenance_es import InputError, InvalidMessageError, Ledger, Policy, limits
 from provenance_es.domain.events import Repaired
+from provenance_es.formats.base import NO_RESULT
 from tests.support.checker import check_request
 from tests.support.talk import FORMATS, assistant, events_of, exchange, filler, play, text_of, user
 
@@ -190,3 +191,46 @@ def test_a_bad_id_or_actor_is_refused(name, ledger):
     with pytest.raises(InputError, match="an actor must"):
         ledger.window("w", POLICY).append(user("Go."), actor=name)
     assert ledger.windows() == ["w"] and ledger.window("w").status().messages == 0
+
+
+def test_a_user_who_speaks_while_a_tool_runs_does_not_part_the_call_from_its_output(ledger):
+    call, output = exchange("openai-responses", ("c", "read", {}, "hello"))
+    log = [user("Go."), call, user("Leave the archive alone."), output]
+    window = ledger.window("w", Policy(budget=1000), "openai-responses")
+    assert window.advance(*log).messages == log
+    for n in range(30):
+        view = window.advance(
+            *exchange("openai-responses", (f"c{n}", "read", {}, "hello" if n % 2 else filler(n, 900)))
+        )
+        check_request("openai-responses", view.messages)
+        assert log[2] in view.messages
+
+
+def test_a_call_that_the_user_broke_off_is_closed_before_their_words(ledger):
+    call, _ = exchange("openai-responses", ("c", "read", {}, ""))
+    view = ledger.window("w", POLICY, "openai-responses").advance(user("Go."), call, user("Stop."))
+    assert [item.get("output") or item.get("content") for item in view.messages[2:]] == [NO_RESULT, "Stop."]
+
+
+def test_the_users_words_among_results_are_no_duplicate_when_only_the_results_come_again(ledger):
+    window = ledger.window("w", Policy(budget=1000), "anthropic")
+    window.append(user("Go."))
+    for n in range(30):
+        call, results = exchange("anthropic", (f"a{n}", "read", {}, filler(n, 400)), (f"b{n}", "status", {}, "fine"))
+        first, second = results["content"]
+        words = [{"type": "text", "text": "Leave the archive alone."}] * (n == 0)
+        assert "Leave the archive" in text_of(window.advance(call, user([first, *words]), user([second])))
+        window.advance(*exchange("anthropic", (f"c{n}", "status", {}, "fine")))
+
+
+@pytest.mark.parametrize("form", FORMATS)
+def test_a_call_that_was_withdrawn_gives_up_its_id(form, path):
+    log = [user("Go."), *exchange(form, ("c", "read", {}, "hello"))]
+    for _ in range(3):
+        with Ledger(path) as ledger:
+            window = ledger.window("w", POLICY, form)
+            assert window.advance(*log).messages == log
+            check_request(form, window.advance(*log).messages)
+            window.rewind(window.conversation()[0], reason="Start again.")
+            assert window.preview(*log).messages == log
+            assert ledger.verify().findings == []

@@ -182,3 +182,47 @@ def test_text_from_a_tool_never_leaves_a_tool_result(form, window_of):
         blocks = message["content"] if form == "anthropic" else [message]
         kinds = {block.get("type") or block["role"] for block in blocks if order in json.dumps(block)}
         assert kinds <= {"tool", "tool_result", "function_call_output"}
+
+
+LOG = "".join(f"line {n} is well\n" for n in range(4000))
+UNSHRINKABLE = {
+    "a built-in tool": (
+        "openai-responses",
+        [{"type": "shell_call", "call_id": "c"}, {"type": "shell_call_output", "call_id": "c", "output": [LOG]}],
+    ),
+    "long reasoning": (
+        "openai-responses",
+        [
+            {"type": "reasoning", "summary": [], "encrypted_content": "e" * 16_000},
+            *exchange("openai-responses", ("c", "read", {}, LOG)),
+        ],
+    ),
+    "search results": ("anthropic", exchange("anthropic", ("c", "find", {}, [{"type": "search_result", "text": LOG}]))),
+    **{
+        f"many calls, {form}": (form, exchange(form, *((f"c{n}", "read", {}, LOG[-600:]) for n in range(90))))
+        for form in FORMATS
+    },
+}
+
+
+@pytest.mark.parametrize(("form", "messages"), UNSHRINKABLE.values(), ids=UNSHRINKABLE)
+@pytest.mark.parametrize("before", [[user(TASK)], []], ids=["later", "first"])
+def test_a_result_that_cannot_shrink_in_place_is_still_shown_in_part_and_in_a_tool_result(window_of, messages, before):
+    view = window_of(4000).advance(*before, *messages)
+    *others, result = view.messages
+    assert "line 3999 is well" in json.dumps(result) and "is well" not in json.dumps(others)
+    assert "tool_result" in json.dumps(result) or result.get("role", "tool") == "tool"
+
+
+@pytest.mark.parametrize("form", ["anthropic"])
+def test_a_long_document_of_plain_text_is_excerpted(window_of):
+    document = {"type": "document", "source": {"type": "text", "media_type": "text/plain", "data": LOG}}
+    text = text_of(window_of(4000).advance(user([document, {"type": "text", "text": TASK}])))
+    assert all(part in text for part in (LOG[:200], "characters cut: recall 0", TASK))
+
+
+@pytest.mark.parametrize("form", ["openai-chat"])
+@pytest.mark.parametrize("field", ["reasoning", "reasoning_content"])
+def test_reasoning_beside_a_reply_counts_against_the_budget(window_of, field):
+    view = window_of(1000).advance(user(TASK), {**assistant("Done."), field: LOG}, user("Why?"))
+    assert len(text_of(view)) < 5000

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from provenance_es import jsontext
 from provenance_es.domain import history as h
@@ -71,7 +71,8 @@ class Answers:
 
     def excerpt(self, slot: Slot, limit: int) -> Piece:
         segment = slot.segment
-        messages = self._excerpter.excerpt(mended(self.texts, segment), segment.first, segment.last, limit)
+        speak = partial(self.speak, segment.numbers, "recall", highest="user")
+        messages = self._excerpter.excerpt(mended(self.texts, segment), segment.first, segment.last, limit, speak)
         return self._put(messages, segment.numbers)
 
     def speak(self, numbers: Sequence[int], name: str, text: str, highest: Role) -> list[Message]:

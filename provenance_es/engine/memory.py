@@ -53,7 +53,7 @@ class Memory:
     def __init__(self, texts: Texts) -> None:
         self._texts, self._state = texts, texts.state
         self.index = Index()
-        # A fingerprint, and the first message or result that had it.
+        # A fingerprint, and the first message or result that had it; or a call id's, and the message that holds it.
         self.seen: dict[int, int] = {}
         # The terms of messages in or near the view.
         self._terms: dict[int, set[bytes]] = {}
@@ -91,8 +91,9 @@ class Memory:
             elif block.kind == "result" and made.get(block.call):
                 made[block.call].pop(0)
         calls = [_call_print(made[call].pop(0)) if made.get(call) else None for call in reading.ids("result")]
-        # A segment is a duplicate only if all of its results are, so each one's print covers the one before.
-        run = [self._state.history[before.last].same] if before and earlier and earlier[-1].role == reading.role else []
+        # A segment is a duplicate only if all its results and user's words are, so a print covers the one before.
+        covers = earlier and (earlier[-1].role == reading.role or any(e.role == "user" for e in (*earlier, reading)))
+        run = [self._state.history[before.last].same] if before and covers else []
         media = [jsontext.dumps(message)] if any(block.kind == "media" for block in reading.blocks) else []
         failed = ["failed" for block in reading.blocks if block.error]
         content = _fingerprint(reading.role, text, *map(str, calls + run), *media, *failed)
@@ -105,7 +106,10 @@ class Memory:
     def remember(self, row: Segment, prints: Prints) -> None:
         state, number = self._state, row.last
         added = self.index.add(row.first, prints.terms, row.first < number)
-        firsts = [(prints.content, row.same), *((each, number) for each in prints.ids)]
+        # A segment with a clash is shown under other ids, so it holds none of its own.
+        for fingerprint in () if row.traits & h.CLASH else prints.ids:
+            state.put(self.seen, fingerprint, number)
+        firsts = [(prints.content, row.same)]
         firsts += ((call, _result_key(number, place)) for place, call in enumerate(prints.calls) if call)
         for fingerprint, first in firsts:
             if fingerprint not in self.seen:
@@ -162,7 +166,7 @@ class Memory:
             failures = _failures(reading.blocks)
             traits |= h.FROM_TOOL | (h.NEGATIVE if any(failures) else 0)
             facts["outcomes"] = self._outcomes(facts["number"], prints, failures)
-        clash = next((self.seen[each] for each in prints.ids if each in self.seen), None)
+        clash = next((self.seen[each] for each in prints.ids if state.known(self.seen.get(each, -1))), None)
         facts.update(traits=traits, same=self.seen.get(prints.content), clash=clash)
         return facts, max(tokens, facts.get("thinking", 0)), prints
 

@@ -7,10 +7,10 @@ from typing import Any
 from provenance_es.domain.events import Role
 from provenance_es.errors import InvalidMessageError
 from provenance_es.formats.base import EMPTY, NO_RESULT, THINKING, UNKNOWN_TOOL, Block, Format, Pairing, Reading, field
+from provenance_es.formats.wording import OPENING
 from provenance_es.jsontext import Message, dumps
 
 _NOT_IN_AN_ID = re.compile(r"[^A-Za-z0-9_-]")
-_OPENING = "[The conversation starts with the assistant]"
 
 
 class Anthropic(Format):
@@ -47,7 +47,8 @@ class Anthropic(Format):
             field(part, THINKING[kind], str, f"a {kind} block")
         source = part.get("source")
         if kind == "document" and isinstance(source, dict) and source.get("type") in ("text", "content"):
-            return [Block("media", trust, dumps(source), part, call=call)]
+            text = source.get("data")
+            return [Block("media", trust, text if isinstance(text, str) else dumps(source), part, call=call)]
         return super().part(part, "tool" if kind.endswith("_result") else trust, call)
 
     def unwrap(self, reply: Message) -> list[Message]:
@@ -81,7 +82,7 @@ class Anthropic(Format):
         if messages or results:
             rest = [block for block in blocks if block["type"] != "tool_result"]
             repaired.append(self._with(messages[0] if messages else {"role": "user"}, results + rest))
-        return [self.say("user", _OPENING), *repaired] if opens and repaired[0]["role"] != "user" else repaired
+        return [self.say("user", OPENING), *repaired] if opens and repaired[0]["role"] != "user" else repaired
 
     @staticmethod
     def _called(block: Message, pairing: Pairing) -> Message:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from provenance_es.formats import wording
-from provenance_es.formats.base import Block, Format
+from provenance_es.formats.base import Block, Format, Reading
 from provenance_es.jsontext import Message, arguments, clone, dumps
 
 # Chooses stretches of a text, of at most so many characters in all.
@@ -20,17 +20,26 @@ class Excerpter:
     def __init__(self, form: Format, count: Callable[[list[Message]], int], choose: Chooser) -> None:
         self._format, self._count, self._choose = form, count, choose
 
-    def excerpt(self, messages: list[Message], first: int, last: int, limit: int) -> list[Message]:
+    def excerpt(
+        self, messages: list[Message], first: int, last: int, limit: int, speak: Callable[[str], list[Message]]
+    ) -> list[Message]:
+        """What cannot shrink in place is cut as one text, to which `speak` gives a role."""
         blocks = [block for message in messages for block in self._format.read(message).blocks]
         longest = min(max((len(block.text) for block in blocks), default=0), 16 * limit) + 1
         found = self._largest(lambda size: self._shrunk(messages, first, size, _WHOLE), _SHORTEST, longest, limit)
         if found:
             return found
-        words = [block for block in blocks if block.kind == "text" and block.trust == "user"]
+        blocks = [block for block in blocks if block.text != wording.OPENING]
+        words = [self._format.say("user", block.text) for block in blocks if _is_users(block)]
         note = self._format.say("user", wording.too_large(first, last))
-        if any(block.trust != "user" for block in blocks):
-            messages = [note, *(self._format.say("user", block.text) for block in words)]
-        if words:
+        rest = Block("text", "tool", Reading("tool", [block for block in blocks if not _is_users(block)]).text())
+        if rest.text:
+            most = min(len(rest.text), 16 * limit)
+            found = self._largest(
+                lambda size: [note, *speak(self._text(rest, first, size)), *words], min(_SHORTEST, most), most, limit
+            )
+        if words and not found:
+            messages = messages if all(block.trust == "user" for block in blocks) else [note, *words]
             found = self._largest(lambda size: self._shrunk(messages, first, 0, size), 1, longest, limit)
         return found or [note]
 
@@ -55,11 +64,12 @@ class Excerpter:
             for block in self._format.read(message).blocks:
                 if block.holder is None:
                     continue
-                size = words if block.kind == "text" and block.trust == "user" else others
+                size = words if _is_users(block) else others
                 if block.kind == "media":
                     if 4 * block.cost + len(block.text) > size:
+                        text = self._text(block, number, size) if block.text else wording.OMITTED_MEDIA
                         block.holder.clear()
-                        block.holder.update(self._format.text_part(wording.OMITTED_MEDIA))
+                        block.holder.update(self._format.text_part(text))
                 elif len(block.text) > size:
                     shrink = self._arguments if block.kind == "call" else self._text
                     block.holder[block.key] = shrink(block, number, size)
@@ -103,3 +113,7 @@ class Excerpter:
         if too_long:
             value = {"excerpt": self._text(block, number, size)}
         return dumps(value) if isinstance(given, str) else value
+
+
+def _is_users(block: Block) -> bool:
+    return block.kind == "text" and block.trust == "user"

@@ -42,7 +42,7 @@ class OpenAIChat(Format):
         if role == "assistant":
             if message.get("tool_calls") is not None:
                 blocks += map(self._call, field(message, "tool_calls", list, "an assistant message"))
-            for key in ("refusal", "reasoning_content"):
+            for key in ("refusal", "reasoning", "reasoning_content"):
                 if isinstance(message.get(key), str):
                     blocks.append(Block("text", role, message[key], message, key))
             if message.get("function_call"):

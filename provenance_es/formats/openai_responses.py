@@ -63,11 +63,13 @@ class OpenAIResponses(Format):
         return items
 
     def joins(self, segment: Sequence[Reading], reading: Reading) -> bool:
-        if segment[0].role != "assistant" or reading.role in ("system", "user"):
+        """The user may speak while a call waits for its output."""
+        if segment[0].role != "assistant" or reading.role == "system":
             return False
-        if reading.role == "tool" or all(each.role == "assistant" for each in segment):
+        roles = {each.role for each in segment}
+        if reading.role == "tool" or roles | {reading.role} == {"assistant"}:
             return True
-        return bool(reading.ids("call") and unanswered(segment))
+        return bool((reading.role == "user" or (reading.ids("call") and "user" not in roles)) and unanswered(segment))
 
     def repair(self, messages: list[Message], pairing: Pairing, opens: bool) -> list[Message]:
         repaired: list[Message] = []
@@ -79,6 +81,8 @@ class OpenAIResponses(Format):
                 repaired.append({**item, "call_id": pairing.call(item["call_id"])})
                 kinds[repaired[-1]["call_id"]] = kind
             elif kind not in _OUTPUTS:
+                if item.get("role") == "user":
+                    _drop_reasoning_at_end(repaired)
                 repaired.append(item)
             elif call := pairing.answer(item["call_id"]):
                 _drop_reasoning_at_end(repaired)
@@ -89,7 +93,8 @@ class OpenAIResponses(Format):
                 orphans += (self.exchange(call, UNKNOWN_TOOL, "")[0], answer)
         _drop_reasoning_at_end(repaired)
         missing = [{"type": kinds[c] + "_output", "call_id": c, "output": NO_RESULT} for _, c in pairing.waiting]
-        return repaired + missing + orphans or [self.say("assistant", EMPTY)]
+        spoken = next((place for place, item in enumerate(repaired) if item.get("role") == "user"), len(repaired))
+        return repaired[:spoken] + missing + repaired[spoken:] + orphans or [self.say("assistant", EMPTY)]
 
     def exchange(self, call: str, name: str, text: str) -> list[Message]:
         return [

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from provenance_es.domain.state import GAP, RECALL_START, Line
 
 OMITTED_MEDIA = "[attachment left out]"
+OPENING = "[The conversation starts with the assistant]"
 _REASONS = {
     "score": "pruned for room",
     "floor": "pruned as low in weight",
