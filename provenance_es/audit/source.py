@@ -44,12 +44,12 @@ class Source(Protocol):
 class LedgerSource:
     """Read-only. A worker process opens a connection of its own."""
 
-    def __init__(self, location: str, data_keys: Sequence[bytes]) -> None:
-        self._location, self._data_keys = location, data_keys
-        self._database: Database | None = None
+    def __init__(self, location: str, data_keys: Sequence[bytes] = (), database: Database | None = None) -> None:
+        self._location, self.data_keys = location, data_keys
+        self._database = database
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return LedgerSource, (self._location, self._data_keys)
+        return LedgerSource, (self._location, self.data_keys)
 
     @property
     def database(self) -> Database:
@@ -64,7 +64,7 @@ class LedgerSource:
 
     @property
     def has_text(self) -> bool:
-        return bool(self._data_keys)
+        return bool(self.data_keys)
 
     def windows(self) -> list[str]:
         return self.database.windows()
@@ -76,9 +76,9 @@ class LedgerSource:
         return self.database.rows(stream, -(2**62))
 
     def evidence(self, origin: str, window: str) -> Fetch:
-        if not self._data_keys:
+        if not self.data_keys:
             return lambda piece, count: {}
-        cipher, page, start, end = Cipher(self._data_keys), dict[int, Row](), 0, 0
+        cipher, page, start, end = Cipher(self.data_keys), dict[int, Row](), 0, 0
 
         def fetch(piece: int, count: int) -> Mapping[int, bytes]:
             nonlocal page, start, end
@@ -96,32 +96,27 @@ class LedgerSource:
         return bool(stray) and self.database.row(EVENTS + window, version + 1) is None
 
 
-def is_bundle(location: str | PathLike[str]) -> bool:
+def source_at(location: str | PathLike[str]) -> BundleSource | LedgerSource:
     """Closing a file drops the locks that this process holds on it, so SQLite is asked before it is opened."""
     if is_url(location) or not os.path.isfile(location):
-        return False
+        return LedgerSource(fspath(location))
     try:
-        connect(location, "read").close()
+        return LedgerSource(fspath(location), database=connect(location, "read"))
+    except CorruptLedgerError:
+        return LedgerSource(fspath(location))
     except InputError:
         with open(location, "rb") as file:
-            if file.read(2) == b"PK":
-                return True
-        raise InputError(f"{location} is not a ledger or a bundle") from None
-    except CorruptLedgerError:
-        pass
-    return False
+            if file.read(2) != b"PK":
+                raise InputError(f"{location} is not a ledger or a bundle") from None
+    return BundleSource(os.path.abspath(location))
 
 
 @contextmanager
 def open_source(location: str | PathLike[str], keys: KeysGiven = None) -> Iterator[tuple[Source, str]]:
     """A ledger or a bundle, with its origin. Nothing is verified, and without the data keys a ledger gives no text."""
-    source: BundleSource | LedgerSource
-    if is_bundle(location):
-        source = BundleSource(fspath(location))
-    else:
-        secret = custody(location, keys, ())[1]
-        source = LedgerSource(fspath(location), secret.data_keys if secret else ())
-    with closing(source):
+    with closing(source_at(location)) as source:
+        if isinstance(source, LedgerSource) and (secret := custody(location, keys, ())[1]):
+            source.data_keys = secret.data_keys
         lineage = Lineage.read(source.rows(LEDGER))
         if not lineage.version:
             raise CorruptLedgerError("the ledger's first event is missing")

@@ -13,7 +13,7 @@ from provenance_es.audit.chains import Job, check_chain
 from provenance_es.audit.findings import Depth, Report
 from provenance_es.audit.fleet import run_jobs
 from provenance_es.audit.ledger_plan import plan_ledger
-from provenance_es.audit.source import LedgerSource, is_bundle
+from provenance_es.audit.source import LedgerSource, source_at
 from provenance_es.audit.trust import Trust
 from provenance_es.domain.policy import Policy
 from provenance_es.errors import AnchorError, CorruptLedgerError, InputError, NotFoundError
@@ -56,19 +56,18 @@ def verify(
     if authored and depth == "chain":
         raise InputError("checking a policy needs the depth decisions or evidence")
     trusted = [verifier_key(each) for each in ([key] if isinstance(key, str | PathLike | VerifierKey) else key)]
-    source: BundleSource | LedgerSource
-    if is_bundle(location):
-        # A bundle never vouches for itself, so nothing that lies beside it is trusted.
-        source, places = BundleSource(os.path.abspath(location)), anchors_named(anchors)
-        trusted = trusted or ([] if keys is None else [public_key(location, keys)])
-    else:
-        folder, secret, places = custody(location, keys, anchors)
-        source = LedgerSource(os.fspath(location), secret.data_keys if secret else ())
-        trusted = trusted or list(filter(None, [own_key(folder, secret)]))
-    report = Report(depth or "evidence", list(map(str, trusted)))
-    # 1. Anchors are read before the store, so that a writer at work never looks like a rollback.
-    held = [*read_checkpoints(checkpoint), *_anchored(places, report)]
-    with closing(source):
+    with closing(source_at(location)) as source:
+        if isinstance(source, BundleSource):
+            # A bundle never vouches for itself, so nothing that lies beside it is trusted.
+            places = anchors_named(anchors)
+            trusted = trusted or ([] if keys is None else [public_key(location, keys)])
+        else:
+            folder, secret, places = custody(location, keys, anchors)
+            source.data_keys = secret.data_keys if secret else ()
+            trusted = trusted or list(filter(None, [own_key(folder, secret)]))
+        report = Report(depth or "evidence", list(map(str, trusted)))
+        # 1. Anchors are read before the store, so that a writer at work never looks like a rollback.
+        held = [*read_checkpoints(checkpoint), *_anchored(places, report)]
         try:
             _settle_depth(source, depth, report)
             work = _plan(source, window, trusted, held, authored, report)
@@ -84,7 +83,7 @@ def verify(
 def verify_alone(location: Given, key: VerifierKey) -> Report:
     """Whether a ledger's chains and log agree with each other, whatever its anchors hold."""
     report = Report("chain", [str(key)])
-    with closing(LedgerSource(os.fspath(location), ())) as source:
+    with closing(LedgerSource(os.fspath(location))) as source:
         run_jobs(check_chain, _plan(source, None, [key], [], frozenset(), report), report, 1, None, None)
     return report
 

@@ -1,6 +1,7 @@
 """The caller's commands that need little judgement: each checks its premises, and says what follows."""
 
 import json
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
 from typing import TypeVar
 
@@ -183,7 +184,8 @@ def erase(state: State, messages: ev.Numbers | None, reason: ev.Piece) -> Decisi
         raise LegalHoldError("the window is under a legal hold: lift it before erasing")
     pieces = set(range(state.pieces) if messages is None else (state.row(n).piece for n in messages))
     derived = zip(state.derived[::3], state.derived[1::3], state.derived[2::3], strict=True)
-    pieces.update(piece for piece, first, last in derived if any(first <= n <= last for n in messages or ()))
+    named = sorted(messages or ())
+    pieces.update(piece for piece, first, last in derived if bisect_left(named, first) < bisect_right(named, last))
     yield ev.Erased(
         messages=messages, pieces=tuple(sorted(pieces - state.destroyed.keys())), reason=placed(state, reason)
     )
