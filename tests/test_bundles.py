@@ -15,6 +15,7 @@ import pytest
 
 import provenance_es
 from provenance_es import (
+    Claim,
     CorruptLedgerError,
     ErasedError,
     InputError,
@@ -29,9 +30,10 @@ from provenance_es import (
 from provenance_es.domain.events import TurnTaken
 from provenance_es.domain.history import unspan
 from tests.support.command import run
+from tests.support.editing import note, opened, propose
 from tests.support.evidence import POLICY, SECRET, WHY, converse, members, resigned, written, zipped
 from tests.support.shared import DATA, needs_data, transcript
-from tests.support.talk import play, user
+from tests.support.talk import filler, play, user
 from tests.support.tamper import editing
 
 
@@ -323,3 +325,16 @@ def test_a_formula_in_the_table_stays_text(ledger, tmp_path, formula):
     assert row["window"].replace("'", "") == row["actor"].replace("'", "") == formula
     (split,) = table(bundle, delimiter=";", fieldnames=[])[1:]
     assert not [cell for cell in (*row.values(), *split[None]) if cell.lstrip(' "').startswith(tuple("=+-@＝"))]
+
+
+def test_the_table_lists_only_messages_as_messages_and_the_verdict_each_windows_end(ledger, tmp_path):
+    edited, observed = opened(ledger, note(1), note(2)), ledger.window("seen", POLICY)
+    propose(edited, summarise=[2], summary=[Claim("We chose it.", decision=True)])
+    observed.observe([user("Settle the claim."), note(1)], system="Be brief.")
+    observed.observe([user(filler(1, 4000)), note(1)], system="")
+    bundle = ledger.export(["w", "seen"], tmp_path / "b.zip")
+    rows = {row["cause"]: row["messages"] for row in table(bundle.path)}
+    expected = {"guard": "", "lost-pin": "policy", "lost-user-words": "0", "uncited-text": "", "over-budget": ""}
+    assert rows.items() >= expected.items()
+    verdict = run("verify", bundle.path, "--key", ledger.key).out
+    assert all(f"version {version} of {window!r}" in verdict for window, version in bundle.windows.items())

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 
 from provenance_es.domain import events as ev
+from provenance_es.domain.state import POLICY_TEXT
 from provenance_es.engine.aggregate import Record
 from provenance_es.engine.claims import name_of
 
@@ -20,6 +21,11 @@ def _named(keys: Iterable[int]) -> str:
     return " ".join(str(name_of(key)) for key in keys)
 
 
+def _lost(breach: ev.Breach, subjects: ev.Numbers) -> str:
+    """The subjects of other breaches are places in a request, or its tokens."""
+    return _named(n if n >= 0 else POLICY_TEXT for n in subjects) if breach.startswith("lost-") else ""
+
+
 def _details(event: ev.Event) -> list[tuple[str, str]]:
     """The cause and the messages of each row. A segment goes by its first message."""
     match event:
@@ -33,11 +39,12 @@ def _details(event: ev.Event) -> list[tuple[str, str]]:
             refusals = [event.objection[0]] if event.objection else [guard for guard, _ in event.guards]
             return [(f"refused: {' '.join(refusals)}" if refusals else "accepted", _named(event.request.targets))]
         case ev.Escalated():
-            return [(event.cause, _named(key for key, _ in event.subjects))]
+            # The subjects of that guard are claims of a summary, not messages.
+            return [(event.cause, _named(key for key, why in event.subjects if why != "unsupported-decision"))]
         case ev.Resolved():
-            return [(f"{'approved' if event.approved else 'rejected'} event {event.escalation}", "")]
+            return [(f"{'approved' if event.approved else 'dismissed'} event {event.escalation}", "")]
         case ev.Observed():
-            return [(kind, " ".join(map(str, subjects))) for kind, subjects in event.violations] or [("", "")]
+            return [(kind, _lost(kind, subjects)) for kind, subjects in event.violations] or [("", "")]
         case ev.Pinned() | ev.Released():
             return [("", _named([event.segment]))]
         case ev.Rewound():

@@ -24,6 +24,7 @@ from provenance_es.domain.policy import Policy
 from provenance_es.store.custody import public_key
 from provenance_es.store.note import Checkpoint
 
+_WINDOWS_NAMED = 20
 _SHOWN = {
     "chain": "no event was altered, removed or reordered; decisions were not replayed",
     "decisions": "each decision follows from its policy and recorded inputs; no text was read",
@@ -79,7 +80,7 @@ def describe(report: Report, key_source: str) -> str:
         heading += "\nThe record is intact, and shows that the observed pruner broke the policy."
     work = f"{counted(len(report.windows), 'window')}, {counted(report.events, 'event')}"
     rows = [("checked", f"{work}, {counted(report.decisions, 'decision')} replayed")]
-    if len(report.windows) == 1 and report.verdict == "verified":
+    if len(report.windows) <= _WINDOWS_NAMED and report.verdict == "verified":
         rows += [("complete to", f"version {version} of {window!r}") for window, version in report.windows.items()]
     rows += [("trusted key", f"{key} ({key_source})") for key in report.keys] or [("trusted key", "none")]
     rows += [("checkpoint", f"{c.origin}, size {c.size}") for c in map(Checkpoint.parse, report.checkpoints)]
