@@ -48,6 +48,12 @@ def test_a_fact_comes_back_marked_as_old_just_before_the_words_that_ask_for_it(o
     assert view.messages[: len(before)] == before or events_of(window, ev.Pruned)[-1].turn == view.turn
 
 
+def test_recall_goes_before_the_words_that_ask_for_it_though_a_reminder_follows_them(opened):
+    window, reminder = opened(), {"role": "system", "content": "Be brief."}
+    forgotten(window, f"{FACT} {filler(77, 200)}")
+    assert window.advance(user(ASKED), reminder).messages[-3:] == [user("[end of recall]"), user(ASKED), reminder]
+
+
 def test_a_bare_yes_recalls_what_the_proposal_names_and_stays_beside_the_proposal(opened):
     window = opened()
     forgotten(window, f"{FACT} {filler(77, 200)}")

@@ -212,9 +212,10 @@ def _recalled(state: State, event: ev.Recalled) -> None:
         slots += (state.slot(_note(state), st.RECALL_START, span, tokens), slot)
     slots.append(state.slot(_note(state), st.RECALL_END, blank(-1, -1), event.markers[-1]))
     # Nothing may come between a "yes" and what it answers.
-    answered = state.answered(state.slots[state.newest].segment)
+    asking = state.key(state.queries[0]) if event.cause == "automatic" else state.newest
+    answered = state.answered(state.slots[asking].segment)
     in_place = answered >= 0 and answered in state.slots and answered not in state.held
-    _insert(state, answered if in_place else state.newest, slots)
+    _insert(state, answered if in_place else asking, slots)
     state.held |= {slot.key for slot in returned}
 
 

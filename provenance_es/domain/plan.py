@@ -48,6 +48,12 @@ def plan(state: State, scene: Scene, scores: Mapping[int, int], marker: int) -> 
         return Plan({}, (), 0, needed)
     top = max(ceiling - state.receipt_room, packer.used)
     room = top - base
+    # A system message at the end, such as a reminder, does not take the place of what the model must answer.
+    last = newest
+    while last.key in state.pins and last.segment.traits & h.SYSTEM and (before := _before(state, slots, last)):
+        last = before
+    if packer.take(last, min(last.tokens, SMALLEST), top):
+        newest = last
 
     def within(share: float) -> int:
         return min(top, packer.used + part(share, room))
@@ -78,8 +84,10 @@ def plan(state: State, scene: Scene, scores: Mapping[int, int], marker: int) -> 
 
     for slot in ranked((slot for slot in rest if slot.key in scene.cited or slot.kind == SUMMARY), scores):
         packer.take(slot, slot.tokens, max(mark, min(packer.used + slot.tokens, (mark + top) // 2)))
-    if from_user and (before := state.key(newest.segment.prev)) in slots:
-        packer.take(slots[before], slots[before].tokens, within(shares.newest))
+    if from_user and (before := _before(state, slots, newest)):
+        limit = within(shares.newest)
+        if not packer.take(before, before.tokens, limit) and packer.take(before, min(before.tokens, WRAPPING), limit):
+            packer.grow(before, before.tokens, limit)
     scored = [
         slot
         for slot in rest
@@ -105,6 +113,10 @@ def plan(state: State, scene: Scene, scores: Mapping[int, int], marker: int) -> 
     later = min(state.receipt_room // 2, 2 * _ONE_RECEIPT)
     receipt = min(ceiling - packer.used, max(state.receipt_room - later, _ONE_RECEIPT))
     return Plan(packer.kept, removed, receipt, needed)
+
+
+def _before(state: State, slots: Mapping[int, Slot], slot: Slot) -> Slot | None:
+    return slots.get(state.key(slot.segment.prev)) if slot.segment.prev >= 0 else None
 
 
 def _standing(state: State, slot: Slot) -> int:

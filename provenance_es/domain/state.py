@@ -309,7 +309,8 @@ class State:
 
     def unresolved(self, row: Segment) -> bool:
         calls = self.failures.get(row.last)
-        still_fails = calls is None or any(self.calls[call].success < row.last for call in calls)
+        successes = (self.calls[call].success for call in calls or ())
+        still_fails = calls is None or any(n < row.last or self.history[n].traits & RETRACTED for n in successes)
         return bool(row.traits & NEGATIVE) and still_fails
 
     def slot(self, key: int, kind: int, segment: Segment, tokens: int, piece: int = -1, bare: bool = False) -> Slot:
