@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from typing import Any, Generic, Literal, TypeVar, get_args
 
 from provenance_es.aio import AsyncLedger
+from provenance_es.domain.events import Appended
+from provenance_es.domain.inputs import Decision
 from provenance_es.domain.policy import Policy
 from provenance_es.domain.state import EXCERPT, REPAIRED
 from provenance_es.engine import intake
@@ -94,20 +96,21 @@ class Conversation(Generic[N]):
 
     def _plan(self, items: list[Item], history: History[N]) -> tuple[Plan, int, int]:
         """The plan, how many items are the opening system messages, and the place where the others will start."""
+        mirror = self._mirror
+        lead = mirror.lead(items)
+        after = self._runs.get(history.run or "") if history.after is None else history.after
+        after = mirror.start(items[lead:], lead, history.keeps) if after is None else after
+        plan, place = mirror.plan(items[lead:], lead, after)
+        return plan, lead, place
 
-        def look(aggregate: Aggregate) -> tuple[Plan, int, int]:
-            mirror = self._mirror
-            lead = mirror.lead(items)
-            after = self._runs.get(history.run or "") if history.after is None else history.after
-            after = mirror.start(items[lead:], lead, history.keeps) if after is None else after
-            plan, place = mirror.plan(items[lead:], lead, after)
-            if history.run:
-                self._runs[history.run] = after
-                if len(self._runs) > _MOST_RUNS:
-                    del self._runs[next(iter(self._runs))]
-            return plan, lead, place
-
-        return self._read(look)
+    def _started(self, history: History[N], lead: int, place: int) -> int:
+        """The message that a history follows, which the later histories of its run follow too."""
+        after = self._mirror.before(place, lead)
+        if history.run:
+            self._runs[history.run] = after
+            if len(self._runs) > _MOST_RUNS:
+                del self._runs[next(iter(self._runs))]
+        return after
 
     def _rewind(self, plan: Plan) -> None:
         if plan.rewind is not None:
@@ -115,34 +118,46 @@ class Conversation(Generic[N]):
             intake.prepare(FORMATS[self._codec.format], plan.entries)
             self.window.rewind(plan.rewind, reason=_REASON, actor=self._codec.name)
 
-    def _carry_out(self, plan: Plan) -> None:
-        self._rewind(plan)
-        if plan.entries:
-            self.window.append(plan.entries, actor=self._codec.name)
+    def _carry_out(self, planner: Callable[[], Plan]) -> None:
+        """Plans inside the write, which spares a read, and plans again if another process came first."""
+        plans = []
+
+        def command(aggregate: Aggregate) -> Decision:
+            with self._mirror.of(aggregate):
+                plans.append(plan := planner())
+            if plan.rewind is None:
+                yield from intake.append(aggregate.answers, intake.prepare(aggregate.texts.format, plan.entries))
+
+        self.window._write(command, self._codec.name, None, Appended)
+        if plans[-1].rewind is not None:
+            self._rewind(plans[-1])
+            self.window.append(plans[-1].entries, actor=self._codec.name)
 
     def advance(self, history: History[N], system: Any, tools: list[Any]) -> Call[N]:
         """Records what changed in the history, and takes a turn."""
         items, mirror = self._items(history.messages), self._mirror
 
-        def look(aggregate: Aggregate) -> Call[N]:
-            places = [*range(lead), *mirror.agree(items[lead:], place)[0]]
-            numbers = [mirror.numbers[each] for each in places]
-            live = {n: i.native for n, i in zip(numbers, items, strict=False) if mirror.seen(n).digest == i.digest}
-            frame = aggregate.turn(view.turn).frame
+        def planned(aggregate: Aggregate) -> tuple[Plan, int, int]:
+            return self._plan(items, history)
+
+        def taken(aggregate: Aggregate, turn: int) -> Call[N]:
+            view, frame = aggregate.view(turn), aggregate.turn(turn).frame
             framed = bool(frame.system or frame.instructions) and not view.system
             prompt = view.messages[0]["content"] if framed else view.system
-            after = mirror.before(place, lead)
-            if history.run:
-                self._runs[history.run] = after
-            natives = self._natives(aggregate, view, int(framed), live)
+            with mirror.of(aggregate):
+                places = [*range(lead), *mirror.agree(items[lead:], place)[0]]
+                numbers = [mirror.numbers[each] for each in places]
+                pairs = zip(numbers, items, strict=False)
+                live = {n: item.native for n, item in pairs if mirror.seen(n).digest == item.digest}
+                natives = self._natives(aggregate, view, int(framed), live)
+            after = self._started(history, lead, place)
             return Call(natives, prompt, numbers, after, bool(aggregate.state.pruned_at), items)
 
         with self._lock:
-            plan, lead, place = self._plan(items, history)
+            plan, lead, place = self._read(planned)
             self._recorded = []
             self._rewind(plan)
-            view = self.window.advance(plan.entries, system=system or "", tools=tools, actor=self._codec.name)
-            return self._read(look)
+            return self.window._advance(plan.entries, system or "", tools, self._codec.name, None, taken)
 
     def _natives(self, aggregate: Aggregate, view: View, start: int, live: dict[int, N]) -> list[N]:
         """A view in the framework's types: its own objects where it still has them, and else from the ledger."""
@@ -191,24 +206,20 @@ class Conversation(Generic[N]):
         digests = [item.digest for item in items]
         with self._lock:
             if digests != self._recorded:
-                self._carry_out(self._plan(items, history)[0])
+                self._carry_out(lambda: self._plan(items, history)[0])
                 self._recorded = digests
 
     def follow(self, messages: Sequence[N], *, starting: bool = False, pops: bool = True) -> None:
         """Records what is new in a history that another pruner manages."""
         items = self._items(messages)
-
-        def look(aggregate: Aggregate) -> Plan:
-            return self._mirror.news(items, starting, pops)
-
         with self._lock:
-            self._carry_out(self._read(look))
+            self._carry_out(lambda: self._mirror.news(items, starting, pops))
 
     def append(self, messages: Sequence[N]) -> None:
         """Records messages that are known to be new."""
         codec, items = self._codec, self._items(messages)
         entries = [intake.Entry(i.message, attachment=codec.attachment(i.native, i.message)) for i in items]
-        self._carry_out(Plan(None, entries))
+        self.window.append(entries, actor=codec.name)
 
     def observe(self, sent: Sequence[N], system: Any, tools: list[Any]) -> None:
         """Records a request that another pruner made, once `follow` has seen the history."""
