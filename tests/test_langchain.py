@@ -392,3 +392,50 @@ def test_a_note_that_a_tool_appends_does_not_part_its_call_from_its_result(ledge
     agent = create_agent(FakeChat(script=script), [remember], middleware=[ProvenanceMiddleware(ledger, POLICY)])
     agent.invoke({"messages": [user("Go.")]}, THREAD)
     assert texts(script.received[-1]) == ["Go.", "A note.", "", "Noted."]
+
+
+@wrap_model_call
+def with_examples(request, handler):
+    return handler(request.override(messages=[HumanMessage("2+2?"), AIMessage("4"), *request.messages]))
+
+
+def test_examples_that_a_middleware_adds_to_each_request_are_stored_once(ledger):
+    driver = driver_with(ledger, with_examples)
+    chat(driver, range(4))
+    assert driver.window.status().messages == 10 and not events_of(driver.window, ev.Rewound)
+    driver.check()
+
+
+def test_with_the_ledger_alone_a_middlewares_examples_do_not_replace_the_conversation(ledger):
+    driver = driver_with(ledger, with_examples, history=False)
+    for text in (RULE, "next"):
+        driver.say(text)
+    assert texts(driver.script.received[-1])[1:] == [RULE, "answer 0", "2+2?", "4", "next"]
+    assert conversation(driver.window) == [RULE, "answer 0", "next", "answer 1"]
+
+
+def test_new_messages_may_include_a_reply_that_no_model_gave(ledger):
+    driver = LangChain(ledger, history=False)
+    driver.say(RULE)
+    driver.agent.invoke({"messages": [assistant("A person took over."), user("Thanks.")]}, THREAD)
+    assert conversation(driver.window) == [RULE, "answer 0", "A person took over.", "Thanks.", "answer 1"]
+
+
+def test_a_whole_history_whose_first_message_was_edited_replaces_the_conversation(ledger):
+    driver = LangChain(ledger, history=False)
+    driver.say("first")
+    driver.agent.invoke({"messages": [user("edited"), assistant("answer 0"), user("next")]}, THREAD)
+    assert conversation(driver.window) == ["edited", "answer 0", "next", "answer 1"]
+
+
+@pytest.mark.parametrize("long", ["result", "arguments"])
+def test_an_excerpt_keeps_the_item_that_openais_reasoning_is_bound_to(ledger, long):
+    arguments = {"path": "big", "size": 30_000} if long == "result" else {"path": filler(1, 30_000)}
+    item = {"type": "function_call", "id": "fc_1", "call_id": "c", "name": "read", "arguments": json.dumps(arguments)}
+    reasoning = {"type": "reasoning", "id": "rs_1", "summary": []}
+    driver = LangChain(ledger)
+    driver.say("Read it.", AIMessage([reasoning, item], tool_calls=[{"id": "c", "name": "read", "args": arguments}]))
+    sent = driver.model.requests[-1][-2]
+    assert [block["id"] for block in sent.content] == ["rs_1", "fc_1"]
+    assert json.loads(sent.content[1]["arguments"]) == sent.tool_calls[0]["args"]
+    assert "characters cut" in str(driver.script.received[-1])

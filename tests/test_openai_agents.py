@@ -158,3 +158,22 @@ def test_a_model_given_by_name_comes_from_the_provider(ledger):
 
     provenance = Provenance(ledger, driver.policy, provider=Named())
     assert agents.Runner.run_sync(provenance.wrap(agents.Agent("a", model="small"), "t"), "hi").final_output == "small"
+
+
+def test_an_observer_takes_a_resumed_run_for_no_new_one(ledger):
+    driver = OpenAIAgents(ledger, mode="observe")
+    driver.build(tools=[agents.function_tool(read, needs_approval=True)])
+    driver.script.queue.append(reads("a"))
+    state = agents.Runner.run_sync(driver.agent, "Read it.", session=driver.store).to_state()
+    state.approve(state.get_interruptions()[0])
+    agents.Runner.run_sync(driver.agent, state, session=driver.store)
+    assert driver.window.conversation() == [0, 1, 2, 3] and not driver.check().violations
+
+
+def test_with_the_ledger_alone_a_run_out_of_turns_keeps_what_its_tools_returned(ledger):
+    driver = OpenAIAgents(ledger, history=False)
+    driver.script.queue.append(reads("a", "b"))
+    with pytest.raises(agents.MaxTurnsExceeded):
+        agents.Runner.run_sync(driver.agent, "Read them.", max_turns=1)
+    driver.say("Go on.")
+    assert texts(driver.script.received[-1])[-3:] == [read("a"), read("b"), "Go on."]

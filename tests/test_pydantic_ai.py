@@ -8,7 +8,7 @@ import pytest
 from pydantic import BaseModel
 from pydantic_ai import BinaryContent, DeferredToolRequests, DeferredToolResults, ImageUrl, ModelRetry
 from pydantic_ai import messages as pm
-from pydantic_ai.capabilities import ProcessHistory
+from pydantic_ai.capabilities import AbstractCapability, ProcessHistory
 
 from provenance_es import Ledger, Policy, RefusedError
 from tests.support.agents import PydanticAI, conversation, loses_the_task_at_turn_two, read, reads, texts
@@ -112,3 +112,25 @@ def test_messages_come_back_from_the_ledger_whole_and_their_text_is_stored_once(
         attachments = json.dumps([driver.window.attachment(number) for number in range(5)])
         assert not [seed for seed in ("words", "thought", "text", "result", "rows") if filler(seed, 200) in attachments]
         assert len(attachments) < 5000 and not driver.window.status().prunes
+
+
+def test_with_the_ledger_alone_a_run_out_of_requests_keeps_what_its_tools_returned(ledger):
+    driver = PydanticAI(ledger, history=False)
+    driver.script.queue.append(reads("a", "b"))
+    with pytest.raises(pydantic_ai.UsageLimitExceeded):
+        driver.agent.run_sync("Read them.", conversation_id="t", usage_limits=pydantic_ai.UsageLimits(request_limit=1))
+    driver.say("Go on.")
+    assert texts(driver.script.received[-1])[-3:] == [read("a"), read("b"), "Go on."]
+
+
+def test_a_run_that_another_capability_stops_at_a_reply_duplicates_nothing(ledger):
+    class Strict(AbstractCapability):
+        async def after_model_request(self, ctx, *, request_context, response):
+            if response.text == "bad":
+                raise PermissionError
+            return response
+
+    driver = type("Guarded", (PydanticAI,), {"before": [Strict()]})(ledger, history=False)
+    with pytest.raises(PermissionError):
+        driver.say("Read it.", reads("a"), "bad")
+    assert conversation(driver.window) == ["Read it.", "", read("a"), "bad"] and driver.window.status().messages == 4

@@ -42,6 +42,8 @@ class _Step(NamedTuple):
     system: SystemMessage | None
     messages: list[Any]
     update: list[BaseMessage]
+    # A checkpointer's messages, if the request was made of others.
+    kept: Messages | None = None
 
     @property
     def prompt(self) -> list[BaseMessage]:
@@ -52,7 +54,7 @@ class _Step(NamedTuple):
 
     def finish(self, reply: Messages) -> None:
         if self.call:
-            self.conversation.reply(self.call, reply)
+            self.conversation.reply(self.call, reply, self.kept)
         else:
             self.conversation.append(reply)
 
@@ -193,9 +195,9 @@ class ProvenanceMiddleware(AgentMiddleware[Any, Any, Any]):
         if call.system and call.system != prompt:
             system = SystemMessage(**{**(dict(system) if system else {}), "content": call.system})
         # A subgraph's changes reach its parent's messages, all but its removals.
-        trims = _configured().get(_CHECKPOINTER) and not _parent()
-        update = self._trimmed(conversation.window.id, state, history, call) if trims else []
-        return _Step(conversation, call, system, call.messages, update)
+        saved = _configured().get(_CHECKPOINTER)
+        update = self._trimmed(conversation.window.id, state, history, call) if saved and not _parent() else []
+        return _Step(conversation, call, system, call.messages, update, state if saved and state != request else None)
 
     def _window_id(self, state: Messages) -> tuple[str, bool]:
         """The window's id, and whether the caller named it. A run with no thread goes by its first message."""

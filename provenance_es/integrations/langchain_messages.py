@@ -67,7 +67,9 @@ class LangChainCodec(Codec[BaseMessage]):
         if role == "assistant":
             kept = {k: v for k, v in (like.additional_kwargs if like else {}).items() if k != "tool_calls"}
             fields["additional_kwargs"] = kept | {key: message[key] for key in _SAID if key in message}
-            fields |= _calls(message.get("tool_calls") or ())
+            fields |= _calls(calls := message.get("tool_calls") or ())
+            if like and (items := _call_items(like, calls)):
+                fields["content"] = [*fields["content"], *items]
         elif role == "tool":
             fields |= {"tool_call_id": message["tool_call_id"], "status": message.get("status", "success")}
         if like:
@@ -105,6 +107,13 @@ def _block(part: Message) -> Any:
     if _WAS not in part:
         return part
     return {**part[_WAS], "reasoning": part["thinking"]} if part["type"] == "thinking" else part[_WAS]
+
+
+def _call_items(like: BaseMessage, calls: Any) -> list[Any]:
+    """OpenAI refuses a reasoning item without the item after it, whose id only the call's block has."""
+    functions = {call["id"]: call["function"] for call in calls}
+    blocks = (block for block in like.content if isinstance(block, dict) and block.get("type") == "function_call")
+    return [block | functions[block["call_id"]] for block in blocks if block.get("call_id") in functions]
 
 
 def _calls(calls: Any) -> dict[str, Any]:

@@ -135,7 +135,8 @@ class Mirror:
         if keeps == "all" or not size:
             return -1
         openings = (p for p in range(size - 1, lead - 1, -1) if keeps == "tail" or p == lead or self._at(p).opens)
-        if not any(self._role(item) == "assistant" for item in items):
+        replies = {item.digest for item in items if self._role(item) == "assistant"}
+        if not replies:
             # With no reply in it, it is new input, or input that got no reply the last time.
             place = next(openings, size) if keeps == "nothing" else lead
             again = keeps == "tail" or self.agree(items, place)[1] == size
@@ -147,6 +148,9 @@ class Mirror:
             places, end = self.agree(items, place)
             if len(places) > most:
                 best, most, complete = place, len(places), end == size
+        if keeps == "nothing" and not most and not any(self._at(place).digest in replies for place in range(size)):
+            # Its replies came from elsewhere, so it is no edit of the conversation.
+            best = size
         return self.before(best, lead)
 
     def before(self, place: int, lead: int) -> int:

@@ -158,8 +158,8 @@ class _Thread:
         self._runs.remove(run)
 
     async def start(self, context: Any) -> None:
-        """An observer sees a run's input before a filter can."""
-        if self._reconciler.observing and not self.run(context).reply:
+        """An observer sees a run's input before a filter can. A handoff and a resumed run bring none."""
+        if self._reconciler.observing and not (self.run(context).reply or context.usage.requests):
             await aio.run(lambda: self._conversation.follow(context.turn_input, starting=True))
 
     async def request(self, system: str | None, given: Any, tools: list[Any]) -> tuple[Any, Any]:
@@ -188,6 +188,20 @@ class _Thread:
         else:
             await aio.run(lambda: self._conversation.append(items))
 
+    async def returned(self, run: _Run, call: Any, result: Any) -> None:
+        """No hook tells of a run that fails. Unless a session has the results, they are stored once all are in."""
+        run.outputs.append((call, result))
+        calls = sum(item.get("type") == "function_call" for item in run.reply)
+        if self._keeps == "nothing" and run.call and len(run.outputs) == calls:
+            await self.record_outputs(run)
+
+    async def record_outputs(self, run: _Run) -> None:
+        outputs, run.outputs = run.outputs, []
+        if outputs and run.reply:
+            order = {item.get("call_id"): place for place, item in enumerate(run.reply)}
+            outputs.sort(key=lambda pair: order.get(pair[0].call_id, 0))
+            await self.record(run, [ItemHelpers.tool_call_output_item(*pair) for pair in outputs])
+
 
 class _Hooks(AgentHooks[Any]):
     """Tells the thread of each event, and then the agent's own hooks."""
@@ -215,16 +229,13 @@ class _Hooks(AgentHooks[Any]):
 
     async def on_tool_end(self, context: Any, agent: Any, tool: Any, result: Any) -> None:
         if call := getattr(context, "tool_call", None):
-            self._thread.run(context).outputs.append((call, result))
+            await self._thread.returned(self._thread.run(context), call, result)
         await self._inner.on_tool_end(context, agent, tool, result)
 
     async def on_end(self, context: Any, agent: Any, output: Any) -> None:
         """A tool's result can end a run, and then no model call records it."""
         run = self._thread.run(context)
-        if run.outputs and run.reply:
-            order = {item.get("call_id"): place for place, item in enumerate(run.reply)}
-            run.outputs.sort(key=lambda pair: order.get(pair[0].call_id, 0))
-            await self._thread.record(run, [ItemHelpers.tool_call_output_item(*pair) for pair in run.outputs])
+        await self._thread.record_outputs(run)
         self._thread.forget(run)
         await self._inner.on_end(context, agent, output)
 

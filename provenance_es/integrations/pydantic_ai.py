@@ -5,7 +5,7 @@ import uuid
 from collections.abc import AsyncGenerator, Iterable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Any, NoReturn
 
 from provenance_es import aio
 from provenance_es.aio import AsyncLedger
@@ -57,6 +57,8 @@ class Provenance(AbstractCapability[Any]):
         self._window: str | None = None
         self._run = ""
         self._starting = True
+        # From a reply until the next call: the run's own list of messages, and its length at the reply.
+        self._answered: tuple[list[ModelMessage], int] | None = None
         self._call: Call[ModelMessage] | None = None
 
     def messages(self, window: str) -> list[ModelMessage]:
@@ -99,12 +101,20 @@ class Provenance(AbstractCapability[Any]):
             await aio.run(
                 lambda: self._conversation(self._window).reply(call, [_filed(response, ctx, request_context)])
             )
+            self._answered = ctx.messages, len(ctx.messages)
         return response
 
     async def after_run(self, ctx: RunContext[Any], *, result: Any) -> Any:
         """The result of an output tool reaches no model, and another capability may have changed the reply."""
         await aio.run(self._finish, result.all_messages())
         return result
+
+    async def on_run_error(self, ctx: RunContext[Any], *, error: BaseException) -> NoReturn:
+        """A limit can stop a run between its tools and the call that would have recorded their results."""
+        messages, count = self._answered or ([], 0)
+        if len(messages) > count and isinstance(messages[-1], ModelRequest):
+            await aio.run(self._finish, messages)
+        raise error
 
     def _conversation(self, window: str | None) -> Conversation[ModelMessage]:
         if window is None:
@@ -136,6 +146,7 @@ class Provenance(AbstractCapability[Any]):
         if self._reconciler.observing:
             conversation.observe(history, system, tools)
             return messages, settings, parameters
+        self._answered = None
         call = self._call = conversation.advance(History(history, self._keeps, run=self._run), system, tools)
         own = [call.system] if isinstance(call.system, str) else [p["text"] for p in (call.system or [])[len(system) :]]
         sent = named(joined([*prompts, *call.messages]))

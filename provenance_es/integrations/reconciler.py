@@ -198,9 +198,17 @@ class Conversation(Generic[N]):
         """Records what changed in the history, and takes no turn."""
         self._record(self._items(history.messages), history)
 
-    def reply(self, call: Call[N], messages: Sequence[N]) -> None:
-        """Records what followed a call. Doing so again, with more messages or others, duplicates nothing."""
-        self._record(call.items + self._items(messages), History((), after=call.after))
+    def reply(self, call: Call[N], messages: Sequence[N], kept: Sequence[N] | None = None) -> None:
+        """Records what followed a call. Doing so again, with more messages or others, duplicates nothing.
+
+        `kept` is the history that the framework keeps, if the call's was made from it and will be made again.
+        Recording it with this reply then changes nothing, where it would withdraw the call's.
+        """
+        items = self._items(messages)
+        with self._lock:
+            self._record(call.items + items, History((), after=call.after))
+            if kept is not None:
+                self._recorded = [item.digest for item in self._items(kept) + items]
 
     def _record(self, items: list[Item], history: History[N]) -> None:
         digests = [item.digest for item in items]

@@ -250,7 +250,7 @@ class FakeResponses(agents.Model):
         return [responses.ResponseOutputMessage(id=f"msg_{uuid.uuid4().hex}", content=content, **fields)]
 
     async def get_response(self, system_instructions, input, model_settings, tools, *others, **options):
-        return agents.ModelResponse(self._output(system_instructions, input, tools), agents.Usage(), "resp_1")
+        return agents.ModelResponse(self._output(system_instructions, input, tools), agents.Usage(requests=1), "resp_1")
 
     async def stream_response(self, system_instructions, input, model_settings, tools, *others, **options):
         output = self._output(system_instructions, input, tools)
