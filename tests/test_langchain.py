@@ -1,7 +1,9 @@
 """What is particular to LangChain and LangGraph."""
 
 import json
+import operator
 import sqlite3
+from typing import Annotated, TypedDict
 
 import pytest
 from langchain.agents import create_agent
@@ -439,3 +441,28 @@ def test_an_excerpt_keeps_the_item_that_openais_reasoning_is_bound_to(ledger, lo
     assert [block["id"] for block in sent.content] == ["rs_1", "fc_1"]
     assert json.loads(sent.content[1]["arguments"]) == sent.tool_calls[0]["args"]
     assert "characters cut" in str(driver.script.received[-1])
+
+
+def test_nodes_that_run_side_by_side_can_both_trim_the_state(ledger):
+    provenance, script, graph = ProvenanceMiddleware(ledger, POLICY), Script(), StateGraph(MessagesState)
+    for name in "ab":
+        graph.add_node(name, lambda state: provenance.invoke(FakeChat(script=script), state["messages"]))
+        graph.add_edge(START, name)
+    graph = graph.compile(checkpointer=InMemorySaver())
+    for number in range(20):
+        state = graph.invoke({"messages": [user(f"{filler(number, 300)}?" if number else RULE)]}, THREAD)["messages"]
+    ids = [message.id for message in provenance.messages("t")]
+    assert len(state) <= 33 and all(message.content for message in state) and RULE in texts(script.received[-1])
+    assert len(set(ids)) == len(ids) == 59
+
+
+def test_a_state_whose_reducer_only_appends_is_left_whole(ledger):
+    class State(TypedDict):
+        messages: Annotated[list, operator.add]
+
+    provenance, model = ProvenanceMiddleware(ledger, POLICY), FakeChat(script=Script())
+    graph = StateGraph(State).add_node("call", lambda state: provenance.invoke(model, state["messages"]))
+    graph = graph.add_edge(START, "call").compile(checkpointer=InMemorySaver())
+    for number in range(20):
+        state = graph.invoke({"messages": [HumanMessage(f"{filler(number, 300)}?")]}, THREAD)["messages"]
+    assert state == provenance.messages("t") and len(state) == 40 and ledger.window("t").status().prunes

@@ -16,7 +16,14 @@ from provenance_es.ledger import Ledger
 
 with needs("langchain"):
     from langchain.agents.middleware import AgentMiddleware, ExtendedModelResponse, ModelRequest, ModelResponse
-    from langchain_core.messages import BaseMessage, RemoveMessage, SystemMessage, ToolMessage, convert_to_messages
+    from langchain_core.messages import (
+        BaseMessage,
+        HumanMessage,
+        RemoveMessage,
+        SystemMessage,
+        ToolMessage,
+        convert_to_messages,
+    )
     from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
     from langchain_core.runnables.config import var_child_runnable_config
     from langchain_core.tools import BaseTool, StructuredTool, ToolException
@@ -179,7 +186,11 @@ class ProvenanceMiddleware(AgentMiddleware[Any, Any, Any]):
         state = [message for message in _apart(None, given)[1] if not held or message.id in held]
         starting = bool(state) and state[-1].type == "human"
         step = self._step(state, request, prompt, bound.get("tools") or (), starting)
-        return step if held else step._replace(update=[])
+        if not (held and step.update and _removes()):
+            return step._replace(update=[])
+        # A node beside this one may remove them first, and removing a message that is not there is an error.
+        present = [HumanMessage("", id=each.id) for each in step.update if isinstance(each, RemoveMessage)]
+        return step._replace(update=[*present, *step.update])
 
     def _step(
         self, state: Messages, request: Messages, system: SystemMessage | None, tools: Any, starting: bool = False
@@ -276,6 +287,15 @@ def _graph_messages() -> Messages:
         return [message for message in _configured()[_READ]("messages") if isinstance(message, BaseMessage)]
     except (KeyError, TypeError):
         return ()
+
+
+def _removes() -> bool:
+    """Tries a removal on a copy of the graph's messages. A reducer that only appends would keep it as a message."""
+    found = (each["messages"] for each in _configured()[_READ].args if isinstance(each, Mapping) and "messages" in each)
+    channel, message = next(found).copy(), HumanMessage("", id=MARK)
+    for update in (message, RemoveMessage(id=MARK)):
+        channel.update([[update]])
+    return not any(getattr(each, "id", None) == MARK for each in channel.get())
 
 
 def _parent() -> str:

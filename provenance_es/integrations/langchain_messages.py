@@ -8,7 +8,6 @@ from langchain_core.messages import (
     ChatMessage,
     FunctionMessage,
     HumanMessage,
-    RemoveMessage,
     SystemMessage,
     ToolMessage,
     messages_from_dict,
@@ -86,8 +85,6 @@ def _role(native: Any) -> str:
             return role
     if isinstance(native, ChatMessage):
         return native.role
-    if isinstance(native, RemoveMessage):
-        raise InvalidMessageError("the state's reducer kept a RemoveMessage: use add_messages, or trim_state=False")
     raise InvalidMessageError(f"expected a LangChain message for a model, not {type(native).__name__}")
 
 
