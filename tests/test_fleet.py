@@ -158,6 +158,8 @@ def test_an_interrupted_audit_leaves_no_process_behind(file):
 
 
 def test_dask_audits_postgresql_and_a_lost_worker_is_not_verified(audit, alone, tmp_path):
+    # Another test may have left this process a connection, such as the one that fetched a model.
+    earlier = {each.laddr for each in psutil.Process().net_connections()}
     cluster = LocalCluster(
         n_workers=2,
         threads_per_worker=1,
@@ -170,7 +172,8 @@ def test_dask_audits_postgresql_and_a_lost_worker_is_not_verified(audit, alone, 
     )
     with cluster, Client(cluster, set_as_default=False) as client:
         ours = [psutil.Process(), *map(psutil.Process, client.run(os.getpid).values())]
-        assert {each.laddr.ip for process in ours for each in process.net_connections()} == {"127.0.0.1"}
+        opened = {each.laddr for process in ours for each in process.net_connections()} - earlier
+        assert {address.ip for address in opened} == {"127.0.0.1"}
         assert audit(executor=client.get_executor()) == alone
         assert_lost(audit(executor=Dying(client.get_executor())), alone)
         assert PASSWORD not in repr([client.get_scheduler_logs(), client.get_worker_logs()])

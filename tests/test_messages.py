@@ -234,3 +234,12 @@ def test_a_call_that_was_withdrawn_gives_up_its_id(form, path):
             window.rewind(window.conversation()[0], reason="Start again.")
             assert window.preview(*log).messages == log
             assert ledger.verify().findings == []
+
+
+def test_arguments_of_another_type_raise_no_foreign_error(ledger):
+    window = ledger.window("w", POLICY)
+    assert [window.append(user("Go."), pin=pin) for pin in (None, 1)] == [[0], [1]]
+    assert window.status().pins == (1,)
+    window.advance()
+    with pytest.raises(InputError, match="no turn '0'"):
+        window.view("0")

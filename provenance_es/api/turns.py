@@ -143,9 +143,9 @@ class Turns(Handle):
 
         def look(aggregate: Aggregate) -> View:
             turns = aggregate.state.turn
-            if not -turns <= turn < turns:
+            if not isinstance(turn, int) or not -turns <= turn < turns:
                 raise NotFoundError(
-                    f"the window has {turns} turns, numbered from 0: there is no turn {turn}", turn=turn
+                    f"the window has {turns} turns, numbered from 0: there is no turn {turn!r}", turn=turn
                 )
             return aggregate.view(turn % turns)
 

@@ -49,7 +49,7 @@ def prepare(form: Format, given: Iterable[Any], pin: bool = False, label: Label 
                 raise InvalidMessageError(f"its label must be one of {', '.join(_LABELS)}")
             attachment = entry.attachment and jsontext.decode(jsontext.encode(entry.attachment))
             for accepted in form.accept(entry.message):
-                prepared.append(Prepared(*accepted, entry.label or label, entry.pin or pin, attachment))
+                prepared.append(Prepared(*accepted, entry.label or label, bool(entry.pin or pin), attachment))
         except InvalidMessageError as error:
             place = len(prepared)
             raise InvalidMessageError(
