@@ -216,3 +216,22 @@ def test_nothing_joins_an_erased_call_in_an_observed_window(ledger):
     ledger.erase("case", window.append(call), **WHY)
     assert window.append(result) == [2]
     assert ledger.verify().verdict == "verified"
+
+
+def test_a_link_through_a_copy_that_was_erased_later_is_no_damage(ledger):
+    window = ledger.window("case", POLICY)
+    window.append(user(SECRET), user(SECRET))
+    ledger.erase("case", 1, **WHY)
+    window.append(user(SECRET))
+    ledger.erase("case", 0, **WHY)
+    assert ledger.verify().verdict == "verified"
+
+
+def test_a_rule_that_an_erased_one_crowded_out_of_a_comparison_is_no_damage(ledger):
+    window = ledger.window("case", POLICY.changed(budget=4000))
+    rules = [user(f"Never blend {n}acid with {n}lime.") for n in "bcdfghjkl"]
+    scattered = " ".join(f"I bought {n}acid. I sold {n}lime." for n in "cdfghjkl")
+    window.append(user("Run the laboratory."), *rules, user(f"{scattered} Pour bacid on blime."))
+    assert window.records()[-1].event.revises is None
+    ledger.erase("case", 9, **WHY)
+    assert ledger.verify().verdict == "verified"

@@ -15,6 +15,7 @@ from provenance_es.audit.rescoring import Rescoring
 from provenance_es.domain import events as ev
 from provenance_es.domain.apply import RESULTS_PER_MESSAGE
 from provenance_es.domain.commands import placed
+from provenance_es.domain.history import RULE
 from provenance_es.domain.inputs import Decision, Inputs
 from provenance_es.domain.prune import BUILT_IN_SCORER
 from provenance_es.domain.state import Line, Slot, State
@@ -255,18 +256,21 @@ class Recheck(Replay):
         """The recorded links to earlier messages that erased text can account for."""
         state = self.state
 
-        def erased(*numbers: int | None) -> bool:
+        def erased(numbers: Iterable[int | None]) -> bool:
             earlier = (n for n in numbers if n is not None and 0 <= n < event.number)
             return not all(self.texts.readable(state.history.segment(n).numbers) for n in earlier)
 
+        latest = -1 if event.same is None else min(state.latest.get(event.same, event.same), event.number - 1)
+        copies = (n for n in range(latest, -1, -1) if state.history[n].same == event.same)
+        rules = (key for key, slot in state.slots.items() if slot.segment.rank >= RULE)
         calls = (outcome.call // RESULTS_PER_MESSAGE for outcome in event.outcomes + again.outcomes)
         excused = {
-            # Had a later copy survived, replay would have found it.
-            "same": (again.same is None and event.same is not None and erased(state.latest.get(event.same, event.same)))
-            or again.same in self._cut_off,
-            "revises": erased(event.revises),
-            "clash": erased(event.clash, again.clash),
-            "outcomes": erased(*calls),
+            # Had any copy survived, replay would have found it.
+            "same": again.same in self._cut_off or (again.same is None and erased(copies)),
+            # Only so many rules are compared, and an erased one may have taken the place of the one found now.
+            "revises": erased(rules if event.revises is None and again.revises is not None else [event.revises]),
+            "clash": erased([event.clash, again.clash]),
+            "outcomes": erased(calls),
         }
         return {link: getattr(event, link) for link, is_excused in excused.items() if is_excused}
 
