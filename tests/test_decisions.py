@@ -15,7 +15,7 @@ from provenance_es import (
 from provenance_es.domain import events as ev
 from tests.support.command import run
 from tests.support.editing import WHY, note, opened, propose, shown
-from tests.support.talk import assistant, events_of, filler, text_of
+from tests.support.talk import assistant, events_of, exchange, filler, text_of, user
 
 REASON = "The index rebuild takes forty minutes."
 
@@ -168,3 +168,12 @@ def test_an_amendment_must_be_a_policy_that_differs_and_keeps_the_counter(ledger
             window.amend(policy, **WHY)
     with pytest.raises(InputError, match="expected a Policy"):
         window.draft({"budget": 5}, reason="Less.")
+
+
+def test_a_rule_is_never_revised_by_its_own_segment(ledger):
+    """Recall follows revisions from segment to segment, and would go round for ever."""
+    window = ledger.window("w", Policy(budget=2000), "openai-responses")
+    call, _ = exchange("openai-responses", ("a", "read", {}, "Done."))
+    window.append(user("Ship it."), call, user("Never deploy billing on Friday."), user("Deploy billing on Friday."))
+    assert (window.records()[-1].event.joins, window.records()[-1].event.revises) == (True, 1)
+    assert window._read(lambda aggregate: aggregate.state.revised) == {}

@@ -235,3 +235,14 @@ def test_a_rule_that_an_erased_one_crowded_out_of_a_comparison_is_no_damage(ledg
     assert window.records()[-1].event.revises is None
     ledger.erase("case", 9, **WHY)
     assert ledger.verify().verdict == "verified"
+
+
+@pytest.mark.parametrize("form", ["anthropic", "openai-responses"])
+def test_a_result_whose_call_was_erased_does_not_free_an_id_that_is_in_use(ledger, form):
+    window = ledger.window("case", POLICY, form)
+    step = exchange(form, ("c", "read", {}, "Found."))
+    window.append(user("Settle the claim."), step, step)
+    window.rewind(3, reason="Again.")
+    ledger.erase("case", 3, **WHY)
+    check_request(form, window.advance(step).messages)
+    assert ledger.verify().verdict == "verified"

@@ -118,12 +118,13 @@ def _appended(state: State, event: ev.Appended) -> None:
         state.queries = (number, *state.queries[: _RECENT_QUERIES - 1])
         if state.task < 0 and rank > h.ACKNOWLEDGEMENT:
             state.task, rank = number, h.TASK
-    if event.revises is not None:
+    first = state.newest if event.joins else number
+    # Revisions lead from a segment to a later one, so following them ends.
+    if event.revises is not None and event.revises < first:
         state.put(state.revised, state.key(event.revises), number)
         rank = max(rank, min(state.history[event.revises].rank, h.TASK - 1))
     if event.same is not None:
         state.put(state.latest, event.same, number)
-    first = state.newest if event.joins else number
     same = number if event.same is None else event.same
     row = Segment(first, number, state.tip, text.tokens, event.thinking, words, rank, traits, same, text.n, state.turn)
     state.history.cells.extend(row)

@@ -108,7 +108,8 @@ class Memory:
         added = self.index.add(row.first, prints.terms, row.first < number)
         # A segment with a clash is shown under other ids, so it holds none of its own.
         for fingerprint in () if row.traits & h.CLASH else prints.ids:
-            state.put(self.seen, fingerprint, number)
+            if not state.known(self.seen.get(fingerprint, -1)):
+                state.put(self.seen, fingerprint, number)
         firsts = [(prints.content, row.same)]
         firsts += ((call, _result_key(number, place)) for place, call in enumerate(prints.calls) if call)
         for fingerprint, first in firsts:
