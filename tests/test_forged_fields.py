@@ -8,15 +8,13 @@ import typing
 import pytest
 from pydantic import ValidationError
 
-from provenance_es import Claim, Entry, Ledger, LocalSigner, Policy, RefusedError, Report
+from provenance_es import Ledger, Report
 from provenance_es.audit.recheck import Recheck
 from provenance_es.audit.recorded import Divergence
 from provenance_es.domain import events as ev
 from tests.support.dishonest import past_of
-from tests.support.editing import WHY, propose
-from tests.support.talk import assistant, exchange, filler, user
+from tests.support.histories import HISTORIES
 
-FORM = "anthropic"
 # What a caller asked for. Another request with the same outcome makes an equally true record.
 CHOICES = {
     ("opened.1", "salt"),
@@ -39,75 +37,10 @@ WORDS = sorted(
 )  # fmt: skip
 
 
-def talk(window, *seeds):
-    for seed in seeds:
-        window.advance(assistant(filler(seed, 600)), user(f"Next {filler(-seed, 20)}"))
-
-
-def retention(ledger):
-    window = ledger.window("w", Policy(budget=700, counter="chars/4"), FORM)
-    thinking = assistant([{"type": "thinking", "thinking": "Hm.", "signature": "c2ln"}, {"type": "text", "text": "Ok"}])
-    read = exchange(FORM, ("c", "read", {"path": "a"}, "The port of billing_db7 is 6543. " + filler(0, 900)))
-    window.advance(Entry(user("Never deploy on Friday."), attachment={"id": 1}), system="Be brief.", tools=[{}])
-    window.advance(thinking, user("Deploy on Friday is fine now."), *read)
-    window.advance(*exchange(FORM, ("e", "run", {}, "Error: locked")), system="Be very brief.")
-    talk(window, 1, 2, 3, 4, 5, 6)
-    window.advance(*exchange(FORM, ("g", "run", {"n": 2}, filler(10, 1200))))
-    window.advance(*read)
-    talk(window, 7, 8)
-    window.advance(assistant("Fine."), user(filler(1, 100)))
-    window.advance(*exchange(FORM, ("f", "read", {"path": "b"}, filler(9, 4000))))
-    window.recall("billing_db7", as_text=True)
-    window.recall(3, part=0)
-    window.pin(7)
-    window.release(7, **WHY)
-    window.rewind(window.status().messages - 2, reason="edited")
-
-
-def editing(ledger):
-    approver = LocalSigner("approver")
-    policy = Policy(budget=2000, counter="chars/4", approvers=[str(approver.key)], provenance={"assertion": 1})
-    window = ledger.window("w", policy, FORM)
-    failures = [m for call in "ab" for m in exchange(FORM, (call, "run", {}, "Error: locked"))]
-    window.advance(user("Migrate."), *failures, *(assistant(f"Fact {n}. {filler(n, 400)}") for n in range(5, 11)))
-    propose(window, drop=[1], keep=[8], reason="noise")
-    with pytest.raises(RefusedError):
-        propose(window, drop=[3])
-    window.advance(user("Go on."))
-    propose(window, drop=[11])
-    window.summarise([5, 6], lambda *_: [Claim("Five.", [5], "Fact 5", True), "And more."])
-    window.summarise([7], lambda *_: "[]")
-    window.justify("We go with nine.", [9])
-    window.resolve(propose(window, drop=[9]).escalation, approve=True, **WHY)
-    window.approve(window.draft(policy.changed(floor=0.01), reason="r", cites=[7]), approver=approver, **WHY)
-    window.hold(**WHY)
-
-
-def refusals(ledger):
-    window = ledger.window("w", Policy.strict(budget=300, counter="chars/4"), FORM)
-    for messages in ([user(filler(n, 300)) for n in range(5)], [Entry(user(filler(9, 2000)), pin=True), user("Hm?")]):
-        with contextlib.suppress(RefusedError):
-            window.advance(*messages)
-
-
-def observation(ledger):
-    window = ledger.window("w", Policy(budget=60, counter="chars/4"), FORM)
-    task, reply = user("Migrate the billing schema."), assistant(filler(1, 200))
-    window.observe([task, reply, user("Go on.")])
-    window.observe([user("Earlier: Migrate the billing schema."), user("Go on."), assistant(filler(2, 200))])
-
-
-def erasure(ledger):
-    window = ledger.window("w", Policy(budget=500, counter="chars/4"), FORM)
-    window.advance(user("Migrate."), assistant("A secret."), user("Go on."))
-    window.justify("So be it.", [1])
-    ledger.erase("w", 1, **WHY)
-
-
 @pytest.fixture(scope="module")
 def pasts(tmp_path_factory):
     found = {}
-    for history in (retention, editing, refusals, observation, erasure):
+    for history in HISTORIES:
         with Ledger(tmp_path_factory.mktemp("past") / "audit.db") as ledger:
             history(ledger)
             found[history.__name__] = past_of(ledger)
