@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any, Literal
 
 from provenance_es.api.editing import Editing
-from provenance_es.api.handle import stated
+from provenance_es.api.handle import REUSED_KEY, stated
 from provenance_es.api.turns import Turns
 from provenance_es.audit.explain import Story, explain, missing_premise
 from provenance_es.domain import commands, recall
@@ -17,7 +17,7 @@ from provenance_es.engine import intake
 from provenance_es.engine.aggregate import Aggregate, Record
 from provenance_es.engine.claims import key_of
 from provenance_es.engine.intake import Entry
-from provenance_es.errors import ErasedError
+from provenance_es.errors import ErasedError, InputError
 from provenance_es.jsontext import Message, clone
 
 
@@ -136,6 +136,8 @@ class Window(Turns, Editing):
 
         def conclude(aggregate: Aggregate, records: list[Record], wrote: bool) -> None:
             for event in (record.event for record in records if isinstance(record.event, ev.Recalled)):
+                if not wrote and not _asked_for(aggregate, event, wanted, part, cause):
+                    raise InputError(REUSED_KEY)
                 text = aggregate.texts.spoken(event.text.n) if event.text else None
                 found[0] = Recollection(event.segments, *(event.part or (0, 1)), text=text)
 
@@ -144,28 +146,30 @@ class Window(Turns, Editing):
 
     def pin(self, number: int, *, actor: str | None = None, key: str | None = None) -> None:
         """Keeps a message, with its segment, verbatim in every later view."""
-        self._write(lambda a: commands.pin(a.state, a.answers, number), actor, key, ev.Pinned)
+        first = self._first(number)
+        self._once(
+            lambda a: commands.pin(a.state, a.answers, number), actor, key, ev.Pinned, lambda e: e.segment == first
+        )
 
     def release(self, number: int, *, actor: str, reason: str, key: str | None = None) -> None:
         """Unpins a message, which is then scored like any other."""
+        first = self._first(number)
 
         def command(aggregate: Aggregate) -> Decision:
             text = aggregate.texts.put(stated("a reason", reason))
-            return commands.release(
-                aggregate.state, ev.Released(segment=aggregate.state.row(number).first, reason=text)
-            )
+            return commands.release(aggregate.state, ev.Released(segment=first, reason=text))
 
-        self._write(command, stated("an actor", actor), key, ev.Released)
+        self._once(command, stated("an actor", actor), key, ev.Released, lambda event: event.segment == first)
 
     def rewind(self, to: int, *, reason: str, actor: str | None = None, key: str | None = None) -> list[int]:
         """Withdraws the messages from `to` on. They stay on the record, and are never shown or recalled again.
 
         A segment goes as one, so its messages before `to` are appended again. Returns their new numbers.
         """
+        first = self._first(to)
 
         def command(aggregate: Aggregate) -> Decision:
             state, answers = aggregate.state, aggregate.answers
-            first = state.row(to).first
             again = [
                 Entry(_original(aggregate, n), pin=first in state.pins, attachment=_attachment(aggregate, n))
                 for n in range(first, to)
@@ -175,7 +179,7 @@ class Window(Turns, Editing):
             yield from commands.rewind(state, answers, event)
             yield from intake.append(answers, intake.prepare(aggregate.texts.format, again))
 
-        records = self._write(command, actor, key, ev.Rewound)
+        records = self._once(command, actor, key, ev.Rewound, lambda event: event.to == first)
         return [record.event.number for record in records if isinstance(record.event, ev.Appended)]
 
     def hold(self, held: bool = True, *, actor: str, reason: str, key: str | None = None) -> None:
@@ -184,7 +188,19 @@ class Window(Turns, Editing):
         def command(aggregate: Aggregate) -> Decision:
             yield ev.HoldSet(held=bool(held), reason=aggregate.texts.put(stated("a reason", reason)))
 
-        self._write(command, stated("an actor", actor), key, ev.HoldSet)
+        self._once(command, stated("an actor", actor), key, ev.HoldSet, lambda event: event.held == bool(held))
+
+    def _first(self, number: int) -> int:
+        """The segment that a message is in, which never changes."""
+        return self._read(lambda aggregate: aggregate.state.row(number).first)
+
+
+def _asked_for(aggregate: Aggregate, event: ev.Recalled, wanted: int | str, part: int | None, cause: str) -> bool:
+    if event.cause != cause or (part is not None and event.part and event.part[0] != part):
+        return False
+    if event.query:
+        return aggregate.texts.get(event.query.n) in (None, wanted)
+    return isinstance(wanted, int) and aggregate.state.key(wanted) in event.segments
 
 
 def _original(aggregate: Aggregate, number: int) -> Message:

@@ -243,3 +243,26 @@ def test_arguments_of_another_type_raise_no_foreign_error(ledger):
     window.advance()
     with pytest.raises(InputError, match="no turn '0'"):
         window.view("0")
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda window, n: window.pin(n + 2, key="k"),
+        lambda window, n: window.release(n, actor="a", reason="r", key="k"),
+        lambda window, n: window.rewind(3 - n, reason="r", key="k"),
+        lambda window, n: window.hold(not n, actor="a", reason="r", key="k"),
+        lambda window, n: window.recall(n, as_text=True, key="k"),
+        lambda window, n: window.recall(f"fact {n}", key="k"),
+    ],
+    ids=["pin", "release", "rewind", "hold", "recall", "query"],
+)
+def test_a_key_serves_a_retry_and_is_refused_for_other_arguments(ledger, call):
+    window = ledger.window("w", POLICY)
+    window.append(user("One."), assistant("Two."), pin=True)
+    window.advance(user("Three."), assistant("Four."))
+    first, events = call(window, 0), window.status().events
+    assert call(window, 0) == first
+    with pytest.raises(InputError, match="other arguments"):
+        call(window, 1)
+    assert window.status().events == events

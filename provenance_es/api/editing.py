@@ -1,12 +1,12 @@
 """A model's edits to its own context and policy, and a person's say in them."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from provenance_es import jsontext
-from provenance_es.api.handle import Command, Handle, required, stated
+from provenance_es.api.handle import Handle, required, stated
 from provenance_es.audit.commuting import Conflict, conflicts
 from provenance_es.domain import commands, order, proposals
 from provenance_es.domain import events as ev
@@ -21,7 +21,6 @@ from provenance_es.engine.plugins import Summariser
 from provenance_es.errors import InputError, NotFoundError, OrderDivergenceError, PluginError
 from provenance_es.signing import Signer, b64
 
-E = TypeVar("E", bound=ev.Event)
 Names = Sequence[int | str]
 _OBJECTIONS: dict[ev.Objection, str] = {
     "policy": "the proposal cites a policy that is not the pinned one. Propose again from the current view",
@@ -233,15 +232,6 @@ class Editing(Handle):
 
         records = self._once(command, stated("an actor", actor), key, ev.Amended, lambda event: event.draft == draft)
         return required(ev.Amended, records)
-
-    def _once(
-        self, command: Command, actor: str | None, key: str | None, kind: type[E], same: Callable[[E], bool]
-    ) -> list[Record]:
-        """Writes, and refuses a key that was used to ask for something else."""
-        records = self._write(command, actor, key, kind)
-        if not same(required(kind, records)):
-            raise InputError("this idempotency key was used for a call with other arguments")
-        return records
 
 
 def _reason(aggregate: Aggregate, reason: str) -> ev.Piece:

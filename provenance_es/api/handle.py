@@ -18,8 +18,10 @@ from provenance_es.store.store import Store
 
 logger = logging.getLogger("provenance_es")
 T = TypeVar("T")
+E = TypeVar("E", bound=ev.Event)
 Command = Callable[[Aggregate], Iterable[ev.Event]]
 Listener = Callable[[Record], object]
+REUSED_KEY = "this idempotency key was used for a call with other arguments"
 _ANCHORED_AT_ONCE = (ev.Escalated, ev.Resolved, ev.Amended, ev.Erased, ev.HoldSet)
 # These neither count nor score, so an operator can make them without the user's plugins.
 _ADMINISTRATIVE = (ev.Opened, ev.Released, ev.Resolved, ev.Drafted, ev.Amended, ev.HoldSet, ev.Erased)
@@ -138,6 +140,15 @@ class Handle:
         finally:
             for record in records if wrote else ():
                 self._announce(record)
+        return records
+
+    def _once(
+        self, command: Command, actor: str | None, key: str | None, kind: type[E], same: Callable[[E], bool]
+    ) -> list[Record]:
+        """Writes, and refuses a key that was used to ask for something else."""
+        records = self._write(command, actor, key, kind)
+        if not all(same(record.event) for record in records if isinstance(record.event, kind)):
+            raise InputError(REUSED_KEY)
         return records
 
     def _announce(self, record: Record) -> None:

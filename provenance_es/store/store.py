@@ -119,7 +119,10 @@ class Store:
                 if keys.signer.key == current and held[-1] == lineage.data_keys[-1] and {*held} >= {*lineage.data_keys}:
                     return keys
         if self.keys.signer.key not in lineage.keys:
-            raise KeysError(f"these keys are not this ledger's, which is signed with {current}")
+            raise KeysError(
+                f"these keys are not this ledger's, which is signed with {current}. A backup from before a rotation "
+                "needs the keys of its time"
+            )
         raise KeysError(
             f"the ledger's keys are now {current}, with the data keys {', '.join(lineage.data_keys)} in that order: "
             "these were rotated out, or have other data keys"

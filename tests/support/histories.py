@@ -50,6 +50,7 @@ def editing(ledger, name="w"):
     window.summarise([5, 6], lambda *_: [Claim("Five.", [5], "Fact 5", True), "And more."])
     window.summarise([7], lambda *_: "[]")
     window.justify("We go with nine.", [9])
+    propose(window, drop=[9])
     window.resolve(propose(window, drop=[9]).escalation, approve=True, **WHY)
     window.approve(window.draft(policy.changed(floor=0.01), reason="r", cites=[7]), approver=approver, **WHY)
     window.hold(**WHY)
