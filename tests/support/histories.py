@@ -51,6 +51,7 @@ def editing(ledger, name="w"):
     window.summarise([7], lambda *_: "[]")
     window.justify("We go with nine.", [9])
     propose(window, drop=[9])
+    window.advance(user("And on."))
     window.resolve(propose(window, drop=[9]).escalation, approve=True, **WHY)
     window.approve(window.draft(policy.changed(floor=0.01), reason="r", cites=[7]), approver=approver, **WHY)
     window.hold(**WHY)
