@@ -31,13 +31,18 @@ def peer_verified(path):
     assert holds, why
 
 
-def depths(folder, count):
-    path, peer = folder / f"{count}.db", folder / f"{count}.jsonl"
+def one_round(path, count):
+    """The seconds of the live run, of each depth and of the peer, taken close together; and the events."""
     live = sum(fill(path, turns(count), one_commit))
-    events = verified(path, "chain").events
+    events, peer = verified(path, "chain").events, path.with_suffix(".jsonl")
     peer_log(peer, events)
-    rounds = [[*(timed(verified, path, depth) for depth in DEPTHS), timed(peer_verified, peer)] for _ in range(ROUNDS)]
-    *ours, theirs = map(median, zip(*rounds, strict=True))
+    theirs = timed(peer_verified, peer)
+    return live, *(timed(verified, path, depth) for depth in DEPTHS), theirs, events
+
+
+def depths(folder, count):
+    rounds = [one_round(folder / f"{count}-{place}.db", count) for place in range(ROUNDS)]
+    live, *ours, theirs, events = map(median, zip(*rounds, strict=True))
     rows = [(f"`{depth}`", 1e6 * each / events, live / each) for depth, each in zip(DEPTHS, ours, strict=True)]
     rows.append(("`cendor-acttrace`", 1e6 * theirs / events, ""))
     table(f"Verifying {count:,} turns, {events:,} events", ("Depth", "µs an event", "Times faster than live"), rows)

@@ -5,6 +5,7 @@ import json
 import sqlite3
 import tempfile
 import time
+from contextlib import ExitStack
 from pathlib import Path
 from statistics import mean, median
 
@@ -98,14 +99,18 @@ def reopen_and_turn(path, pair):
 
 
 def as_history_grows(folder):
-    rows = []
-    for count in (200, 2000, 20_000):
-        path = folder / f"grown-{count}.db"
-        # The later half of the run, so that the first turns, which have nothing to prune, do not flatter it.
-        turn = mean(fill(path, turns(count, seed=1))[count // 2 :])
-        size = stored_bytes(path) / (2 * CHARACTERS * count)
-        reopening = median(timed(reopen_and_turn, path, pair) for pair in turns(5, seed=2))
-        rows.append((f"{count:,}", 1000 * turn, 1000 * reopening, reopening / turn, size))
+    """The ledgers take their last turns in alternation, so that the machine's moods fall on all alike."""
+    paths, last = {count: folder / f"grown-{count}.db" for count in (200, 2000, 20_000)}, ROUND // 2
+    for count, path in paths.items():
+        fill(path, turns(count - last, seed=1))
+    with ExitStack() as stack:
+        takers = [two_commits(stack.enter_context(Ledger(path)).window(WINDOW)) for path in paths.values()]
+        seconds = zip(*([timed(turn, *pair) for turn in takers] for pair in turns(last, seed=2)), strict=True)
+        means = list(map(mean, seconds))
+    sizes = [stored_bytes(path) / (2 * CHARACTERS * count) for count, path in paths.items()]
+    rounds = [[timed(reopen_and_turn, path, pair) for path in paths.values()] for pair in turns(5, seed=3)]
+    columns = zip(paths, means, map(median, zip(*rounds, strict=True)), sizes, strict=True)
+    rows = [(f"{count:,}", 1000 * turn, 1000 * reopen, reopen / turn, size) for count, turn, reopen, size in columns]
     header = ("Turns", "Mean ms", "Reopen, one turn, close: ms", "The same in turns", "Bytes stored / text")
     table("As history grows (`advance`, then `append`)", header, rows)
 
