@@ -1,19 +1,11 @@
 """Owns an LLM agent's context window, and records every change so that a stranger can check it."""
 
-from provenance_es.api.editing import Proposal, Verdict
-from provenance_es.api.erasure import Erasure
 from provenance_es.audit.commuting import Conflict
 from provenance_es.audit.explain import Story
 from provenance_es.audit.export import Bundle
-from provenance_es.audit.findings import Finding, Report
 from provenance_es.audit.report import report_page
 from provenance_es.audit.verify import verify
 from provenance_es.domain.policy import Policy
-from provenance_es.engine.aggregate import Record
-from provenance_es.engine.claims import Claim
-from provenance_es.engine.intake import Entry
-from provenance_es.engine.plugins import ScoreRequest
-from provenance_es.engine.views import View
 from provenance_es.errors import (
     AnchorError,
     CorruptLedgerError,
@@ -36,13 +28,21 @@ from provenance_es.errors import (
     StoreError,
     UnstablePruneError,
 )
+from provenance_es.evidence.claims import Claim
+from provenance_es.evidence.intake import Entry
+from provenance_es.evidence.plugins import ScoreRequest
+from provenance_es.evidence.views import View
 from provenance_es.ledger import Ledger
-from provenance_es.signing import LocalSigner, Signer, VerifierKey
+from provenance_es.record.note import Checkpoint
+from provenance_es.record.signing import LocalSigner, Signer, VerifierKey
 from provenance_es.store.anchors import Anchor
 from provenance_es.store.keys import Keys
-from provenance_es.store.note import Checkpoint
 from provenance_es.store.timestamps import TimestampAnchor
+from provenance_es.verifier.findings import Finding, Report
 from provenance_es.window import Window
+from provenance_es.writer.aggregate import Record
+from provenance_es.writer.editing import Proposal, Verdict
+from provenance_es.writer.erasure import Erasure
 
 __all__ = [
     "Anchor",

@@ -11,9 +11,9 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 
 from provenance_es.audit.verify import verify as _verify
 from provenance_es.domain.policy import Policy
-from provenance_es.engine.summariser import HOME_LOOP
 from provenance_es.ledger import Ledger
 from provenance_es.window import Window
+from provenance_es.writer.summariser import HOME_LOOP
 
 __all__ = ["AsyncLedger", "AsyncWindow", "run", "verify"]
 P = ParamSpec("P")

@@ -10,17 +10,12 @@ from pathlib import Path
 from typing import Any, Literal, Self, cast
 
 from provenance_es import limits
-from provenance_es.api.erasure import Eraser, Erasure
-from provenance_es.api.handle import Listener, Windows, stated
 from provenance_es.audit.export import Bundle, export
-from provenance_es.audit.findings import Report
 from provenance_es.audit.verify import verify, verify_alone
 from provenance_es.domain import commands
 from provenance_es.domain.events import Opened
 from provenance_es.domain.inputs import Decision
 from provenance_es.domain.policy import Policy
-from provenance_es.engine.aggregate import Aggregate
-from provenance_es.engine.plugins import Plugins, Scorer, Summariser
 from provenance_es.errors import (
     CorruptLedgerError,
     InputError,
@@ -29,16 +24,22 @@ from provenance_es.errors import (
     PolicyDriftError,
     ProvenanceError,
 )
+from provenance_es.evidence.plugins import Plugins, Scorer, Summariser
 from provenance_es.formats import format_named
+from provenance_es.record.note import Checkpoint
+from provenance_es.record.succession import Recovered
 from provenance_es.store import upkeep
 from provenance_es.store.anchors import held_at
-from provenance_es.store.custody import AnchorsGiven, KeysGiven, custody
 from provenance_es.store.database import connect
+from provenance_es.store.files import CheckpointsGiven, read_checkpoints
 from provenance_es.store.keys import Keys
-from provenance_es.store.lineage import Recovered
-from provenance_es.store.note import Checkpoint, CheckpointsGiven, read_checkpoints
 from provenance_es.store.store import Store
+from provenance_es.store.whereabouts import AnchorsGiven, KeysGiven, whereabouts
+from provenance_es.verifier.findings import Report
 from provenance_es.window import Window
+from provenance_es.writer.aggregate import Aggregate
+from provenance_es.writer.erasure import Eraser, Erasure
+from provenance_es.writer.handle import Listener, Windows, stated
 
 
 class Ledger:
@@ -64,7 +65,7 @@ class Ledger:
         windows_in_memory: int = 64,
     ) -> None:
         plugins = Plugins(dict(counters or {}), dict(scorers or {}), dict(summarisers or {}))
-        folder, found, self._anchors = custody(location, keys, anchors)
+        folder, found, self._anchors = whereabouts(location, keys, anchors)
         if not (folder or found) or not (self._anchors or read_only):
             raise KeysError("a PostgreSQL ledger needs keys=, as a folder, or as Keys together with anchors=")
         self._database = connect(location, "read" if read_only else "create" if create else "write")
@@ -141,7 +142,8 @@ class Ledger:
         if window._read(lambda aggregate: aggregate.state.version) == 0:
             window._write(command, actor, None, Opened)
         lineage, pinned_format = window.lineage(), window.format
-        if policy and policy.hash not in [each.hash for each in lineage]:
+        if policy and not any(policy.under(each.version).hash == each.hash for each in lineage):
+            policy = policy.under(lineage[-1].version)
             changes = ", ".join(f"{name} is {old[:40]}, not {new[:40]}" for name, old, new in lineage[-1].diff(policy))
             raise PolicyDriftError(
                 f"window {id!r} is pinned to another policy ({changes}): reopen it without one, or amend it",

@@ -6,15 +6,16 @@ from itertools import zip_longest
 from os import PathLike
 from typing import NamedTuple
 
-from provenance_es.audit.findings import Report
 from provenance_es.audit.verify import verify
 from provenance_es.errors import CorruptLedgerError, InputError
+from provenance_es.record.chain import Row
+from provenance_es.record.streams import LEDGER
 from provenance_es.store import schema
-from provenance_es.store.chain import Row
-from provenance_es.store.custody import AnchorsGiven, KeysGiven, custody
-from provenance_es.store.database import LEDGER, Database, Url, connect
+from provenance_es.store.database import Database, Url, connect
 from provenance_es.store.postgres import Postgres
 from provenance_es.store.sqlite import SQLite
+from provenance_es.store.whereabouts import AnchorsGiven, KeysGiven, whereabouts
+from provenance_es.verifier.findings import Report
 
 Roles = str | Sequence[str]
 
@@ -54,7 +55,7 @@ def copy(source: str | PathLike[str], url: str, *, keys: KeysGiven = None, ancho
         if not isinstance(old, SQLite) or old.last(LEDGER) is None:
             raise InputError(f"{old.location} is not a SQLite ledger")
         # A URL has no folder beside it, so the source's defaults are spelled out.
-        folder, secret, anchors = custody(source, keys, anchors)
+        folder, secret, anchors = whereabouts(source, keys, anchors)
 
         def unchanged() -> Iterator[tuple[str, Row]]:
             before = old.changes()

@@ -8,16 +8,16 @@ from typing import Any, ClassVar, NamedTuple
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from provenance_es import jsontext
-from provenance_es.api.editing import Proposal
 from provenance_es.domain.policy import Policy
 from provenance_es.domain.state import PART, SUMMARY
-from provenance_es.engine import intake
-from provenance_es.engine.aggregate import Aggregate
-from provenance_es.engine.claims import name_of
 from provenance_es.errors import ErasedError, InputError, RefusedError
+from provenance_es.evidence import intake
+from provenance_es.evidence.claims import name_of
 from provenance_es.formats import format_named
 from provenance_es.jsontext import Message
 from provenance_es.window import Window
+from provenance_es.writer.aggregate import Aggregate
+from provenance_es.writer.editing import Proposal
 
 __all__ = ["ALL", "DEFAULT", "Result", "Tools"]
 Names = list[int | str]

@@ -4,21 +4,22 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
 
-from provenance_es.api.editing import Editing
-from provenance_es.api.handle import REUSED_KEY, stated
-from provenance_es.api.turns import Turns
 from provenance_es.audit.explain import Story, explain, missing_premise
-from provenance_es.domain import commands, recall
+from provenance_es.domain import commands
 from provenance_es.domain import events as ev
 from provenance_es.domain import history as h
 from provenance_es.domain.inputs import Decision
+from provenance_es.domain.rules import rules_of
 from provenance_es.domain.state import REPAIRED
-from provenance_es.engine import intake
-from provenance_es.engine.aggregate import Aggregate, Record
-from provenance_es.engine.claims import key_of
-from provenance_es.engine.intake import Entry
 from provenance_es.errors import ErasedError, InputError
+from provenance_es.evidence import intake
+from provenance_es.evidence.claims import key_of
+from provenance_es.evidence.intake import Entry
 from provenance_es.jsontext import Message, clone
+from provenance_es.writer.aggregate import Aggregate, Record
+from provenance_es.writer.editing import Editing
+from provenance_es.writer.handle import REUSED_KEY, stated
+from provenance_es.writer.turns import Turns
 
 
 @dataclass(frozen=True)
@@ -131,8 +132,8 @@ class Window(Turns, Editing):
 
         def command(aggregate: Aggregate) -> Decision:
             query = aggregate.texts.put(stated("a query", wanted)) if isinstance(wanted, str) else key_of(wanted)
-            locate = partial(aggregate.answers.locate, wanted)
-            return recall.recall(aggregate.state, aggregate.answers, query, part, cause, locate)
+            locate = partial(aggregate.reader.locate, wanted)
+            return rules_of(aggregate.state).recall(aggregate.state, aggregate.reader, query, part, cause, locate)
 
         def conclude(aggregate: Aggregate, records: list[Record], wrote: bool) -> None:
             for event in (record.event for record in records if isinstance(record.event, ev.Recalled)):
@@ -148,7 +149,7 @@ class Window(Turns, Editing):
         """Keeps a message, with its segment, verbatim in every later view."""
         first = self._first(number)
         self._once(
-            lambda a: commands.pin(a.state, a.answers, number), actor, key, ev.Pinned, lambda e: e.segment == first
+            lambda a: commands.pin(a.state, a.reader, number), actor, key, ev.Pinned, lambda e: e.segment == first
         )
 
     def release(self, number: int, *, actor: str, reason: str, key: str | None = None) -> None:
@@ -169,15 +170,15 @@ class Window(Turns, Editing):
         first = self._first(to)
 
         def command(aggregate: Aggregate) -> Decision:
-            state, answers = aggregate.state, aggregate.answers
+            state, reader = aggregate.state, aggregate.reader
             again = [
                 Entry(_original(aggregate, n), pin=first in state.pins, attachment=_attachment(aggregate, n))
                 for n in range(first, to)
                 if state.known(n)
             ]
             event = ev.Rewound(to=first, reason=aggregate.texts.put(stated("a reason", reason)))
-            yield from commands.rewind(state, answers, event)
-            yield from intake.append(answers, intake.prepare(aggregate.texts.format, again))
+            yield from commands.rewind(state, reader, event)
+            yield from intake.append(reader, intake.prepare(aggregate.texts.format, again))
 
         records = self._once(command, actor, key, ev.Rewound, lambda event: event.to == first)
         return [record.event.number for record in records if isinstance(record.event, ev.Appended)]

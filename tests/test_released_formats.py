@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from provenance_es import Ledger, verify
-from provenance_es.domain.events import REGISTRY
+from provenance_es.record.values import REGISTRY
 from tests.support.specimen import BUNDLE, CONTENTS, LEDGER, contents
 from tests.support.talk import assistant, filler, user
 

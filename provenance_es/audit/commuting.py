@@ -7,14 +7,14 @@ from typing import NamedTuple
 from provenance_es.domain import events as ev
 from provenance_es.domain import order
 from provenance_es.domain.apply import apply
-from provenance_es.domain.guards import cited_by
-from provenance_es.domain.plan import Scene
-from provenance_es.domain.prune import scene_of
+from provenance_es.domain.order import cited_by
+from provenance_es.domain.scene import Scene, scene_of
 from provenance_es.domain.state import Removal, State
-from provenance_es.engine.aggregate import Record
-from provenance_es.engine.answers import Answers
-from provenance_es.engine.plugins import Plugins
-from provenance_es.engine.texts import Texts
+from provenance_es.evidence.plugins import Plugins
+from provenance_es.evidence.readers import reader_of
+from provenance_es.evidence.texts import Texts
+from provenance_es.evidence.v1.reader import Reader
+from provenance_es.writer.aggregate import Record
 
 
 class Conflict(NamedTuple):
@@ -47,7 +47,7 @@ class _PastTexts(Texts):
 def conflicts(records: Iterable[Record], texts: Texts, plugins: Plugins) -> Iterator[Conflict]:
     """Each prune runs under the policy and pins of its own time. None is compared across a rewind or an erasure."""
     state = State()
-    answers: Answers | None = None
+    reader: Reader | None = None
     last: tuple[State, Removal] | None = None
     for record in records:
         event = record.event
@@ -62,8 +62,8 @@ def conflicts(records: Iterable[Record], texts: Texts, plugins: Plugins) -> Iter
             scene = order.met_by(*last, scene.slots)
             if event.cause == "budget":
                 plugins.require(state.policy.changed(summaries={"summariser": None}))
-                answers = answers or Answers(_PastTexts(state, texts), plugins)
-                scores = _scores(answers, scene) | scores
+                reader = reader or reader_of(_PastTexts(state, texts), plugins)
+                scores = _scores(reader, scene) | scores
         apply(state, event)
         removal = state.removals[-1]
         if last and not order.builds_on(removal.request, last[1]):
@@ -77,13 +77,13 @@ def conflicts(records: Iterable[Record], texts: Texts, plugins: Plugins) -> Iter
         last = then, removal
 
 
-def _scores(answers: Answers, scene: Scene) -> dict[int, int]:
+def _scores(reader: Reader, scene: Scene) -> dict[int, int]:
     """What the scorer would give now, had the last prune not been made."""
-    state, actual = answers.state, answers.state.slots
+    state, actual = reader.state, reader.state.slots
     keys = tuple(slot.key for slot in scene.slots if slot.key not in state.pins)
-    answers.memory.catch_up()
+    reader.text_index.catch_up()
     state.slots = {slot.key: slot for slot in scene.slots}
     try:
-        return dict(zip(keys, answers.score(keys, frozenset(keys)).scores, strict=True))
+        return dict(zip(keys, reader.score(keys, frozenset(keys)).scores, strict=True))
     finally:
         state.slots = actual

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 
 from provenance_es.domain import events as ev
 from provenance_es.domain.state import POLICY_TEXT
-from provenance_es.engine.aggregate import Record
-from provenance_es.engine.claims import name_of
+from provenance_es.evidence.claims import name_of
+from provenance_es.writer.aggregate import Record
 
 COLUMNS = ("window", "event", "time", "actor", "turn", "decision", "cause", "messages", "tokens", "policy")
 _FORMULA = re.compile(r"""(^|[;,])([\s"]*[=+\-@＝＋－＠])""")

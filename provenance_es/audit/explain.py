@@ -10,11 +10,11 @@ from typing import NamedTuple
 from provenance_es.domain import events as ev
 from provenance_es.domain import history as h
 from provenance_es.domain.state import EXCERPT, State
-from provenance_es.engine.aggregate import Record
-from provenance_es.engine.claims import key_of, name_of
-from provenance_es.engine.texts import Texts
 from provenance_es.errors import NotFoundError, PremiseRemovedError
-from provenance_es.formats.wording import span
+from provenance_es.evidence.claims import key_of, name_of
+from provenance_es.evidence.texts import Texts
+from provenance_es.evidence.v1.wording import span
+from provenance_es.writer.aggregate import Record
 
 REASONS: dict[ev.Reason, str] = {
     "score": "segments with higher scores filled the room",
@@ -101,7 +101,7 @@ def _label(state: State, row: h.Segment) -> str:
 
 def _status(state: State, number: int, last_reason: str | None) -> str:
     traits = state.history[number].traits if number >= 0 else 0
-    if traits & h.ERASED or -1 - number in state.destroyed:
+    if traits & h.ERASED or ev.piece_of_key(number) in state.destroyed:
         return "erased"
     if traits & h.RETRACTED:
         return "withdrawn"
@@ -260,7 +260,7 @@ class _Teller:
                 self._sent = not self._sent
                 yield "The observed pruner " + ("sent it again" if self._sent else "left it out")
             case ev.Erased() if self.tokens and (
-                event.messages is None or number in event.messages or -1 - number in event.pieces
+                event.messages is None or number in event.messages or ev.piece_of_key(number) in event.pieces
             ):
                 yield f"It was erased; reason: {self._quoted(event.reason)}"
 

@@ -14,20 +14,21 @@ from pathlib import Path
 from typing import Literal
 
 from provenance_es import limits
-from provenance_es.api.handle import Handle, Windows
-from provenance_es.audit import bundle, decisions_csv
-from provenance_es.audit.bundle import BundleSource, Chain, Consistency, Inclusion, Manifest
+from provenance_es.audit import decisions_csv
 from provenance_es.audit.verify import verify_draft
 from provenance_es.domain import events as ev
 from provenance_es.domain.history import spans
-from provenance_es.engine.aggregate import Aggregate, Record
 from provenance_es.errors import CorruptLedgerError, ErasedError, InputError, RefusedError
-from provenance_es.store.chain import commits, parse
-from provenance_es.store.database import EVENTS, LEDGER
+from provenance_es.record.chain import commits, parse
+from provenance_es.record.log import Leaf, read_log, salted_id
+from provenance_es.record.note import Checkpoint, Note
+from provenance_es.record.streams import EVENTS, LEDGER, LOG
 from provenance_es.store.files import staged
-from provenance_es.store.log import Leaf, salted_id
-from provenance_es.store.note import Checkpoint, Note
 from provenance_es.store.store import Store
+from provenance_es.verifier import bundle
+from provenance_es.verifier.bundle import BundleSource, Chain, Consistency, Inclusion, Manifest
+from provenance_es.writer.aggregate import Aggregate, Record
+from provenance_es.writer.handle import Handle, Windows
 
 Content = Literal["none", "some", "all"]
 _PAGE = 64
@@ -175,7 +176,7 @@ def _proofs(
     store: Store, extracts: Sequence[Extract], since: Sequence[Checkpoint]
 ) -> tuple[Checkpoint, tuple[Chain, ...], tuple[Consistency, ...]]:
     """A chain's leaves are proved as of the checkpoint, each earlier one given, and each retirement of keys."""
-    log, tree, checkpoint = store.log.read()
+    log, tree, checkpoint = read_log(store.database.rows(LOG, -(2**62)), store.origin)
     if checkpoint is None:
         raise RefusedError("the ledger has no checkpoint yet: run `provenance-es checkpoint`")
     for held in since:
@@ -187,7 +188,7 @@ def _proofs(
     for index, leaf in enumerate(log):
         if leaf.chain in heads and leaf.version <= heads[leaf.chain].version:
             logged[leaf.chain].append((index, leaf))
-    sizes = {checkpoint.size, *(held.size for held in since), *store.lineage.retired.values()}
+    sizes = {checkpoint.size, *(held.size for held in since), *store.succession.retired.values()}
 
     end = checkpoint.size
 

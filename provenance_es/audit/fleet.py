@@ -7,10 +7,10 @@ from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import CancelledError, Executor, Future
 from contextlib import ExitStack, closing
 
-from provenance_es.audit.chains import Job
-from provenance_es.audit.findings import Report
 from provenance_es.audit.workers import Workers
 from provenance_es.errors import InputError, ProvenanceError
+from provenance_es.verifier.chains import Job
+from provenance_es.verifier.findings import Report
 
 Check = Callable[[Job], Report]
 # A batch's size is counted in events. Starting on a window costs about as much as this many.

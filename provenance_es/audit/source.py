@@ -6,15 +6,15 @@ from contextlib import closing, contextmanager
 from os import PathLike, fspath
 from typing import Any, Protocol
 
-from provenance_es.audit.bundle import BundleSource
-from provenance_es.engine.texts import Fetch
 from provenance_es.errors import CorruptLedgerError, InputError
-from provenance_es.store.chain import Row
-from provenance_es.store.custody import KeysGiven, custody
-from provenance_es.store.database import EVENTS, EVIDENCE, LEDGER, Database, connect, is_url
-from provenance_es.store.lineage import Lineage
-from provenance_es.store.sidecar import Cipher
-from provenance_es.store.store import evidence_place
+from provenance_es.evidence.texts import Fetch
+from provenance_es.record.chain import Row
+from provenance_es.record.sealed import Cipher, evidence_place
+from provenance_es.record.streams import EVENTS, EVIDENCE, LEDGER
+from provenance_es.record.succession import Succession
+from provenance_es.store.database import Database, connect, is_url
+from provenance_es.store.whereabouts import KeysGiven, whereabouts
+from provenance_es.verifier.bundle import BundleSource
 
 _AHEAD = 64
 
@@ -115,9 +115,9 @@ def source_at(location: str | PathLike[str]) -> BundleSource | LedgerSource:
 def open_source(location: str | PathLike[str], keys: KeysGiven = None) -> Iterator[tuple[Source, str]]:
     """A ledger or a bundle, with its origin. Nothing is verified, and without the data keys a ledger gives no text."""
     with closing(source_at(location)) as source:
-        if isinstance(source, LedgerSource) and (secret := custody(location, keys, ())[1]):
+        if isinstance(source, LedgerSource) and (secret := whereabouts(location, keys, ())[1]):
             source.data_keys = secret.data_keys
-        lineage = Lineage.read(source.rows(LEDGER))
-        if not lineage.version:
+        succession = Succession.read(source.rows(LEDGER))
+        if not succession.version:
             raise CorruptLedgerError("the ledger's first event is missing")
-        yield source, lineage.origin
+        yield source, succession.origin

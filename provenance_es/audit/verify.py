@@ -7,25 +7,26 @@ from contextlib import closing
 from os import PathLike
 from typing import get_args
 
-from provenance_es.audit.bundle import BundleSource, UnknownFormatError
-from provenance_es.audit.bundle_plan import check_members, plan_bundle
-from provenance_es.audit.chains import Job, check_chain
-from provenance_es.audit.findings import Depth, Report
 from provenance_es.audit.fleet import run_jobs
-from provenance_es.audit.ledger_plan import plan_ledger
 from provenance_es.audit.source import LedgerSource, source_at
-from provenance_es.audit.trust import Trust
-from provenance_es.domain.policy import Policy
+from provenance_es.domain.policy import VERSIONS, Policy
 from provenance_es.errors import AnchorError, CorruptLedgerError, InputError, NotFoundError
-from provenance_es.signing import VerifierKey
+from provenance_es.record.chain import UnknownEventError
+from provenance_es.record.note import Checkpoint
+from provenance_es.record.signing import VerifierKey
+from provenance_es.record.streams import LEDGER
+from provenance_es.record.succession import Succession
 from provenance_es.store.anchors import Anchor, FolderAnchor, held_at
-from provenance_es.store.chain import UnknownEventError
-from provenance_es.store.custody import AnchorsGiven, KeysGiven, anchors_named, custody, own_key, public_key
-from provenance_es.store.database import LEDGER
+from provenance_es.store.files import CheckpointsGiven, read_checkpoints
 from provenance_es.store.keys import verifier_key
-from provenance_es.store.lineage import Lineage
-from provenance_es.store.note import Checkpoint, CheckpointsGiven, read_checkpoints
 from provenance_es.store.timestamps import TimestampAnchor
+from provenance_es.store.whereabouts import AnchorsGiven, KeysGiven, anchors_named, own_key, public_key, whereabouts
+from provenance_es.verifier.bundle import BundleSource, UnknownFormatError
+from provenance_es.verifier.bundle_checks import check_members, plan_bundle
+from provenance_es.verifier.chains import Job, check_chain
+from provenance_es.verifier.findings import Depth, Report
+from provenance_es.verifier.ledger_checks import plan_ledger
+from provenance_es.verifier.trust import Trust
 
 Given = str | PathLike[str]
 
@@ -52,7 +53,8 @@ def verify(
     """
     if depth not in (None, *get_args(Depth)):
         raise InputError(f"depth must be one of {', '.join(get_args(Depth))}")
-    authored = frozenset(each.hash for each in ([policy] if isinstance(policy, Policy) else policy))
+    policies = [policy] if isinstance(policy, Policy) else policy
+    authored = frozenset(each.under(version).hash for each in policies for version in VERSIONS)
     if authored and depth == "chain":
         raise InputError("checking a policy needs the depth decisions or evidence")
     trusted = [verifier_key(each) for each in ([key] if isinstance(key, str | PathLike | VerifierKey) else key)]
@@ -62,7 +64,7 @@ def verify(
             places = anchors_named(anchors)
             trusted = trusted or ([] if keys is None else [public_key(location, keys)])
         else:
-            folder, secret, places = custody(location, keys, anchors)
+            folder, secret, places = whereabouts(location, keys, anchors)
             source.data_keys = secret.data_keys if secret else ()
             trusted = trusted or list(filter(None, [own_key(folder, secret)]))
         report = Report(depth or "evidence", list(map(str, trusted)))
@@ -91,7 +93,7 @@ def verify_alone(location: Given, key: VerifierKey) -> Report:
 def verify_draft(source: BundleSource, key: VerifierKey, held: list[Checkpoint]) -> Report:
     """Checks the chains of a bundle whose manifest is not signed yet."""
     report = Report("chain", [str(key)])
-    trust = Trust([key], frozenset(), Lineage.read(source.rows(LEDGER)), report)
+    trust = Trust([key], frozenset(), Succession.read(source.rows(LEDGER)), report)
     run_jobs(check_chain, plan_bundle(source, None, trust, held, report), report, 1, None, None)
     return report
 
@@ -131,14 +133,14 @@ def _plan(
     report: Report,
 ) -> list[Job]:
     # 2. The ledger's own chain gives its origin, and which keys the trusted ones vouch for.
-    lineage = Lineage.read(source.rows(LEDGER))
-    if not lineage.version:
+    succession = Succession.read(source.rows(LEDGER))
+    if not succession.version:
         if isinstance(source, BundleSource) or held or any(source.database.streams()):
             report.find("truncated", "the ledger's first event is missing: it was deleted or replaced")
         else:
             report.doubt("the ledger is empty: there is nothing to check")
         return []
-    trust = Trust(keys, authored, lineage, report)
+    trust = Trust(keys, authored, succession, report)
     if isinstance(source, LedgerSource):
         work = plan_ledger(source, window, trust, held, report)
     else:

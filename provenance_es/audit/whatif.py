@@ -5,17 +5,18 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from provenance_es.api.editing import Proposal
+from provenance_es.audit.rehearsal import Rehearsal
 from provenance_es.domain import events as ev
 from provenance_es.domain.apply import apply
 from provenance_es.domain.policy import Policy
 from provenance_es.domain.state import EXCERPT, POLICY_TEXT, REPAIRED, State, Turn
-from provenance_es.engine.aggregate import Record
-from provenance_es.engine.intake import Entry
 from provenance_es.errors import ErasedError, InputError, NotFoundError, OneWayDoorError, RefusedError
-from provenance_es.formats import FORMATS, wording
-from provenance_es.rehearsal import Rehearsal
+from provenance_es.evidence.intake import Entry
+from provenance_es.evidence.v1 import wording
+from provenance_es.formats import FORMATS
 from provenance_es.window import Window
+from provenance_es.writer.aggregate import Record
+from provenance_es.writer.editing import Proposal
 
 
 @dataclass

@@ -41,7 +41,7 @@ class _Started:
         command = [sys.executable, "-P", "-c", _MAIN, *map(str, sys.path)]
         self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         assert self._process.stdin and self._process.stdout
-        self.calls, self.answers = self._process.stdin, self._process.stdout
+        self.calls, self.reader = self._process.stdin, self._process.stdout
 
     def end(self) -> None:
         self._process.kill()
@@ -63,7 +63,7 @@ class _Forked:
                 os._exit(0)
         os.close(calls_in)
         os.close(answers_out)
-        self.calls, self.answers = os.fdopen(calls_out, "wb"), os.fdopen(answers_in, "rb")
+        self.calls, self.reader = os.fdopen(calls_out, "wb"), os.fdopen(answers_in, "rb")
 
     def end(self) -> None:
         # The caller's program may reap its children itself.
@@ -98,7 +98,7 @@ class Workers(Executor):
             self._all.append(worker := _Started())
         worker.calls.write(call)
         worker.calls.flush()
-        answer = pickle.load(worker.answers)
+        answer = pickle.load(worker.reader)
         self._idle.put(worker)
         return answer
 
@@ -111,6 +111,6 @@ class Workers(Executor):
         for worker in self._all[len(early) :]:
             worker.end()
         for worker in self._all:
-            worker.answers.close()
+            worker.reader.close()
             with suppress(OSError):
                 worker.calls.close()

@@ -9,8 +9,8 @@ import typer
 from provenance_es.cli.common import AnchorOption, KeysOption, LedgerArgument, Result, command, opened, some, window_in
 from provenance_es.domain import events as ev
 from provenance_es.domain.state import POLICY_TEXT
-from provenance_es.engine.claims import name_of
 from provenance_es.errors import InputError
+from provenance_es.evidence.claims import name_of
 from provenance_es.ledger import Ledger
 from provenance_es.window import Window
 

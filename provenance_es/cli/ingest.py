@@ -13,11 +13,13 @@ from provenance_es import limits
 from provenance_es.cli.common import AnchorOption, KeysOption, Result, command, counted, opened, progress
 from provenance_es.domain import events as ev
 from provenance_es.domain.policy import Policy
-from provenance_es.engine.plugins import Meter, Plugins
 from provenance_es.errors import ErasedError, InputError, PinnedOverflowError, ProvenanceError, RefusedError
-from provenance_es.formats import FORMATS, format_named, transcript
+from provenance_es.evidence.plugins import Meter, Plugins
+from provenance_es.evidence.readers import READERS
+from provenance_es.formats import FORMATS, format_named
 from provenance_es.formats.base import Format
-from provenance_es.formats.transcript import Conversation
+from provenance_es.importers import transcript
+from provenance_es.importers.transcript import Conversation
 from provenance_es.jsontext import dumps
 from provenance_es.ledger import Ledger
 from provenance_es.window import Window
@@ -114,9 +116,9 @@ def _held(ledger: str, window: str, keys: Path | None) -> str | None:
 
 def _require_room(policy: Policy, form: Format, given: Conversation, final_turn: bool) -> None:
     """A window keeps its policy, so none is created whose pins would overflow. A close case is rehearsed."""
-    from provenance_es.rehearsal import Rehearsal
+    from provenance_es.audit.rehearsal import Rehearsal
 
-    meter = Meter(form, Plugins().counter(policy.counter))
+    meter = Meter(form, Plugins().counter(policy.counter, READERS[policy.version].counters))
     pins = [message for message, role in zip(given.messages, given.roles, strict=True) if role == "system"]
     frame = meter.note(dumps([given.system, given.tools, policy.instructions]))
     if frame + meter.messages(pins) + _AROUND_A_PIN * (len(pins) + 1) <= policy.budget:

@@ -19,10 +19,10 @@ from provenance_es.cli.common import (
 )
 from provenance_es.errors import InputError, KeysError
 from provenance_es.ledger import Ledger
-from provenance_es.store.custody import AnchorGiven, resolved
+from provenance_es.record.note import Checkpoint
 from provenance_es.store.keys import Keys
-from provenance_es.store.note import Checkpoint
 from provenance_es.store.timestamps import TimestampAnchor
+from provenance_es.store.whereabouts import AnchorGiven, resolved
 
 
 @command()

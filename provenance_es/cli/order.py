@@ -1,7 +1,7 @@
 """`order`."""
 
 from provenance_es.cli.common import KeysOption, LedgerArgument, Result, WindowArgument, command, counted, opened, table
-from provenance_es.engine.claims import name_of
+from provenance_es.evidence.claims import name_of
 
 
 @command()

@@ -25,7 +25,7 @@ from provenance_es.cli.common import (
 from provenance_es.domain import events as ev
 from provenance_es.domain.policy import Policy
 from provenance_es.errors import InputError
-from provenance_es.signing import LocalSigner
+from provenance_es.record.signing import LocalSigner
 from provenance_es.store.database import is_url
 from provenance_es.store.files import publish, read_small
 from provenance_es.window import Window

@@ -22,9 +22,9 @@ from provenance_es.cli.common import (
     window_in,
 )
 from provenance_es.domain import events as ev
-from provenance_es.engine.claims import name_of
-from provenance_es.engine.views import View
 from provenance_es.errors import InputError
+from provenance_es.evidence.claims import name_of
+from provenance_es.evidence.views import View
 from provenance_es.formats import FORMATS
 from provenance_es.formats.base import Block
 from provenance_es.ledger import Ledger

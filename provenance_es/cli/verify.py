@@ -8,7 +8,6 @@ from typing import Annotated, cast
 import typer
 
 import provenance_es
-from provenance_es.audit.findings import Depth, Finding, Report, Violation
 from provenance_es.cli.common import (
     AnchorOption,
     KeysOption,
@@ -21,8 +20,9 @@ from provenance_es.cli.common import (
     table,
 )
 from provenance_es.domain.policy import Policy
-from provenance_es.store.custody import public_key
-from provenance_es.store.note import Checkpoint
+from provenance_es.record.note import Checkpoint
+from provenance_es.store.whereabouts import public_key
+from provenance_es.verifier.findings import Depth, Finding, Report, Violation
 
 _WINDOWS_NAMED = 20
 _SHOWN = {

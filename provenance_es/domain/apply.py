@@ -1,4 +1,4 @@
-"""Folds events into a window's state. Nothing here judges: it only carries out what was recorded."""
+"""Folds events into a window's state. It serves every policy version: a new meaning is a new event or field."""
 
 import json
 from binascii import a2b_base64
@@ -215,9 +215,9 @@ def _recalled(state: State, event: ev.Recalled) -> None:
     # Nothing may come between a "yes" and what it answers.
     asking = state.key(state.queries[0]) if event.cause == "automatic" else state.newest
     answered = state.answered(state.slots[asking].segment)
-    in_place = answered >= 0 and answered in state.slots and answered not in state.held
+    in_place = answered >= 0 and answered in state.slots and answered not in state.recalled
     _insert(state, answered if in_place else asking, slots)
-    state.held |= {slot.key for slot in returned}
+    state.recalled |= {slot.key for slot in returned}
 
 
 def summary_slot(state: State, request: ev.Request) -> dict[int, Slot]:
@@ -249,7 +249,7 @@ def _pruned(state: State, event: ev.Pruned) -> None:
     request = state.request if event.cause == "proposal" else None
     tokens, before = state.tokens, tuple(state.content())
     removal = Removal(
-        state.version, state.turn, before, state.held, state.cited, event.marker, event.denominator.scores, request
+        state.version, state.turn, before, state.recalled, state.cited, event.marker, event.denominator.scores, request
     )
     if len({state.turn, *(old.turn for old in state.removals)}) > _RECENT_REMOVALS:
         state.compared_from = state.removals[0].turn
@@ -275,7 +275,7 @@ def _end_turn(state: State, tokens: int) -> None:
     state.last_turn = Turn(state.turn, state.policy.hash, state.frame, tuple(state.slots.values()), tokens)
     state.turn += 1
     state.fresh = state.repeats = ()
-    state.held, state.edited_from, state.refusal = frozenset(), None, None
+    state.recalled, state.edited_from, state.refusal = frozenset(), None, None
 
 
 @_on

@@ -10,7 +10,7 @@ from provenance_es.domain import history as h
 from provenance_es.domain.inputs import Decision, Inputs
 from provenance_es.domain.layout import gather, in_order
 from provenance_es.domain.policy import Policy
-from provenance_es.domain.prune import lay_out
+from provenance_es.domain.rules import rules_of
 from provenance_es.domain.state import REPAIRED, State
 from provenance_es.errors import (
     ErasedError,
@@ -21,7 +21,7 @@ from provenance_es.errors import (
     PolicyDriftError,
     RefusedError,
 )
-from provenance_es.signing import VerifierKey, unb64
+from provenance_es.record.signing import VerifierKey, unb64
 
 Reasoned = TypeVar("Reasoned", ev.Released, ev.Rewound, ev.Resolved, ev.HoldSet)
 
@@ -76,11 +76,11 @@ def _stands(state: State, key: int) -> bool:
 def require_known(state: State, keys: Iterable[int]) -> None:
     for key in keys:
         if key < 0 and key not in state.summaries:
-            raise NotFoundError(f"there is no summary s{-1 - key}")
+            raise NotFoundError(f"there is no summary s{ev.piece_of_key(key)}")
         if key >= 0:
             state.row(key)
         if not _stands(state, key):
-            what = f"message {key}" if key >= 0 else f"a source of summary s{-1 - key}"
+            what = f"message {key}" if key >= 0 else f"a source of summary s{ev.piece_of_key(key)}"
             raise ErasedError(f"{what} was erased or withdrawn", number=key)
 
 
@@ -88,7 +88,7 @@ def _layout_with(state: State, inputs: Inputs, *keys: int) -> ev.Layout:
     """The view laid out afresh, with some segments restored whole."""
     others = gather(state, (slot.key for slot in state.content() if slot.key not in keys))
     slots = in_order([*others, *(state.whole(state.history.segment(key), bare=True) for key in keys)])
-    return lay_out(inputs, slots, state.lines, state.receipt_room)
+    return rules_of(state).lay_out(state, inputs, slots, state.lines, state.receipt_room, {})
 
 
 def pin(state: State, inputs: Inputs, number: int) -> Decision:

@@ -4,11 +4,11 @@ A segment goes by the number of its first message. A summary or a recalled part 
 is the number of its evidence.
 """
 
-from typing import ClassVar, Literal
-
-from pydantic import BaseModel, ConfigDict
+from typing import Literal
 
 from provenance_es.domain.policy import Door
+from provenance_es.record.values import Event as Event
+from provenance_es.record.values import Value
 
 Numbers = tuple[int, ...]
 Role = Literal["system", "user", "assistant", "tool"]
@@ -22,8 +22,13 @@ Failure = Literal["error", "timeout", "empty", "echo"]
 Breach = Literal["lost-pin", "lost-user-words", "lost-negative", "uncited-text", "over-budget"]
 
 
-class Value(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", strict=True, defer_build=True)
+def key_of_piece(piece: int) -> int:
+    """The key by which a summary, a recalled part or a pruner's own message goes. It is below every message's."""
+    return -1 - piece
+
+
+def piece_of_key(key: int) -> int:
+    return -1 - key
 
 
 class Piece(Value):
@@ -36,7 +41,7 @@ class Piece(Value):
 
     @property
     def key(self) -> int:
-        return -1 - self.n
+        return key_of_piece(self.n)
 
 
 class Outcome(Value):
@@ -150,19 +155,6 @@ class Addition(Value):
     text: Piece
     verbatim: bool = False
     quotes: Numbers = ()
-
-
-REGISTRY: dict[str, type["Event"]] = {}
-
-
-class Event(Value):
-    """Subclasses are registered under their wire name, and nothing else is ever read from a row."""
-
-    name: ClassVar[str]
-
-    @classmethod
-    def __pydantic_init_subclass__(cls, **kwargs: object) -> None:
-        REGISTRY[cls.name] = cls
 
 
 class Opened(Event):

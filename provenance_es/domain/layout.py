@@ -6,8 +6,9 @@ from collections.abc import Iterable, Mapping
 
 from provenance_es.domain.events import Layout, Piece
 from provenance_es.domain.history import Segment
+from provenance_es.domain.inputs import Inputs
 from provenance_es.domain.state import EXCERPT, GAP, NOTES, RECEIPT, Slot, State, blank
-from provenance_es.signing import b64
+from provenance_es.record.signing import b64
 
 
 def gather(state: State, keys: Iterable[int], extra: Mapping[int, Slot] | None = None) -> list[Slot]:
@@ -25,6 +26,12 @@ def in_order(slots: Iterable[Slot]) -> list[Slot]:
     return sorted(slots, key=lambda slot: (slot.segment.last, -slot.key))
 
 
+def excerpts(inputs: Inputs, slots: Iterable[Slot], allowances: Mapping[int, int]) -> tuple[tuple[int, Piece], ...]:
+    """An excerpt of each slot that is larger than its allowance."""
+    too_large = (slot for slot in slots if allowances.get(slot.key, slot.tokens) < slot.tokens)
+    return tuple((slot.key, inputs.excerpt(slot, allowances[slot.key])) for slot in too_large)
+
+
 def gaps(slots: Iterable[Slot]) -> list[tuple[int, int]]:
     """The first and last message of each run that some slots, in order, leave out."""
     found, last = [], -1
@@ -38,9 +45,9 @@ def gaps(slots: Iterable[Slot]) -> list[tuple[int, int]]:
 
 def arrange(state: State, layout: Layout, extra: Mapping[int, Slot] | None = None) -> list[Slot]:
     """The view that a layout describes. It need not have been applied yet."""
-    excerpts = dict(layout.excerpts)
+    shortened = dict(layout.excerpts)
     slots = [
-        showing(state, slot.key, EXCERPT, slot.segment, excerpts[slot.key]) if slot.key in excerpts else slot
+        showing(state, slot.key, EXCERPT, slot.segment, shortened[slot.key]) if slot.key in shortened else slot
         for slot in gather(state, layout.kept, extra)
     ]
     markers = [
@@ -59,14 +66,14 @@ def arrange(state: State, layout: Layout, extra: Mapping[int, Slot] | None = Non
 def showing(state: State, key: int, kind: int, segment: Segment, piece: Piece) -> Slot:
     """A slot for a piece of evidence that the state may not hold yet."""
     slot = state.slot(key, kind, segment, piece.tokens)
-    return slot._replace(piece=piece.n, mark=slot.mark + b64decode(piece.commitment))
+    return slot._replace(piece=piece.n, identity=slot.identity + b64decode(piece.commitment))
 
 
 def evidence_digest(state: State, removed: Iterable[Slot], queries: Iterable[int], reason: Piece | None) -> str:
     """Commits to what a prune removed, the queries that it scored for, and its justification."""
     digest = hashlib.sha256()
     for slot in removed:
-        digest.update(slot.mark)
+        digest.update(slot.identity)
     for query in queries:
         if query >= 0:
             digest.update(state.commitment(state.history[query].piece))

@@ -3,13 +3,19 @@
 from collections.abc import Callable, Collection, Iterable, Mapping
 
 from provenance_es.domain.events import Request, Residues
-from provenance_es.domain.guards import cited_by, objection, tripped
 from provenance_es.domain.layout import in_order
-from provenance_es.domain.plan import Scene, plan
+from provenance_es.domain.rules import rules_of
+from provenance_es.domain.scene import Scene
 from provenance_es.domain.state import Removal, Slot, State
 
 # A prune as a function: what it leaves of a scene, given what else goes at the same time. None is a refusal.
 Move = Callable[[Scene, Collection[int]], Scene | None]
+
+
+def cited_by(state: State, request: Request) -> set[int]:
+    """The segments that become load-bearing if a request is accepted."""
+    claims = request.summary.claims if request.summary else ()
+    return {*request.keep, *(state.key(n) for claim in claims for n in claim.cites if state.known(n))}
 
 
 def proposed(state: State, request: Request, cited: frozenset[int] = frozenset(), judged: bool = True) -> Move:
@@ -18,7 +24,10 @@ def proposed(state: State, request: Request, cited: frozenset[int] = frozenset()
 
     def move(scene: Scene, also_gone: Collection[int]) -> Scene | None:
         met = scene._replace(cited=scene.cited | cited)
-        if judged and (tripped(state, met, request, also_gone) or objection(state, met, request, also_gone)):
+        if judged and (
+            rules_of(state).tripped(state, met, request, also_gone)
+            or rules_of(state).objection(state, met, request, also_gone)
+        ):
             return None
         slots = [slot for slot in scene.slots if slot.key not in targets]
         asserted = scene.asserted + (request.summary.asserted if request.summary else 0)
@@ -42,7 +51,7 @@ def met_by(state: State, removal: Removal, later: Iterable[Slot]) -> Scene:
     slots = {slot.key: slot for slot in later if slot.key != made_by(removal)}
     for slot in removal.before:
         slots[slot.key] = state.whole(slot.segment, bare=True) if slot.thinking else slot
-    return Scene(in_order(slots.values()), removal.held, removal.cited)
+    return Scene(in_order(slots.values()), removal.recalled, removal.cited)
 
 
 def replayed(state: State, removal: Removal, scene: Scene, scores: Mapping[int, int]) -> Move:
@@ -57,8 +66,10 @@ def replayed(state: State, removal: Removal, scene: Scene, scores: Mapping[int, 
         own = [slot for slot in scene.slots if slot.key in seen]
         if all(slot.key < 0 for slot in own):
             return scene
-        met = scene._replace(slots=own, held=removal.held, cited=scene.cited | removal.cited)
-        kept = plan(state, met, {slot.key: scores.get(slot.key, 0) for slot in own}, removal.marker).kept
+        met = scene._replace(slots=own, recalled=removal.recalled, cited=scene.cited | removal.cited)
+        kept = (
+            rules_of(state).plan(state, met, {slot.key: scores.get(slot.key, 0) for slot in own}, removal.marker).kept
+        )
         left = (slot for slot in scene.slots if slot.key in kept or slot.key not in seen)
         return scene._replace(slots=[s._replace(tokens=kept.get(s.key, s.tokens)) for s in left]) if kept else None
 

@@ -11,11 +11,20 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import rfc8785
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    SerializerFunctionWrapHandler,
+    ValidationError,
+    model_serializer,
+)
 
 from provenance_es.errors import InvalidPolicyError
 from provenance_es.jsontext import syntax_fault
-from provenance_es.signing import VerifierKey
+from provenance_es.record.signing import VerifierKey
 
 
 def _in_thousandths(value: float) -> float:
@@ -45,6 +54,7 @@ class _Table(dict[str, int]):
         return _Table, (dict(self),)
 
 
+BUILT_IN_SCORER = "relevance"
 _WHOLE = BeforeValidator(_whole)
 _LARGEST_FILE = 4 * 2**20
 Fraction = Annotated[float, Field(ge=0, le=1, strict=True), AfterValidator(_in_thousandths)]
@@ -132,6 +142,12 @@ class Guards(_Section):
     user_words: Switch = True
 
 
+# For each version but the newest: the fields that came after it, and its defaults where the newest has others.
+_LATER_FIELDS: dict[int, frozenset[str]] = {1: frozenset()}
+_DEFAULTS: dict[int, dict[str, Any]] = {1: {}}
+VERSIONS = (1,)
+
+
 class Policy(_Section):
     """How a window is kept within its budget. `Policy(budget=...)` alone is a good policy."""
 
@@ -159,8 +175,11 @@ class Policy(_Section):
     )
 
     def __init__(self, /, **fields: Any) -> None:
+        version = fields["version"] if fields.get("version") in VERSIONS else VERSIONS[-1]
+        if later := sorted(_LATER_FIELDS.get(version, set[str]()) & fields.keys()):
+            raise InvalidPolicyError(f"invalid policy: version {version} has no {', '.join(later)}")
         try:
-            super().__init__(**fields)
+            super().__init__(**_merged(_DEFAULTS.get(version, {}), fields))
         except ValidationError as error:
             raise InvalidPolicyError("invalid policy: " + "; ".join(map(_cause, error.errors()[:10]))) from None
 
@@ -201,9 +220,28 @@ class Policy(_Section):
             cause = str(error)
         raise InvalidPolicyError(f"{path}: {cause}")
 
+    @model_serializer(mode="wrap")
+    def _own_fields(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """A field of a later version must not reach the stored text, which the pinned hash is of."""
+        later = _LATER_FIELDS.get(self.version, ())
+        return {name: value for name, value in dump(self).items() if name not in later}
+
     def changed(self, /, **fields: Any) -> Self:
-        """This policy with some fields changed. A section is merged, not replaced."""
-        return type(self)(**_merged(self.model_dump(mode="json"), fields))
+        """This policy with some fields changed. A section is merged, not replaced.
+
+        With another `version`, every field that was at its default takes that version's default.
+        """
+        chosen = self.model_dump(mode="json", exclude_unset=True)
+        if fields.get("version", self.version) != self.version:
+            usual = Policy(version=self.version, budget=1).model_dump(mode="json")
+            chosen = {**_differing(chosen, usual), "budget": self.budget}
+        return type(self)(**_merged(chosen, fields))
+
+    def under(self, version: int) -> Self:
+        """A policy that names no version, read as one of this version if it can be. Any other is itself."""
+        if "version" in self.model_fields_set or _LATER_FIELDS.get(version, set[str]()) & self.model_fields_set:
+            return self
+        return type(self)(**self.model_dump(mode="json", exclude_unset=True), version=version)
 
     def canonical(self) -> str:
         """The RFC 8785 form, which is what is stored and hashed."""
@@ -215,7 +253,7 @@ class Policy(_Section):
 
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
         """Validates the copy, so that it cannot keep the hash of the original."""
-        return type(self)(**{**self.model_dump(), **(update or {})})
+        return type(self)(**{**self.model_dump(exclude_unset=True), **(update or {})})
 
     def diff(self, other: "Policy") -> tuple[tuple[str, str, str], ...]:
         """Each field that differs: its dotted name, and the old and the new value as JSON."""
@@ -243,6 +281,14 @@ def _merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, An
         both = isinstance(value, dict) and isinstance(base.get(name), dict)
         merged[name] = {**base[name], **value} if both else value
     return merged
+
+
+def _differing(fields: Mapping[str, Any], usual: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        name: _differing(value, usual[name]) if isinstance(usual.get(name), dict) else value
+        for name, value in fields.items()
+        if value != usual.get(name)
+    }
 
 
 def _flat(fields: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:

@@ -4,11 +4,11 @@ from collections import Counter
 
 from provenance_es.domain import events as ev
 from provenance_es.domain.commands import with_reason
-from provenance_es.domain.guards import objection, tripped
 from provenance_es.domain.inputs import Decision, Inputs
 from provenance_es.domain.order import builds_on, met_by, proposed, replayed, residues
-from provenance_es.domain.plan import Plan, doors
-from provenance_es.domain.prune import pruned, scene_of
+from provenance_es.domain.prune import pruned
+from provenance_es.domain.rules import rules_of
+from provenance_es.domain.scene import Plan, scene_of
 from provenance_es.domain.state import POLICY_TEXT, State
 from provenance_es.errors import NotFoundError, RefusedError
 
@@ -39,9 +39,9 @@ def judge(state: State, request: ev.Request) -> ev.Proposed:
             found = residues(scene, replayed(state, removal, scene, removal.scores), proposed(state, request))
             if not found.commute:
                 return ev.Proposed(request=request, objection=("order", (removal.version,)), residues=found)
-    if guards := tripped(state, now, request):
+    if guards := rules_of(state).tripped(state, now, request, ()):
         return ev.Proposed(request=request, guards=guards, pending=_pending(state, request, _subjects(guards)))
-    return ev.Proposed(request=request, objection=objection(state, now, request))
+    return ev.Proposed(request=request, objection=rules_of(state).objection(state, now, request, ()))
 
 
 def _subjects(guards: tuple[tuple[ev.Guard, ev.Numbers], ...]) -> tuple[tuple[int, str], ...]:
@@ -77,7 +77,11 @@ def _carry_out(state: State, inputs: Inputs, request: ev.Request) -> Decision:
         (slot.key, "summary" if slot.key in summarised else "proposal") for slot in scene.slots if slot.key in targets
     )
     if removed:
-        lost = tuple((key, door) for key, door in doors(state, scene, kept) if key >= 0 and key not in state.doors)
+        lost = tuple(
+            (key, door)
+            for key, door in rules_of(state).doors(state, scene, kept)
+            if key >= 0 and key not in state.doors
+        )
         yield pruned(state, inputs, scene, Plan(kept, removed, state.receipt_room, 0), lost, request)
     if request.summary and request.summary.asserted and state.asserted > state.policy.provenance.assertion:
         yield ev.Escalated(cause="assertion", subjects=((request.summary.text.key, "assertion"),))
@@ -106,13 +110,13 @@ def resolve(state: State, inputs: Inputs, event: ev.Resolved) -> Decision:
 def _require_approvable(state: State, request: ev.Request, listed: set[tuple[int, str]]) -> None:
     """An approval waives the guards that the escalation lists, and nothing else."""
     scene = scene_of(state)
-    guards = dict(tripped(state, scene, request))
+    guards = dict(rules_of(state).tripped(state, scene, request, ()))
     if pinned := guards.get("pinned-text"):
         raise RefusedError(
             "no approval can remove pinned text: release the message first, or amend the policy", segments=pinned
         )
     obstacles: list[str] = [guard for guard, keys in guards.items() if any((key, guard) not in listed for key in keys)]
-    obstacles += [found[0]] if (found := objection(state, scene, request)) else []
+    obstacles += [found[0]] if (found := rules_of(state).objection(state, scene, request, ())) else []
     if obstacles:
         raise RefusedError(
             f"the proposal cannot be carried out as the window now stands ({', '.join(obstacles)}): dismiss it"

@@ -1,22 +1,17 @@
 """Prunes: for the budget, and the event that any prune ends in."""
 
-from collections.abc import Mapping, Sequence
 from typing import Any
 
 from provenance_es.domain import events as ev
 from provenance_es.domain.apply import receipt_lines, summary_slot
 from provenance_es.domain.inputs import Decision, Inputs
-from provenance_es.domain.layout import arrange, evidence_digest, gaps, gather, in_order
-from provenance_es.domain.plan import Plan, Scene, doors, plan
-from provenance_es.domain.policy import Door
-from provenance_es.domain.state import GAP, Line, Slot, State
+from provenance_es.domain.layout import arrange, evidence_digest, in_order
+from provenance_es.domain.policy import BUILT_IN_SCORER, Door
+from provenance_es.domain.rules import rules_of
+from provenance_es.domain.scene import Plan, Scene, scene_of
+from provenance_es.domain.state import State
 
-BUILT_IN_SCORER = "relevance"
 _MOST_PASSES = 8
-
-
-def scene_of(state: State) -> Scene:
-    return Scene(in_order(gather(state, (slot.key for slot in state.content()))), state.held, state.cited)
 
 
 def prune_to_budget(state: State, inputs: Inputs, stored: int) -> Decision:
@@ -33,7 +28,7 @@ def prune_to_budget(state: State, inputs: Inputs, stored: int) -> Decision:
     if not denominator.stable and policy.on_unstable == "halt":
         yield refusal("unstable", denominator=denominator, segments=denominator.segments)
         return
-    lost = doors(state, scene, chosen.kept)
+    lost = rules_of(state).doors(state, scene, chosen.kept)
     halts = tuple((key, door) for key, door in lost if door in policy.halt_on and key not in state.approved)
     if halts:
         halt = ev.Escalated(cause="halt", subjects=halts)
@@ -47,7 +42,7 @@ def prune_to_budget(state: State, inputs: Inputs, stored: int) -> Decision:
     yield pruned(state, inputs, scene, chosen, first, marker=marker, denominator=denominator)
     unapproved = tuple((key, door) for key, door in first if key not in state.approved)
     if unapproved:
-        yield ev.Escalated(cause="door", subjects=unapproved)
+        yield rules_of(state).escalation(state, unapproved)
 
 
 def _settle(state: State, inputs: Inputs, scene: Scene, marker: int) -> tuple[Plan, ev.Denominator]:
@@ -56,7 +51,7 @@ def _settle(state: State, inputs: Inputs, scene: Scene, marker: int) -> tuple[Pl
     supposed, passes, plans = [frozenset(keys)], list[ev.Scoring](), list[Plan]()
     while True:
         passes.append(inputs.score(keys, supposed[-1]))
-        plans.append(plan(state, scene, dict(zip(keys, passes[-1].scores, strict=True)), marker))
+        plans.append(rules_of(state).plan(state, scene, dict(zip(keys, passes[-1].scores, strict=True)), marker))
         survivors = frozenset(plans[-1].kept) - state.pins
         stable = state.policy.scorer == BUILT_IN_SCORER or survivors == supposed[-1]
         if stable or survivors in supposed or len(passes) == _MOST_PASSES:
@@ -65,28 +60,6 @@ def _settle(state: State, inputs: Inputs, scene: Scene, marker: int) -> tuple[Pl
     chosen, scores = plans[-1 if stable else 0], passes[-1 if stable else 0].scores
     after = sum(score for key, score in zip(keys, scores, strict=True) if key in chosen.kept)
     return chosen, ev.Denominator(segments=keys, passes=tuple(passes), stable=stable, before=sum(scores), after=after)
-
-
-def lay_out(
-    inputs: Inputs,
-    slots: Sequence[Slot],
-    lines: Sequence[Line],
-    receipt_room: int,
-    allowances: Mapping[int, int] | None = None,
-) -> ev.Layout:
-    """The layout of some slots, which are in order."""
-    limits = allowances or {}
-    excerpts = tuple(
-        (slot.key, inputs.excerpt(slot, limits[slot.key]))
-        for slot in slots
-        if limits.get(slot.key, slot.tokens) < slot.tokens
-    )
-    return ev.Layout(
-        kept=tuple(slot.key for slot in slots),
-        excerpts=excerpts,
-        gaps=inputs.markers([(GAP, first, last) for first, last in gaps(slots)]),
-        receipt=inputs.receipt(lines, receipt_room) if lines else None,
-    )
 
 
 def pruned(
@@ -103,7 +76,7 @@ def pruned(
     extra = summary_slot(state, request) if request else {}
     slots = in_order([*(slot for slot in scene.slots if slot.key in chosen.kept), *extra.values()])
     lines = receipt_lines(state, chosen.removed, lost)
-    layout = lay_out(inputs, slots, lines, min(state.receipt_room, chosen.spare), chosen.kept)
+    layout = rules_of(state).lay_out(state, inputs, slots, lines, min(state.receipt_room, chosen.spare), chosen.kept)
     removed = (state.slots[key] for key, _ in chosen.removed)
     return ev.Pruned(
         cause="proposal" if request else "budget",

@@ -13,7 +13,7 @@ from provenance_es.domain.events import Drafted, Escalated, Numbers, Piece, Reas
 from provenance_es.domain.history import ERASED, NEGATIVE, REPLY, RETRACTED, History, Segment, unspan
 from provenance_es.domain.policy import Policy, part
 from provenance_es.errors import ErasedError, NotFoundError, RefusedError
-from provenance_es.signing import b64
+from provenance_es.record.signing import b64
 
 # The kinds of slot. Those up to PART hold content, and are keyed by its number.
 WHOLE, REPAIRED, EXCERPT, SUMMARY, PART, ADDED, RECEIPT, GAP, RECALL_START, RECALL_END = range(10)
@@ -21,7 +21,7 @@ WHOLE, REPAIRED, EXCERPT, SUMMARY, PART, ADDED, RECEIPT, GAP, RECALL_START, RECA
 NOTES = -(2**40)
 # What a proposal names when it targets the system prompt or the policy's instructions.
 POLICY_TEXT = -(2**30)
-_MARK = struct.Struct(">B?qq").pack
+_IDENTITY = struct.Struct(">B?qq").pack
 _ABSENT = object()
 
 
@@ -38,7 +38,7 @@ class Slot(NamedTuple):
     thinking: int
     bare: bool
     piece: int
-    mark: bytes
+    identity: bytes
 
 
 class Frame(NamedTuple):
@@ -66,7 +66,7 @@ class Removal(NamedTuple):
     version: int
     turn: int
     before: tuple[Slot, ...]
-    held: frozenset[int]
+    recalled: frozenset[int]
     cited: frozenset[int]
     marker: int
     scores: dict[int, int]
@@ -105,12 +105,12 @@ def blank(first: int, last: int, traits: int = 0, tokens: int = 0, turn: int = 0
 
 
 _tokens = attrgetter("tokens")
-_mark = attrgetter("mark")
+_identity = attrgetter("identity")
 
 
 @dataclass
 class State:
-    """Changed by `apply` alone. Between `begin` and `commit`, `rollback` undoes every change.
+    """The fold of `apply`; the writer adds only `keys`. Between `begin` and `commit`, `rollback` undoes changes.
 
     So that `begin` costs the same however long the history, tables that grow are either appended to or
     changed through `put`. Every other field but `slots` is immutable, and is replaced.
@@ -128,7 +128,7 @@ class State:
     slots: dict[int, Slot] = field(default_factory=dict)
     notes: int = NOTES
     fresh: Numbers = ()
-    held: frozenset[int] = frozenset()
+    recalled: frozenset[int] = frozenset()
     pins: frozenset[int] = frozenset()
     cited: frozenset[int] = frozenset()
     approved: frozenset[int] = frozenset()
@@ -237,10 +237,15 @@ class State:
         return self.history.first(segment.prev) if segment.traits & REPLY and segment.prev >= 0 else NOTES
 
     @property
+    def budget(self) -> int:
+        """The most tokens that the next view may take."""
+        return self.policy.budget
+
+    @property
     def free(self) -> int:
         """The budget less the system prompt, the tools and the pins."""
         pinned = sum(self.slots[key].tokens for key in self.pins if key in self.slots)
-        return max(0, self.policy.budget - self.frame.tokens - pinned)
+        return max(0, self.budget - self.frame.tokens - pinned)
 
     @property
     def receipt_room(self) -> int:
@@ -314,16 +319,16 @@ class State:
         return bool(row.traits & NEGATIVE) and still_fails
 
     def slot(self, key: int, kind: int, segment: Segment, tokens: int, piece: int = -1, bare: bool = False) -> Slot:
-        """A slot with its mark, which is what the digest of a view covers."""
-        mark = _MARK(kind, bare, segment.first, segment.last)
+        """A slot with its identity, which is what the digest of a view covers."""
+        identity = _IDENTITY(kind, bare, segment.first, segment.last)
         if piece >= 0:
-            mark += self.commitment(piece)
+            identity += self.commitment(piece)
         elif kind == WHOLE:
-            mark += self.commitment(segment.piece)
+            identity += self.commitment(segment.piece)
             for number in range(segment.first + 1, segment.last + 1):
-                mark += self.commitment(self.history[number].piece)
+                identity += self.commitment(self.history[number].piece)
         thinking = segment.thinking if kind == WHOLE and not bare else 0
-        return tuple.__new__(Slot, (key, kind, segment, tokens, thinking, bare, piece, mark))
+        return tuple.__new__(Slot, (key, kind, segment, tokens, thinking, bare, piece, identity))
 
     def whole(self, segment: Segment, bare: bool = False) -> Slot:
         bare = bare and segment.thinking > 0
@@ -334,5 +339,5 @@ class State:
         """Commits to a view: the frame, then each slot's kind, range and evidence."""
         system, tools, instructions, _ = self.frame
         frame = f"{system.commitment if system else ''}\n{tools.commitment if tools else ''}\n{instructions}"
-        marks = b"".join(map(_mark, slots))
-        return b64(hashlib.sha256(hashlib.sha256(frame.encode()).digest() + marks).digest())
+        identities = b"".join(map(_identity, slots))
+        return b64(hashlib.sha256(hashlib.sha256(frame.encode()).digest() + identities).digest())

@@ -1,11 +1,10 @@
 """One turn: receipts for repeated calls, recall, repairs, a prune if one is due, and the view."""
 
 from provenance_es.domain import events as ev
-from provenance_es.domain.apply import REASONS
 from provenance_es.domain.inputs import Decision, Inputs
 from provenance_es.domain.prune import prune_to_budget
-from provenance_es.domain.recall import recall_for_new_text
-from provenance_es.domain.state import RECEIPT, WHOLE, Line, State
+from provenance_es.domain.rules import rules_of
+from provenance_es.domain.state import WHOLE, State
 from provenance_es.errors import InputError, PluginError, RefusedError
 
 
@@ -16,12 +15,8 @@ def take_turn(state: State, inputs: Inputs, stored: int) -> Decision:
         raise InputError("a turn needs a message, and the window has none")
     if state.frame.instructions != state.policy.instructions:
         raise RefusedError("the policy's instructions have not been counted")
-    policy = state.policy
-    if state.repeats:
-        yield from _note_repeats(state, inputs)
-    new_text = state.queries and state.history.first(state.queries[0]) in state.fresh
-    if new_text and policy.recall.automatic and state.pruned_at and not state.held:
-        yield from recall_for_new_text(state, inputs)
+    rules = rules_of(state)
+    yield from rules.begin_turn(state, inputs)
     for key in state.fresh:
         slot = state.slots[key]
         if slot.kind == WHOLE and (text := inputs.repair(slot)):
@@ -31,21 +26,12 @@ def take_turn(state: State, inputs: Inputs, stored: int) -> Decision:
         if unbound:
             yield ev.Stripped(segments=unbound)
     tokens = state.tokens
-    if tokens > policy.budget:
+    if rules.is_full(state, tokens):
         prunes = len(state.pruned_at)
         yield from prune_to_budget(state, inputs, stored)
         if len(state.pruned_at) == prunes:
             return
         tokens = state.tokens
-        if tokens > policy.budget:
-            raise PluginError(f"the counter puts the smallest view at {tokens} tokens, over {policy.budget}")
+        if tokens > state.budget:
+            raise PluginError(f"the counter puts the smallest view at {tokens} tokens, over {state.budget}")
     yield ev.TurnTaken(turn=state.turn, tokens=tokens, view=state.digest(state.slots.values()))
-
-
-def _note_repeats(state: State, inputs: Inputs) -> Decision:
-    for number, earlier, times in state.repeats:
-        if state.left[2 * earlier] and state.known(earlier) and state.key(number) in state.slots:
-            reason = REASONS[state.left[2 * earlier + 1]]
-            spent = sum(slot.tokens for slot in state.slots.values() if slot.kind == RECEIPT)
-            receipt = inputs.receipt([Line("repeat", number, reason, earlier, times)], state.receipt_room - spent)
-            yield ev.Repeated(number=number, earlier=earlier, count=times, reason=reason, receipt=receipt)

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 
 from provenance_es.domain.events import Role
 from provenance_es.errors import InvalidMessageError
-from provenance_es.formats.media import media_tokens
+from provenance_es.formats.v1.media import media_tokens
 from provenance_es.jsontext import Message, decode, dumps, encode
 
 NO_RESULT = "[No result was recorded]"
@@ -184,3 +184,6 @@ class Format(ABC):
             return [Block("media", trust, "", part, call=call, cost=media_tokens(part))]
         thought = self._thought(part) if trust == "assistant" else None
         return [thought or Block("opaque", trust, dumps(part), call=call)]
+
+
+OPENING = "[The conversation starts with the assistant]"

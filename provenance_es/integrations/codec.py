@@ -14,7 +14,7 @@ from pydantic_core import to_jsonable_python
 
 from provenance_es import jsontext
 from provenance_es.jsontext import Message
-from provenance_es.signing import b64
+from provenance_es.record.signing import b64
 
 N = TypeVar("N")
 Path = list[str | int]

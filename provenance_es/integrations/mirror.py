@@ -11,12 +11,13 @@ from typing import Any, Literal, NamedTuple
 
 from provenance_es.domain import history as h
 from provenance_es.domain.events import Role
-from provenance_es.engine.aggregate import Aggregate
-from provenance_es.engine.intake import Entry
 from provenance_es.errors import InputError
-from provenance_es.formats import FORMATS, wording
+from provenance_es.evidence.intake import Entry
+from provenance_es.evidence.v1 import wording
+from provenance_es.formats import FORMATS
 from provenance_es.integrations.codec import Codec
 from provenance_es.jsontext import Message
+from provenance_es.writer.aggregate import Aggregate
 
 # What a framework keeps between runs: the whole conversation, its newest messages, or nothing.
 Keeps = Literal["all", "tail", "nothing"]

@@ -12,10 +12,9 @@ from provenance_es.domain.events import Appended
 from provenance_es.domain.inputs import Decision
 from provenance_es.domain.policy import Policy
 from provenance_es.domain.state import EXCERPT, REPAIRED
-from provenance_es.engine import intake
-from provenance_es.engine.aggregate import Aggregate
-from provenance_es.engine.views import View
 from provenance_es.errors import InputError, RefusedError
+from provenance_es.evidence import intake
+from provenance_es.evidence.views import View
 from provenance_es.formats import FORMATS
 from provenance_es.integrations.codec import Codec, N
 from provenance_es.integrations.mirror import Item, Keeps, Mirror, Plan
@@ -23,6 +22,7 @@ from provenance_es.jsontext import Message, clone
 from provenance_es.ledger import Ledger
 from provenance_es.tools import DEFAULT, Tools
 from provenance_es.window import Window
+from provenance_es.writer.aggregate import Aggregate
 
 T = TypeVar("T")
 Mode = Literal["manage", "observe"]
@@ -126,7 +126,7 @@ class Conversation(Generic[N]):
             with self._mirror.of(aggregate):
                 plans.append(plan := planner())
             if plan.rewind is None:
-                yield from intake.append(aggregate.answers, intake.prepare(aggregate.texts.format, plan.entries))
+                yield from intake.append(aggregate.reader, intake.prepare(aggregate.texts.format, plan.entries))
 
         self.window._write(command, self._codec.name, None, Appended)
         if plans[-1].rewind is not None:

@@ -1,1 +1,1 @@
-"""Storage: the chain, the encrypted sidecar, keys and checkpoints. Only this package knows the database."""
+"""Databases, keys and anchors. Only this package knows where a record is kept."""

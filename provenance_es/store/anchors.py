@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Protocol, runtime_checkable
 
 from provenance_es.errors import AnchorError, InputError
-from provenance_es.store.files import publish
-from provenance_es.store.note import Checkpoint, read_checkpoint
+from provenance_es.record.note import Checkpoint
+from provenance_es.store.files import publish, read_checkpoint
 
 _NAME = re.compile(r"checkpoint-([0-9]{1,19})")
 # How long an anchor that failed is left alone, so that writes do not each wait for it.

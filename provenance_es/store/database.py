@@ -7,12 +7,9 @@ from os import PathLike, fspath
 from typing import Literal
 
 from provenance_es.errors import InputError
-from provenance_es.store.chain import Row
+from provenance_es.record.chain import Row
+from provenance_es.record.streams import EVENTS
 
-# Streams. A window has its events, its evidence, and its marks, which say how far the log covers it.
-LEDGER = "ledger"
-LOG = "log"
-EVENTS, EVIDENCE, MARKS = "w/", "e/", "m/"
 PAGE = 512
 
 # `read` changes no byte of the ledger, `write` needs it to exist, and `create` makes a SQLite file if need be.

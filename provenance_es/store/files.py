@@ -2,12 +2,14 @@
 
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 
 from provenance_es import limits
+from provenance_es.errors import InputError
+from provenance_es.record.note import Checkpoint
 
 
 def read_small(path: str | PathLike[str]) -> str:
@@ -52,3 +54,23 @@ def publish(path: Path, data: str | bytes, mode: int = 0o600, replace: bool = Fa
         finally:
             os.close(folder)
     return True
+
+
+CheckpointGiven = str | PathLike[str] | Checkpoint
+CheckpointsGiven = CheckpointGiven | Sequence[CheckpointGiven]
+
+
+def read_checkpoint(given: CheckpointGiven) -> Checkpoint:
+    """A checkpoint, given as itself, as its text, or as a file. Spaces around its lines are no part of it."""
+    if isinstance(given, Checkpoint):
+        return given
+    source = "the checkpoint" if isinstance(given, str) and "\n" in given else None
+    try:
+        text = str(given) if source else read_small(given)
+        return Checkpoint.parse("".join(f"{line.strip()}\n" for line in text.strip().split("\n")))
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot read {source or given}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def read_checkpoints(given: CheckpointsGiven) -> list[Checkpoint]:
+    return list(map(read_checkpoint, [given] if isinstance(given, str | PathLike | Checkpoint) else given))

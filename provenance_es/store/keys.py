@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Self
 
 from provenance_es.errors import InputError, KeysError
-from provenance_es.signing import CheckedSigner, LocalSigner, Signer, VerifierKey, b64, unb64
+from provenance_es.record.sealed import Cipher, key_id
+from provenance_es.record.signing import CheckedSigner, LocalSigner, Signer, VerifierKey, b64, unb64
 from provenance_es.store.files import publish, read_small
-from provenance_es.store.sidecar import Cipher, key_id
 
 SECRET_FILE = "secret.json"
 # New keys are saved here before the ledger names them, so that no crash can lose them.

@@ -5,9 +5,10 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from provenance_es.errors import ConflictError, InputError, NotFoundError, RollbackError, StoreError
-from provenance_es.store.chain import Row
+from provenance_es.record.chain import Row
+from provenance_es.record.streams import EVENTS
 from provenance_es.store.connections import Connection, DisconnectedError, Pool
-from provenance_es.store.database import EVENTS, PAGE, Database, Mode, Url
+from provenance_es.store.database import PAGE, Database, Mode, Url
 
 # isort: split
 # These come after `connections`, which says what to install if the driver is missing.

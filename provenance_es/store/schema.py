@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 from contextlib import closing
 
 from provenance_es.errors import InputError, StoreError
+from provenance_es.record.streams import EVENTS, EVIDENCE
 from provenance_es.store.connections import Pool
-from provenance_es.store.database import EVENTS, EVIDENCE, Url
+from provenance_es.store.database import Url
 from provenance_es.store.postgres import locate
 
 # isort: split

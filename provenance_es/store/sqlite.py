@@ -14,8 +14,9 @@ from eventsourcing.persistence import StoredEvent
 from eventsourcing.sqlite import SQLiteAggregateRecorder, SQLiteDatastore
 
 from provenance_es.errors import ConflictError, CorruptLedgerError, InputError, NotFoundError, StoreError
-from provenance_es.store.chain import Row
-from provenance_es.store.database import EVENTS, EVIDENCE, PAGE, Database, Mode
+from provenance_es.record.chain import Row
+from provenance_es.record.streams import EVENTS, EVIDENCE
+from provenance_es.store.database import PAGE, Database, Mode
 
 T = TypeVar("T")
 WAIT_SECONDS = 60.0

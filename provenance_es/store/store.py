@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from provenance_es.domain.events import Event, Opened
 from provenance_es.errors import (
     AnchorError,
     ConflictError,
@@ -18,14 +17,18 @@ from provenance_es.errors import (
     RollbackError,
     StoreError,
 )
-from provenance_es.store import chain
+from provenance_es.record import chain
+from provenance_es.record.chain import Commit, Row, Stamp
+from provenance_es.record.log import Leaf, salt_of, salted_id
+from provenance_es.record.note import Checkpoint
+from provenance_es.record.sealed import evidence_place
+from provenance_es.record.streams import EVENTS, EVIDENCE, LEDGER
+from provenance_es.record.succession import LedgerCreated, Succession
+from provenance_es.record.values import Event
 from provenance_es.store.anchors import Anchor, Round
-from provenance_es.store.chain import Commit, Row, Stamp
-from provenance_es.store.database import EVENTS, EVIDENCE, LEDGER, Database
+from provenance_es.store.database import Database
 from provenance_es.store.keys import NEXT_FILE, SECRET_FILE, Keys
-from provenance_es.store.lineage import LedgerCreated, Lineage
-from provenance_es.store.log import Leaf, Log, salted_id
-from provenance_es.store.note import Checkpoint
+from provenance_es.store.log import Log
 
 logger = logging.getLogger("provenance_es")
 CHECKPOINT_EVENTS = 1000
@@ -36,18 +39,6 @@ LEASE_SECONDS = 1.0
 
 def now() -> int:
     return time.time_ns() // 1000
-
-
-def salt_of(first: Row) -> str:
-    """The salt in a chain's first row."""
-    event = chain.parse(*first)
-    if not isinstance(event, Opened | LedgerCreated):
-        raise CorruptLedgerError("the chain does not start with its opening event", version=1)
-    return event.salt
-
-
-def evidence_place(origin: str, window: str, piece: int) -> str:
-    return f"{origin}\n{EVIDENCE}{window}\n{piece}"
 
 
 class Store:
@@ -69,9 +60,9 @@ class Store:
         self.after_fork()
         if writable and not database.last(LEDGER):
             self._create()
-        self.lineage = Lineage()
+        self.succession = Succession()
         self.follow()
-        self.origin = self.lineage.origin
+        self.origin = self.succession.origin
         self.log = Log(database, self.origin)
         if not recovering:
             self._check_anchors()
@@ -99,32 +90,36 @@ class Store:
     def follow(self) -> None:
         """Catches up with the ledger's own chain, and takes up rotated keys."""
         with self._following:
-            lease, known = time.monotonic() + LEASE_SECONDS, self.lineage.version
+            lease, known = time.monotonic() + LEASE_SECONDS, self.succession.version
             if not known or self.database.row(LEDGER, known + 1):
-                lineage = Lineage.read(self.database.rows(LEDGER))
-                if not lineage.version:
+                succession = Succession.read(self.database.rows(LEDGER))
+                if not succession.version:
                     raise RollbackError(
                         f"{self.database.location} holds no ledger. If its anchor has a checkpoint, the ledger was "
                         "deleted or replaced: restore it, or move the keys and the anchor away to start a new one"
                     )
-                self.keys, self.lineage = self._keys_of(lineage), lineage
+                self.keys, self.succession = self._keys_of(succession), succession
             self._lease = lease
 
-    def _keys_of(self, lineage: Lineage) -> Keys:
-        current, folder = lineage.keys[-1], self.folder
+    def _keys_of(self, succession: Succession) -> Keys:
+        current, folder = succession.keys[-1], self.folder
         saved = (Keys.load(folder, name) for name in (NEXT_FILE, SECRET_FILE) if folder)
         for source in ([self.keys], filter(None, saved)):
             for keys in source:
                 held = keys.data_key_ids
-                if keys.signer.key == current and held[-1] == lineage.data_keys[-1] and {*held} >= {*lineage.data_keys}:
+                if (
+                    keys.signer.key == current
+                    and held[-1] == succession.data_keys[-1]
+                    and {*held} >= {*succession.data_keys}
+                ):
                     return keys
-        if self.keys.signer.key not in lineage.keys:
+        if self.keys.signer.key not in succession.keys:
             raise KeysError(
                 f"these keys are not this ledger's, which is signed with {current}. A backup from before a rotation "
                 "needs the keys of its time"
             )
         raise KeysError(
-            f"the ledger's keys are now {current}, with the data keys {', '.join(lineage.data_keys)} in that order: "
+            f"the ledger's keys are now {current}, with the data keys {', '.join(succession.data_keys)} in that order: "
             "these were rotated out, or have other data keys"
         )
 
@@ -162,8 +157,8 @@ class Store:
     def record(self, event: Event, actor: str, then: Keys | None = None) -> None:
         """Adds an event to the ledger's own chain. `then` are the keys that hold from that event on."""
         with self._following:
-            lineage, stamp = self.lineage, Stamp(at=now(), actor=actor)
-            rows, _ = chain.seal(lineage.head, lineage.version, [event], stamp, self.keys.signer)
+            succession, stamp = self.succession, Stamp(at=now(), actor=actor)
+            rows, _ = chain.seal(succession.head, succession.version, [event], stamp, self.keys.signer)
             self.database.insert([(LEDGER, row) for row in rows])
             self.keys = then or self.keys
             self.follow()
@@ -184,7 +179,7 @@ class Store:
         """Checks a commit's signature, which covers all that came before it."""
         if commit.key_id != self.keys.signer.key.id:
             self.follow()
-        if not any(key.id == commit.key_id and commit.signed_by(key) for key in self.lineage.keys):
+        if not any(key.id == commit.key_id and commit.signed_by(key) for key in self.succession.keys):
             raise CorruptLedgerError(
                 f"the signature on event {commit.version} does not hold: run `provenance-es verify`",
                 version=commit.version,
@@ -311,7 +306,7 @@ class Store:
                 self._require_extends(visit)
             heads = pending | {stream: self.head(stream) for stream in streams}
             self.follow()
-            checkpoint = self.log.append(heads, [self.keys.signer], self.lineage.keys, beyond)
+            checkpoint = self.log.append(heads, [self.keys.signer], self.succession.keys, beyond)
             if checkpoint and visit:
                 visit.send(checkpoint)
             with self._lock:

@@ -5,9 +5,9 @@ from os import PathLike
 from pathlib import Path
 
 from provenance_es.errors import AnchorError, InputError
+from provenance_es.record.note import Checkpoint
 from provenance_es.store.anchors import FolderAnchor
 from provenance_es.store.files import publish
-from provenance_es.store.note import Checkpoint
 
 _LONGEST_REPLY = 2**20
 

@@ -3,10 +3,10 @@
 import time
 
 from provenance_es.errors import InputError, KeysError, RefusedError
+from provenance_es.record.note import Checkpoint
+from provenance_es.record.succession import KeysRetired, KeysRotated, Recovered
 from provenance_es.store import store as stores
 from provenance_es.store.keys import NEXT_FILE, Keys
-from provenance_es.store.lineage import KeysRetired, KeysRotated, Recovered
-from provenance_es.store.note import Checkpoint
 from provenance_es.store.store import Store
 
 # The most leaves that a recovery fills in.
@@ -25,7 +25,7 @@ def rotate(store: Store, new: Keys | None, actor: str) -> None:
     _hand_over(store, new, actor)
     if folder:
         new.save(folder, replace=True)
-    if store.lineage.rotating:
+    if store.succession.rotating:
         # Every writer has seen the new key by then, so no honest commit of the old one follows the checkpoint.
         time.sleep(2 * stores.LEASE_SECONDS)
         checkpoint = store.checkpoint(everything=True, anchor=False)
@@ -39,7 +39,7 @@ def _hand_over(store: Store, new: Keys, actor: str) -> None:
     old = store.keys
     if new.data_keys[: len(old.data_keys)] != old.data_keys:
         raise KeysError("the new keys must start with the old data keys, which old evidence needs: use keys.rotated()")
-    if new.signer.key.id in [key.id for key in store.lineage.keys] and new.signer.key != old.signer.key:
+    if new.signer.key.id in [key.id for key in store.succession.keys] and new.signer.key != old.signer.key:
         raise KeysError("a key that was rotated out cannot come back")
     # A signer that does not work must fail before the ledger depends on it.
     new.signer.sign(b"provenance-es trial\n")
@@ -60,7 +60,7 @@ def recover(store: Store, actor: str, reason: str) -> Recovered:
             lost.append(held)
     if not lost:
         raise RefusedError("the ledger extends every anchor: there is nothing to recover from")
-    size, beyond = store.log.size(store.lineage.keys), max(held.size for held in lost)
+    size, beyond = store.log.size(store.succession.keys), max(held.size for held in lost)
     if beyond - size > _LARGEST_GAP:
         raise RefusedError(f"an anchor is {beyond - size:,} leaves ahead, and the limit is {_LARGEST_GAP:,}")
     event = Recovered(size=size, lost=tuple(map(str, lost)), reason=reason)

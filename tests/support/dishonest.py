@@ -5,14 +5,16 @@ consistent with it. With `forge` it writes out a recorded history that a test ha
 """
 
 import contextlib
+from functools import partial
 from typing import NamedTuple
 from unittest import mock
 
 from provenance_es import Ledger
 from provenance_es.domain import events as ev
-from provenance_es.store.chain import Stamp
-from provenance_es.store.database import EVENTS
-from provenance_es.store.log import Leaf, salted_id
+from provenance_es.domain.rules import RULES
+from provenance_es.record.chain import Stamp
+from provenance_es.record.log import Leaf, salted_id
+from provenance_es.record.streams import EVENTS
 
 
 class Past(NamedTuple):
@@ -61,6 +63,12 @@ def lying(owner, name, lie):
     """While it lasts, `lie(honest, *arguments)` is called in place of a function or a method."""
     honest = getattr(owner, name)
     return mock.patch.object(owner, name, lambda *arguments, **options: lie(honest, *arguments, **options))
+
+
+def lying_rule(name, lie):
+    """As `lying`, for one of the rules of every version."""
+    lies = {n: rules._replace(**{name: partial(lie, getattr(rules, name))}) for n, rules in RULES.items()}
+    return mock.patch.dict(RULES, lies)
 
 
 @contextlib.contextmanager

@@ -5,8 +5,8 @@ import json
 import zipfile
 
 from provenance_es import Ledger, Policy
-from provenance_es.audit.bundle import statement
-from provenance_es.store.note import Note
+from provenance_es.record.note import Note
+from provenance_es.verifier.bundle import statement
 from tests.support.talk import assistant, exchange, filler, user
 
 SECRET = "The passport number of the claimant is XK4471902."

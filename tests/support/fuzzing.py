@@ -12,13 +12,13 @@ from pathlib import Path
 def targets(folder):
     """By name: a function of some bytes, and valid inputs to start from."""
     from provenance_es import Keys, Ledger, ProvenanceError, verify
-    from provenance_es.audit.findings import Report
-    from provenance_es.audit.recorded import Divergence
-    from provenance_es.audit.replay import Replay
-    from provenance_es.signing import VerifierKey
-    from provenance_es.store import chain
-    from provenance_es.store.log import checkpoint_in
-    from provenance_es.store.note import read_checkpoint
+    from provenance_es.record import chain
+    from provenance_es.record.log import checkpoint_in
+    from provenance_es.record.signing import VerifierKey
+    from provenance_es.store.files import read_checkpoint
+    from provenance_es.verifier.findings import Report
+    from provenance_es.verifier.recorded import Divergence
+    from provenance_es.verifier.replay import Replay
     from tests.support.evidence import POLICY, converse, members, resigned, signed, zipped
 
     keys, scratch = Keys.generate(), folder / "fuzzed"

@@ -8,15 +8,15 @@ from importlib.resources import files
 from os import PathLike
 from typing import Any, NamedTuple
 
-from provenance_es.audit.findings import Report
 from provenance_es.audit.report import wording
 from provenance_es.audit.report.chronicle import chronicle
 from provenance_es.audit.source import Source, open_source
 from provenance_es.audit.verify import verify
 from provenance_es.errors import CorruptLedgerError, NotFoundError
-from provenance_es.signing import b64
-from provenance_es.store.custody import KeysGiven
-from provenance_es.store.note import Checkpoint
+from provenance_es.record.note import Checkpoint
+from provenance_es.record.signing import b64
+from provenance_es.store.whereabouts import KeysGiven
+from provenance_es.verifier.findings import Report
 
 _SCRIPTS = ("dom.js", "record.js", "messages.js", "picture.js", "turn.js", "acts.js", "main.js")
 _BRIEF = 400

@@ -9,8 +9,8 @@ from provenance_es.domain import events as ev
 from provenance_es.domain import history as h
 from provenance_es.domain.observe import left_out
 from provenance_es.domain.state import POLICY_TEXT, State
-from provenance_es.engine.aggregate import Record
-from provenance_es.engine.claims import name_of
+from provenance_es.evidence.claims import name_of
+from provenance_es.writer.aggregate import Record
 
 Act = dict[str, Any]
 Kind = Literal["prune", "policy", "escalation", "violation", "refusal", "other"]

@@ -15,12 +15,12 @@ from provenance_es.audit.source import Source
 from provenance_es.domain import events as ev
 from provenance_es.domain.apply import apply
 from provenance_es.domain.state import SUMMARY, Frame, Slot, State, Turn
-from provenance_es.engine.aggregate import Record, records_of
-from provenance_es.engine.claims import name_of
 from provenance_es.errors import CorruptLedgerError
+from provenance_es.evidence.claims import name_of
 from provenance_es.formats import FORMATS
-from provenance_es.store.chain import commits, genesis
-from provenance_es.store.database import EVENTS
+from provenance_es.record.chain import commits, genesis
+from provenance_es.record.streams import EVENTS
+from provenance_es.writer.aggregate import Record, records_of
 
 
 def chronicle(source: Source, origin: str, window: str, version: int, text: bool) -> dict[str, Any]:
@@ -68,7 +68,7 @@ class _Fold:
         self._version = record.version
 
     def _slot(self, slot: Slot) -> int:
-        return self._slots.setdefault(slot.mark, (len(self._slots), slot))[0]
+        return self._slots.setdefault(slot.identity, (len(self._slots), slot))[0]
 
     def _end(self, turn: Turn, record: Record) -> None:
         self.lives.settle(turn.slots)
@@ -88,10 +88,10 @@ class _Fold:
         last = self._last
         if slots[: len(last)] == last:
             return [[0, len(last)], *map(self._slot, slots[len(last) :])]
-        places = {slot.mark: place for place, slot in enumerate(last)}
+        places = {slot.identity: place for place, slot in enumerate(last)}
         changes: list[int | list[int]] = []
         for slot in slots:
-            place, run = places.get(slot.mark), changes[-1] if changes else None
+            place, run = places.get(slot.identity), changes[-1] if changes else None
             if isinstance(run, list) and run[1] == place:
                 run[1] += 1
             else:

@@ -7,10 +7,10 @@ from typing import Any
 from provenance_es import jsontext
 from provenance_es.domain import state as st
 from provenance_es.domain.state import Frame, Slot, State, Turn
-from provenance_es.engine.claims import name_of
-from provenance_es.engine.texts import Fetch, MissingEvidenceError, Texts
-from provenance_es.engine.views import Views
 from provenance_es.errors import CorruptLedgerError, KeysError
+from provenance_es.evidence.claims import name_of
+from provenance_es.evidence.texts import Fetch, MissingEvidenceError, Texts
+from provenance_es.evidence.views import Views
 from provenance_es.formats.base import Block, Reading
 
 _KINDS = {

@@ -1,1 +1,0 @@
-"""The calls of a window, by what they are for."""

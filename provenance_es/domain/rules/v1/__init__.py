@@ -1,0 +1,1 @@
+"""The rules of policy version 1. They are released, and never change."""

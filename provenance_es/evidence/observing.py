@@ -1,0 +1,94 @@
+"""Lines another pruner's request up with what the window already holds."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
+from itertools import pairwise
+
+from provenance_es import jsontext
+from provenance_es.domain import observe
+from provenance_es.domain.events import Addition, Numbers, key_of_piece
+from provenance_es.domain.inputs import Decision
+from provenance_es.domain.state import ADDED, WHOLE
+from provenance_es.evidence import intake
+from provenance_es.evidence.intake import Prepared
+from provenance_es.evidence.v1.reader import Reader
+from provenance_es.jsontext import Message
+
+# Text shorter than this would be found in almost any message.
+_SHORTEST = 12
+
+
+def record(reader: Reader, request: Sequence[Prepared], complete: bool) -> Decision:
+    """`complete` says that the conversation has been appended already, so nothing in the request is new to it."""
+    state, texts = reader.state, reader.texts
+    written = [jsontext.canonical(prepared.message) for prepared in request]
+    numbers = _known(reader, written)
+    start = len(request) if complete else _start_of_news(state.tip, request, numbers)
+    first = len(state.history)
+    yield from intake.append(reader, request[start:])
+    numbers[start:] = range(first, len(state.history))
+    own: dict[str, list[int]] = {}
+    for slot in state.slots.values():
+        if slot.kind == ADDED and (stored := texts.get(slot.piece)):
+            own.setdefault(jsontext.canonical(stored[0]), []).append(key_of_piece(slot.piece))
+    for place in reversed(range(start)):
+        if numbers[place] is None:
+            again = own.get(written[place])
+            numbers[place] = again.pop() if again else _returned(reader, request[place], numbers)
+    present = tuple(number for number in numbers if number is not None and number >= 0)
+    added = tuple(addition(reader, p.message, present) for p, n in zip(request, numbers, strict=True) if n is None)
+    keys = (each.text.key for each in added)
+    yield from observe.observe(state, tuple(next(keys) if n is None else n for n in numbers), added)
+
+
+def _known(reader: Reader, request: Sequence[str]) -> list[int | None]:
+    """The number of each message that was in the last request or came after it, in rising order."""
+    state, texts = reader.state, reader.texts
+    copies: dict[str, list[int]] = {}
+    for number in sorted(n for slot in state.slots.values() if slot.kind == WHOLE for n in slot.segment.numbers):
+        copies.setdefault(jsontext.canonical(texts.message(number)), []).append(number)
+    numbers: list[int | None] = []
+    last = -1
+    for message in request:
+        same = copies.get(message, [])
+        found = next(iter(same[bisect_right(same, last) :]), None)
+        numbers.append(found)
+        last = last if found is None else found
+    # Of equal messages, a pruner keeps the newest.
+    below = len(state.history)
+    for place in reversed(range(len(request))):
+        if numbers[place] is not None:
+            same = copies[request[place]]
+            below = numbers[place] = same[bisect_left(same, below) - 1]
+    return numbers
+
+
+def _returned(reader: Reader, prepared: Prepared, taken: Sequence[int | None]) -> int | None:
+    """A pruner may move a message, or bring back one that it left out. Only those of the same size are read."""
+    state, tokens = reader.state, reader.meter.reading(prepared.reading)
+    alike = (n for n in range(state.tip, -1, -1) if state.history[n].tokens == tokens and state.known(n))
+    return next((n for n in alike if n not in taken and reader.texts.message(n) == prepared.message), None)
+
+
+def _start_of_news(tip: int, request: Sequence[Prepared], numbers: Sequence[int | None]) -> int:
+    """What follows the newest known message is new. If that was pruned too, the news start at a model's reply."""
+    start = max((place + 1 for place, number in enumerate(numbers) if number is not None), default=0)
+    if tip < 0 or (start and numbers[start - 1] == tip):
+        return start
+    replies = (place for place in range(start, len(request)) if request[place].reading.role == "assistant")
+    return next(replies, max(start, len(request) - 1))
+
+
+def addition(reader: Reader, message: Message, present: Numbers) -> Addition:
+    """Stores a message of the pruner's own, as derived from everything that the pruner left out."""
+    state, texts = reader.state, reader.texts
+    reading = texts.format.read(message)
+    text = reading.text()
+    lost = {n: found.text() for n in observe.missing(state, present) if (found := texts.reading(n))}
+    edges = pairwise((-1, *sorted(present), len(state.history)))
+    absent = tuple(end for low, high in edges if high > low + 1 for end in (low + 1, high - 1))
+    return Addition(
+        text=texts.put([message], reader.meter.reading(reading), absent),
+        verbatim=any(text == old or (len(text) >= _SHORTEST and text in old) for old in lost.values()),
+        quotes=tuple(n for n, old in lost.items() if text == old or (len(old) >= _SHORTEST and old in text)),
+    )

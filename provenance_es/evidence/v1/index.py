@@ -1,0 +1,76 @@
+"""Which segments hold which terms. Only a term's newest postings are read, so a query's cost is bounded."""
+
+from array import array
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from functools import partial
+from itertools import chain
+
+from provenance_es.evidence.v1.terms import is_identifier
+
+POSTINGS = 32
+# The weight of each term of a query.
+Weights = dict[bytes, int]
+
+
+class Index:
+    def __init__(self) -> None:
+        self.postings: defaultdict[bytes, array[int]] = defaultdict(partial(array, "i"))
+
+    def add(self, segment: int, terms: Collection[bytes], joins: bool) -> Collection[bytes]:
+        """Returns the terms that are new to the segment."""
+        postings = self.postings
+        if joins:
+            terms = [term for term in terms if term not in postings or postings[term][-1] != segment]
+        for term in terms:
+            postings[term].append(segment)
+        return terms
+
+    def remove(self, terms: Iterable[bytes]) -> None:
+        """Undoes the last `add`."""
+        for term in terms:
+            self.postings[term].pop()
+            if not self.postings[term]:
+                del self.postings[term]
+
+    def sweep(self) -> None:
+        """Forgets postings that will never be read again. No result depends on when this is done."""
+        for postings in self.postings.values():
+            del postings[:-POSTINGS]
+
+    def weights(self, query: Iterable[bytes], own: int, messages: int, most: int) -> Weights:
+        """The rarest terms of a query that some segment other than its own holds, with their rarity in quarter bits.
+
+        A common term's rate is taken over the stretch that its newest postings cover. An identifier counts double.
+        """
+        get, before = self.postings.get, -messages - 1
+        gaps = [
+            (16 * before // count if count < POSTINGS else 16 * (before + postings[-POSTINGS]) // POSTINGS, term)
+            for term in query
+            if (postings := get(term)) and ((count := len(postings)) > 1 or postings[0] != own)
+        ]
+        gaps.sort()
+        return {term: max((gap**4).bit_length() - 16, 0) << is_identifier(term) for gap, term in gaps[:most]}
+
+    def bounds(self, term: bytes, messages: int, unread: int) -> tuple[int, int]:
+        """The least and the most that a term can weigh, if some messages could not be indexed."""
+        weights = []
+        for holding in (min(unread, POSTINGS), 0):
+            supposed = Index()
+            supposed.postings[term].extend([*self.postings.get(term, ())[-POSTINGS:], *[messages] * holding] or [0])
+            weights.append(supposed.weights([term], -1, messages, 1)[term])
+        return weights[0], weights[1]
+
+    def holders(self, weights: Mapping[bytes, int], least: int) -> dict[int, int]:
+        """The segments whose terms weigh at least `least`, with that weight."""
+        newest = [self.postings[term][-POSTINGS:] for term in weights]
+        # Counting is far cheaper than weighing, and rules out every segment that holds too few terms.
+        fewest = total = 0
+        for weight in sorted(weights.values(), reverse=True):
+            if total < least:
+                fewest, total = fewest + 1, total + weight
+        found = {key: 0 for key, count in Counter(chain.from_iterable(newest)).items() if count >= fewest}
+        for postings, weight in zip(newest, weights.values(), strict=True) if found else ():
+            for key in found.keys() & postings:
+                found[key] += weight
+        return {key: weight for key, weight in found.items() if weight >= least}

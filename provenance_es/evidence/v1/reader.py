@@ -1,0 +1,153 @@
+"""Answers a decision's questions from the text."""
+
+import re
+from collections.abc import Sequence
+from functools import lru_cache, partial
+
+from provenance_es import jsontext
+from provenance_es.domain import history as h
+from provenance_es.domain.events import Denominator, Numbers, Piece, Role, Scoring
+from provenance_es.domain.history import Segment
+from provenance_es.domain.state import GAP, Line, Slot
+from provenance_es.evidence.plugins import Meter, Plugins
+from provenance_es.evidence.texts import Texts
+from provenance_es.evidence.v1 import wording
+from provenance_es.evidence.v1.counters import BUILT_IN
+from provenance_es.evidence.v1.cues import worth_keeping
+from provenance_es.evidence.v1.excerpt import Excerpter
+from provenance_es.evidence.v1.relevance import best_match
+from provenance_es.evidence.v1.scores import Scores
+from provenance_es.evidence.v1.text_index import TextIndex
+from provenance_es.formats.base import Block, Pairing
+from provenance_es.jsontext import Message
+
+_LONE_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def mended(texts: Texts, segment: Segment, bare: bool = True) -> list[Message]:
+    """A segment as the provider accepts it, after a tombstone for any message of it that was erased."""
+    form = texts.format
+    found = [(number, texts.message(number)) for number in segment.numbers]
+    erased = [number for number, message in found if message is None]
+    messages = [message for _, message in found if message is not None]
+    if bare:
+        messages = form.without_thinking(messages)
+    tombstone = [form.say("user", wording.tombstone(erased[0], erased[-1]))] if erased else []
+    if not messages:
+        return tombstone or [form.say("user", wording.marker(GAP, segment.first, segment.last))]
+    pairing = Pairing(segment.first, rename=bool(segment.traits & h.CLASH or erased))
+    messages = tombstone + form.repair(messages, pairing, opens=segment.prev < 0 and not erased)
+    if segment.traits & h.SURROGATES:
+        messages = jsontext.decode(_LONE_SURROGATE.sub("\ufffd", jsontext.dumps(messages)).encode())
+    return messages
+
+
+def has_surrogates(data: bytes) -> bool:
+    """Whether stored JSON holds a lone surrogate, which no provider takes."""
+    return b"\xed" in data and bool(_LONE_SURROGATE.search(data.decode("utf-8", "surrogatepass")))
+
+
+def _choose(block: Block, size: int) -> list[tuple[int, int]]:
+    return worth_keeping(block.text, size, is_prose=block.kind == "text" and block.trust != "tool")
+
+
+class Reader:
+    """A later version's reader extends this one with what differs."""
+
+    # Every version has counters of these names, so a new one never takes a name that a user chose.
+    counters = BUILT_IN
+
+    def __init__(self, texts: Texts, plugins: Plugins) -> None:
+        self.state, self.texts, self.text_index = texts.state, texts, TextIndex(texts)
+        self.meter = Meter(texts.format, plugins.counter(self.state.policy.counter, self.counters))
+        self.scores = Scores(texts, self.text_index, plugins)
+        self._excerpter = Excerpter(texts.format, self.meter.messages, _choose)
+        # The parts of a large message are read one after another.
+        self._split_once = lru_cache(maxsize=1)(self.split)
+
+    def _put(self, messages: list[Message], numbers: Sequence[int]) -> Piece:
+        return self.texts.put(messages, self.meter.messages(messages), h.spans(filter(self.state.known, numbers)))
+
+    def repair(self, slot: Slot) -> Piece | None:
+        segment = slot.segment
+        as_given = [self.texts.message(number) for number in segment.numbers]
+        if mended(self.texts, segment, bare=False) == as_given:
+            return None
+        return self._put(mended(self.texts, segment), segment.numbers)
+
+    def excerpt(self, slot: Slot, limit: int) -> Piece:
+        segment = slot.segment
+        speak = partial(self.speak, segment.numbers, "recall", highest="user")
+        messages = self._excerpter.excerpt(mended(self.texts, segment), segment.first, segment.last, limit, speak)
+        return self._put(messages, segment.numbers)
+
+    def speak(self, numbers: Sequence[int], name: str, text: str, highest: Role) -> list[Message]:
+        """Text drawn from some messages, in no more trusted a role than the least trusted of them."""
+        traits = 0
+        for number in numbers:
+            traits |= self.state.history[number].traits
+        text = _LONE_SURROGATE.sub("\ufffd", text)
+        if traits & (h.TOOL | h.FROM_TOOL):
+            return self.texts.format.exchange(f"call_{name}_{self.texts.next}", name, text)
+        return [self.texts.format.say("assistant" if traits & h.ASSISTANT else highest, text)]
+
+    def split(self, text: str, limit: int) -> list[str]:
+        """Parts of at most `limit` tokens, ending at a line's end where one is near."""
+        parts, start = [], 0
+        while start < len(text):
+            size = 6 * limit
+            while size > 1 and (tokens := self.meter.text(text[start : start + size])) > limit:
+                size = max(1, min(size, len(text) - start) * limit * 49 // (50 * tokens))
+            end = start + size
+            if end < len(text):
+                end = text.rfind("\n", start + size * 3 // 4, end) + 1 or end
+            parts.append(text[start:end])
+            start = end
+        return parts
+
+    def _parts(self, keys: Numbers, limit: int) -> list[str]:
+        return self._split_once("\n".join(map(self.texts.transcript, keys)), max(limit - 40, 16))
+
+    def locate(self, wanted: object, keys: Numbers, limit: int) -> int:
+        """The part that best matches a query, and for a number the first."""
+        return best_match(wanted, self._parts(keys, limit)) if isinstance(wanted, str) else 0
+
+    def part(self, keys: Numbers, index: int, limit: int) -> tuple[Piece, int]:
+        parts = self._parts(keys, limit)
+        numbers = self.state.originals(keys)
+        text = parts[index] if 0 <= index < len(parts) else ""
+        heading = f"[old text, part {index} of 0-{len(parts) - 1}]\n" if len(parts) > 1 else "[old text]\n"
+        return self._put(self.speak(numbers, "recall", heading + text, "user"), numbers), len(parts)
+
+    def receipt(self, lines: Sequence[Line], limit: int) -> Piece | None:
+        names: dict[int, str] = {}
+
+        def named(number: int) -> str:
+            if number not in names:
+                tools = self.texts.tools(self.state.history.segment(number))[:3]
+                names[number] = "+".join(map(wording.tool_name, tools)) or "tool"
+            return names[number]
+
+        low, high = 0, len(lines)
+        while low < high:
+            middle = (low + high + 1) // 2
+            fits = self.meter.note(wording.receipt(lines[:middle], named)) <= limit
+            low, high = (middle, high) if fits else (low, middle - 1)
+        text = wording.receipt(lines[:low], named) if low else wording.short_receipt(lines[0])
+        if self.meter.note(text) > limit:
+            return None
+        sources = self.state.originals(line.number for line in lines[:low] if line.kind in ("tool", "repeat"))
+        return self._put([self.texts.format.say("user", text)], sources)
+
+    def markers(self, markers: Sequence[tuple[int, int, int]]) -> Numbers:
+        return tuple([self.meter.note(wording.marker(*marker)) for marker in markers])
+
+    def marker_price(self) -> int:
+        widest = 10 ** len(str(self.state.tip)) - 1
+        return self.meter.note(wording.marker(GAP, widest - 1, widest))
+
+    def score(self, keys: Numbers, kept: frozenset[int]) -> Scoring:
+        return self.scores.score(keys, kept)
+
+    def search(self, query: Piece | None) -> Denominator | None:
+        return self.scores.search(query)

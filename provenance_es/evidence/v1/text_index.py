@@ -1,0 +1,238 @@
+"""What a window remembers of its messages' text, and the facts that it reads off a new one."""
+
+import hashlib
+from array import array
+from collections.abc import Collection, Sequence
+from heapq import nlargest
+from itertools import accumulate, islice, pairwise
+from typing import Any, NamedTuple
+
+from provenance_es import jsontext
+from provenance_es.domain import history as h
+from provenance_es.domain.apply import RESULTS_PER_MESSAGE
+from provenance_es.domain.events import Outcome
+from provenance_es.domain.history import Segment
+from provenance_es.evidence.plugins import Meter
+from provenance_es.evidence.texts import Texts
+from provenance_es.evidence.v1.cues import BRIEF, assistant_traits, is_error, rule_sentences, statements, user_cues
+from provenance_es.evidence.v1.index import Index
+from provenance_es.evidence.v1.terms import terms
+from provenance_es.formats.base import Block, Reading
+
+_SWEEP_EVERY = 4096
+_READ_AHEAD = 256
+# How far back in the view a message looks for a rule that it changes.
+_REVISABLE_SLOTS = 1024
+_RULES_COMPARED = 8
+# Shares nothing with any text, and is not empty, so that it is cached.
+_NO_RULE = {b""}
+
+
+class Prints(NamedTuple):
+    """A message's terms, and fingerprints of its content, its call ids, and the call behind each result."""
+
+    terms: set[bytes]
+    content: int
+    ids: list[int]
+    calls: list[int | None]
+
+
+def _fingerprint(*parts: str) -> int:
+    return int.from_bytes(hashlib.sha256(jsontext.utf8("\0".join(parts))).digest()[:8], "big", signed=True)
+
+
+def _call_print(call: Block) -> int:
+    try:
+        return _fingerprint("call", call.name, jsontext.canonical(jsontext.arguments(call.text)))
+    except ValueError:
+        return _fingerprint("call", call.name, call.text)
+
+
+class TextIndex:
+    """Derived from the text alone, so it is built when first needed, and again after an erasure."""
+
+    def __init__(self, texts: Texts) -> None:
+        self._texts, self._state = texts, texts.state
+        self.index = Index()
+        # A fingerprint, and the first message or result that had it; or a call id's, and the message that holds it.
+        self.seen: dict[int, int] = {}
+        # The terms of messages in or near the view.
+        self._terms: dict[int, set[bytes]] = {}
+        # The terms of the rules in the view, by the identities of their slots.
+        self._rules: dict[bytes, set[bytes]] = {}
+        # How many messages were met, and how many of them had no text.
+        self.messages = self.unread = 0
+        self._swept = 0
+
+    def catch_up(self) -> None:
+        history = self._state.history
+        while True:
+            if self.messages - self._swept >= _SWEEP_EVERY:
+                self.index.sweep()
+                self._swept = self.messages
+            if self.messages == len(history):
+                return
+            row = history[self.messages]
+            if reading := self._texts.reading(row.last, _READ_AHEAD):
+                before = row._replace(last=row.last - 1) if row.first < row.last else None
+                self.remember(row, self.prints(reading, self._texts.message(row.last), before))
+            else:
+                self.messages, self.unread = self.messages + 1, self.unread + 1
+
+    def dump(self) -> list[bytes]:
+        """What a snapshot keeps. The index has caught up."""
+        self.index.sweep()
+        postings = self.index.postings
+        tables = b" ".join(postings), bytes(map(len, postings.values())), b"".join(postings.values())
+        return [*tables, array("q", self.seen).tobytes(), array("q", self.seen.values()).tobytes()]
+
+    def load(self, sections: Sequence[bytes]) -> None:
+        words, lengths, postings, fingerprints, firsts = sections
+        cells, bounds = array("i", postings), pairwise(accumulate(lengths, initial=0))
+        self.index.postings.update(zip(words.split(), (cells[first:last] for first, last in bounds), strict=True))
+        self.seen.update(zip(array("q", fingerprints), array("q", firsts), strict=True))
+        self.messages = len(self._state.history)
+
+    def prints(self, reading: Reading, message: Any, before: Segment | None) -> Prints:
+        """`before` is the part of its segment that precedes the message."""
+        text = reading.text()
+        if len(reading.blocks) == 1 and reading.blocks[0].kind == "text" and before is None:
+            return Prints(terms(text), _fingerprint(reading.role, text), [], [])
+        earlier = self._texts.readings(before) if before else []
+        made: dict[str, list[Block]] = {}
+        for block in (block for each in earlier for block in each.blocks):
+            if block.kind == "call":
+                made.setdefault(block.call, []).append(block)
+            elif block.kind == "result" and made.get(block.call):
+                made[block.call].pop(0)
+        calls = [_call_print(made[call].pop(0)) if made.get(call) else None for call in reading.ids("result")]
+        # A segment is a duplicate only if all its results and user's words are, so a print covers the one before.
+        covers = earlier and (earlier[-1].role == reading.role or any(e.role == "user" for e in (*earlier, reading)))
+        run = [self._state.history[before.last].same] if before and covers else []
+        media = [jsontext.dumps(message)] if any(block.kind == "media" for block in reading.blocks) else []
+        failed = ["failed" for block in reading.blocks if block.error]
+        content = _fingerprint(reading.role, text, *map(str, calls + run), *media, *failed)
+        named = reading.ids("call") + [
+            call for call, known in zip(reading.ids("result"), calls, strict=True) if not known
+        ]
+        ids = [_fingerprint("id", call) for call in named] if self._texts.format.unique_ids else []
+        return Prints(terms(text), content, ids, calls)
+
+    def remember(self, row: Segment, prints: Prints) -> None:
+        state, number = self._state, row.last
+        added = self.index.add(row.first, prints.terms, row.first < number)
+        # A segment with a clash is shown under other ids, so it holds none of its own.
+        for fingerprint in () if row.traits & h.CLASH else prints.ids:
+            if not state.known(self.seen.get(fingerprint, -1)):
+                state.put(self.seen, fingerprint, number)
+        firsts = [(prints.content, row.same)]
+        firsts += ((call, _result_key(number, place)) for place, call in enumerate(prints.calls) if call)
+        for fingerprint, first in firsts:
+            if fingerprint not in self.seen:
+                state.put(self.seen, fingerprint, first)
+        if row.first in state.slots:
+            self._cache(number, prints.terms)
+        self.messages = number + 1
+        if state.undo is not None:
+            state.undo.append(lambda: self._forget(number, added))
+
+    def _forget(self, number: int, added: Collection[bytes]) -> None:
+        self.index.remove(added)
+        self._terms.pop(number, None)
+        self.messages = number
+
+    def _cache(self, number: int, found: set[bytes]) -> None:
+        slots, first = self._state.slots, self._state.history.first
+        if len(self._terms) > 4 * len(slots) + 64:
+            self._terms = {n: each for n, each in self._terms.items() if n in slots or first(n) in slots}
+        self._terms[number] = found
+
+    def terms(self, number: int) -> set[bytes]:
+        """Of one message. The set is shared, and must not be changed."""
+        found = self._terms.get(number)
+        if found is None:
+            reading = self._texts.reading(number)
+            self._cache(number, found := terms(reading.text()) if reading else set())
+        return found
+
+    def describe(
+        self, reading: Reading, message: Any, meter: Meter, before: Segment | None
+    ) -> tuple[dict[str, Any], int, Prints]:
+        """The fields of the next message's event, its tokens, and its prints. It may join `before`."""
+        state, texts = self._state, self._texts
+        may_join = before is not None and before.traits & h.ASSISTANT and reading.role != "system"
+        if not (before and may_join and texts.format.joins(texts.readings(before), reading)):
+            before = None
+        prints, tokens = self.prints(reading, message, before), meter.reading(reading)
+        facts: dict[str, Any] = {"number": len(state.history), "role": reading.role, "joins": before is not None}
+        kinds = {block.kind for block in reading.blocks}
+        traits = h.CALLS if "call" in kinds else 0
+        if reading.role == "user" and (words := reading.text("user")):
+            rank, cues = user_cues(words)
+            traits |= cues
+            alone = len(reading.blocks) == 1
+            facts.update(words=max(1, tokens - meter.note("") if alone else meter.text(words)), rank=rank)
+            if rank > h.ACKNOWLEDGEMENT and "result" not in kinds:
+                facts["revises"] = self._revised(words, prints.terms)
+        elif reading.role == "assistant" and (words := reading.text("assistant")):
+            traits |= assistant_traits(words)
+        if "thinking" in kinds:
+            facts["thinking"] = max(1, tokens - (meter.reading(reading, False) if len(kinds) > 1 else 0))
+        if any(block.trust == "tool" for block in reading.blocks):
+            failures = _failures(reading.blocks)
+            traits |= h.FROM_TOOL | (h.NEGATIVE if any(failures) else 0)
+            facts["outcomes"] = self._outcomes(facts["number"], prints, failures)
+        clash = next((self.seen[each] for each in prints.ids if state.known(self.seen.get(each, -1))), None)
+        facts.update(traits=traits, same=self.seen.get(prints.content), clash=clash)
+        return facts, max(tokens, facts.get("thinking", 0)), prints
+
+    def _outcomes(self, number: int, prints: Prints, failures: Sequence[bool]) -> tuple[Outcome, ...]:
+        outcomes = []
+        for place, (call, failed) in enumerate(zip(prints.calls, failures, strict=True)):
+            first = self.seen.get(call) if call else None
+            if failed or first is not None:
+                outcomes.append(Outcome(call=_result_key(number, place) if first is None else first, failed=failed))
+        return tuple(outcomes)
+
+    def _revised(self, text: str, words: set[bytes]) -> int | None:
+        """The rule in the view that the user's new words are about, if there is one."""
+        rules, near = {}, []
+        for slot in islice(reversed(self._state.slots.values()), _REVISABLE_SLOTS):
+            key, segment = slot.key, slot.segment
+            if segment.rank >= h.RULE:
+                rule = rules[slot.identity] = self._rules.get(slot.identity) or self._rule(segment)
+                if len(shared := rule & words) > 1 and _overlap(len(shared), min(len(rule), len(words))):
+                    near.append((segment.rank, key, rule))
+        self._rules = rules
+        # A long text holds a rule's terms by chance, so they must meet in one sentence.
+        said = list(map(terms, set(statements(text)))) if near else []
+        for _, key, rule in nlargest(_RULES_COMPARED, near):
+            if any(_overlap(len(rule & each), len(each)) for each in said):
+                return key
+        return None
+
+    def _rule(self, segment: Segment) -> set[bytes]:
+        """The terms of the sentences that have a cue. A brief text without one may be a rule as a whole."""
+        text = "\n".join(reading.text("user") for reading in self._texts.readings(segment))
+        if segment.traits & h.CUED:
+            return terms(rule_sentences(text) or text)
+        return terms(text) if segment.rank <= BRIEF or (segment.rank == h.TASK and len(text) < 200) else _NO_RULE
+
+
+def _overlap(shared: int, size: int) -> bool:
+    return shared >= 2 and 2 * shared >= size
+
+
+def _result_key(number: int, place: int) -> int:
+    return number * RESULTS_PER_MESSAGE + min(place, RESULTS_PER_MESSAGE - 1)
+
+
+def _failures(blocks: Sequence[Block]) -> list[bool]:
+    """Whether each result failed, by its own flag or by its text."""
+    failures: list[bool] = []
+    for block in blocks:
+        if block.kind == "result":
+            failures.append(block.error)
+        elif failures and block.kind == "text" and block.trust == "tool" and is_error(block.text):
+            failures[-1] = True
+    return failures

@@ -1,0 +1,110 @@
+"""Assembles a turn's view from its slots. Nothing is decided here."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from provenance_es.domain.state import GAP, REPAIRED, WHOLE, Slot, Turn
+from provenance_es.evidence.texts import Texts
+from provenance_es.evidence.v1 import wording
+from provenance_es.evidence.v1.reader import mended
+from provenance_es.formats import FORMATS
+from provenance_es.jsontext import Message, clone
+
+# A message of a view, and its number if it stands there as it was given.
+Shown = tuple[Message, int | None]
+_CONTAINERS = frozenset({dict, list})
+
+
+@dataclass(frozen=True)
+class View:
+    """What to hand to the model. It is the caller's own copy.
+
+    `numbers` gives each message's number in the window, or None for markers, receipts, excerpts and repairs.
+    """
+
+    messages: list[Message]
+    system: Any
+    tools: list[Any] | None
+    tokens: int
+    turn: int
+    policy_hash: str
+    format: str
+    numbers: list[int | None] = field(repr=False)
+
+    def request(self) -> dict[str, Any]:
+        """The view as keyword arguments for the provider's SDK."""
+        form = FORMATS[self.format]
+        optional = {form.system_key or "": self.system, "tools": self.tools}
+        return {form.messages_key: self.messages, **{key: value for key, value in optional.items() if value}}
+
+
+class Views:
+    def __init__(self, texts: Texts) -> None:
+        self._texts = texts
+        self._slots: tuple[Slot, ...] = ()
+        self._shown: dict[bytes, list[Shown]] = {}
+        self._messages: list[Message] = []
+        self._numbers: list[int | None] = []
+        # The places of the messages for which a shallow copy is not enough.
+        self._nested: list[int] = []
+
+    def _assemble(self, slots: tuple[Slot, ...]) -> None:
+        """Most views are the one before with a few slots more, and only those are looked at."""
+        known, done = self._shown, len(self._slots)
+        if slots[:done] != self._slots:
+            done = 0
+        added = [(slot.identity, known.get(slot.identity) or self.slot(slot)) for slot in slots[done:]]
+        if not done:
+            self._shown, self._messages, self._numbers, self._nested = {}, [], [], []
+        self._slots = slots
+        self._shown.update(added)
+        for _, shown in added:
+            for message, number in shown:
+                if not _CONTAINERS.isdisjoint(map(type, message.values())):
+                    self._nested.append(len(self._messages))
+                self._messages.append(message)
+                self._numbers.append(number)
+
+    def view(self, turn: Turn) -> View:
+        texts, form, frame = self._texts, self._texts.format, turn.frame
+        self._assemble(turn.slots)
+        messages, numbers = list(map(dict.copy, self._messages)), self._numbers.copy()
+        for place in self._nested:
+            messages[place] = clone(messages[place])
+        system = frame.system and (clone(texts.get(frame.system.n)) or wording.tombstone(-1, -1))
+        if frame.instructions and isinstance(system, list):
+            system.append(form.text_part(frame.instructions))
+        elif frame.instructions:
+            system = f"{system}\n\n{frame.instructions}" if system else frame.instructions
+        if system and form.system_key is None:
+            messages.insert(0, {"role": "system", "content": system})
+            numbers.insert(0, None)
+        return View(
+            messages=messages,
+            system=system if form.system_key else None,
+            tools=clone(texts.get(frame.tools.n)) if frame.tools else None,
+            tokens=turn.tokens,
+            turn=turn.number,
+            policy_hash=turn.policy,
+            format=form.name,
+            numbers=numbers,
+        )
+
+    def slot(self, slot: Slot) -> list[Shown]:
+        texts, form, segment = self._texts, self._texts.format, slot.segment
+        if slot.kind >= GAP:
+            return [(form.say("user", wording.marker(slot.kind, segment.first, segment.last)), None)]
+        if slot.kind != WHOLE:
+            stored = texts.get(slot.piece)
+            if stored is None and slot.kind == REPAIRED:
+                stored = mended(texts, segment)
+            tombstone = [form.say("user", wording.tombstone(-1, -1))]
+            return [(message, None) for message in stored or tombstone]
+        shown: list[Shown] = []
+        for number in segment.numbers:
+            message = texts.message(number)
+            if message is None:
+                return [(each, None) for each in mended(texts, segment)]
+            bare = form.without_thinking([message]) if slot.bare else [message]
+            shown += ((each, number) for each in bare)
+        return shown

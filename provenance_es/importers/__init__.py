@@ -1,0 +1,1 @@
+"""Reads saved conversations and the logs of other programs."""

@@ -1,0 +1,102 @@
+"""The ledger's own chain: its origin, its succession of keys, and its recoveries."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Self
+
+from provenance_es.errors import CorruptLedgerError, InputError
+from provenance_es.record import chain
+from provenance_es.record.chain import Commit, Row, Stamp
+from provenance_es.record.signing import VerifierKey
+from provenance_es.record.streams import LEDGER
+from provenance_es.record.values import Event
+
+
+class LedgerCreated(Event):
+    """`key` is the first verifier key, and `data_key` the id of the first key that encrypts."""
+
+    name = "ledger-created.1"
+    origin: str
+    salt: str
+    key: str
+    data_key: str
+
+
+class KeysRotated(Event):
+    """Signed by the outgoing key, which thereby vouches for its successor."""
+
+    name = "keys-rotated.1"
+    key: str
+    data_key: str
+
+
+class KeysRetired(Event):
+    """Signed by the new key. Earlier keys vouch for nothing beyond the first `size` leaves of the log."""
+
+    name = "keys-retired.1"
+    size: int
+
+
+class Recovered(Event):
+    """An operator went on from a log of `size` leaves, and gave up what the checkpoints in `lost` covered."""
+
+    name = "recovered.1"
+    size: int
+    lost: tuple[str, ...]
+    reason: str
+
+
+@dataclass
+class Succession:
+    """Every commit is signed by the key that was current, so it is authentic if one of those keys is trusted.
+
+    `signed` counts the keys that have signed here. `retired` gives, by key id, the size of the log at retirement.
+    """
+
+    origin: str = ""
+    salt: str = ""
+    version: int = 0
+    head: bytes = chain.genesis("", LEDGER)
+    keys: list[VerifierKey] = field(default_factory=list)
+    signed: int = 0
+    retired: dict[str, int] = field(default_factory=dict)
+    data_keys: list[str] = field(default_factory=list)
+    recoveries: list[tuple[Stamp, Recovered]] = field(default_factory=list)
+
+    @classmethod
+    def read(cls, rows: Iterable[Row]) -> Self:
+        """Its version is 0 if there are no rows."""
+        succession = cls()
+        for commit in chain.commits(rows, succession.head):
+            try:
+                succession._take(commit)
+            except InputError:
+                raise CorruptLedgerError(f"event {commit.version} of the ledger's chain names no valid key") from None
+        return succession
+
+    @property
+    def rotating(self) -> bool:
+        """Whether a rotation has begun and not ended."""
+        return len(self.retired) < len(self.keys) - 1
+
+    def _take(self, commit: Commit) -> None:
+        event, *others = commit.events()
+        expected = (KeysRotated, KeysRetired, Recovered) if self.version else LedgerCreated
+        if others or not isinstance(event, expected):
+            raise CorruptLedgerError(f"event {commit.version} does not belong in the ledger's chain")
+        if isinstance(event, LedgerCreated):
+            self.origin, self.salt = event.origin, event.salt
+            self.keys, self.data_keys = [VerifierKey.parse(event.key)], [event.data_key]
+        if not commit.signed_by(self.keys[-1]):
+            raise CorruptLedgerError(f"the signature on event {commit.version} of the ledger's chain does not hold")
+        self.version, self.head, self.signed = commit.version, commit.head, len(self.keys)
+        if isinstance(event, KeysRotated):
+            key = VerifierKey.parse(event.key)
+            if key.id in [old.id for old in self.keys] and key != self.keys[-1]:
+                raise CorruptLedgerError(f"event {commit.version} of the ledger's chain brings back an old key")
+            self.keys += [key] * (key != self.keys[-1])
+            self.data_keys += [event.data_key] * (event.data_key != self.data_keys[-1])
+        elif isinstance(event, KeysRetired):
+            self.retired = {key.id: event.size for key in self.keys[:-1]} | self.retired
+        elif isinstance(event, Recovered):
+            self.recoveries.append((commit.stamp(), event))

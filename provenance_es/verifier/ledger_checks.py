@@ -1,0 +1,86 @@
+"""The checks of a ledger as a whole, which leave a job for each chain. Steps are those of docs/format.md."""
+
+from provenance_es.audit.source import LedgerSource
+from provenance_es.errors import CorruptLedgerError
+from provenance_es.record.log import LEAF, LOST, Leaf, read_log, salt_of, salted_id
+from provenance_es.record.note import Checkpoint
+from provenance_es.record.streams import EVENTS, EVIDENCE, LEDGER, LOG, marks_of
+from provenance_es.store.database import Database
+from provenance_es.verifier.chains import Job
+from provenance_es.verifier.findings import Finding, Report
+from provenance_es.verifier.trust import Trust
+
+Logged = dict[str, list[tuple[int, Leaf]]]
+
+
+def plan_ledger(
+    source: LedgerSource, window: str | None, trust: Trust, held: list[Checkpoint], report: Report
+) -> list[Job]:
+    database = source.database
+    # 3. The log is whole, and extends every checkpoint that is held elsewhere.
+    logged, covered = _check_log(database, trust, held, report)
+    # 4. Every chain that the log names is here, and nothing else is.
+    streams = list(database.streams())
+    chains = [name for name in streams if name == LEDGER or name.startswith(EVENTS)]
+    work = []
+    for stream in chains:
+        own = logged.pop(_salted_id(database, stream), [])
+        if window is None or stream in (LEDGER, EVENTS + window):
+            later = _later_marks(database, stream, [leaf for _, leaf in own], report)
+            work.append(trust.job(source, stream, own, covered, later))
+    for chain_id, lost in logged.items():
+        events = lost[-1][1].version
+        report.find("truncated", f"a checkpoint covers {events} events of a window whose start is gone ({chain_id})")
+    strays = set(streams) - _belonging_to(chains)
+    # A window may have been opened while the streams were being listed.
+    for stray in sorted(strays and strays - _belonging_to([EVENTS + each for each in database.windows()])):
+        report.find("truncated", f"the rows of {stray!r} belong to no window that is here")
+    return work
+
+
+def _belonging_to(chains: list[str]) -> set[str]:
+    evidence = (EVIDENCE + name.removeprefix(EVENTS) for name in chains if name != LEDGER)
+    return {LOG, *chains, *map(marks_of, chains), *evidence}
+
+
+def _salted_id(database: Database, stream: str) -> str:
+    """A chain whose first row is damaged has none, and checking that chain says why."""
+    try:
+        first = database.row(stream, 1)
+        return salted_id(salt_of(first), stream) if first else ""
+    except CorruptLedgerError:
+        return ""
+
+
+def _check_log(database: Database, trust: Trust, held: list[Checkpoint], report: Report) -> tuple[Logged, int]:
+    """Each chain's leaves with their places in the log, and how many places a trusted checkpoint covers."""
+    leaves, tree, last = read_log(database.rows(LOG, -(2**62)), trust.origin)
+    if last:
+        trust.accepts("a checkpoint", last.note, last.size, every=True)
+    logged: Logged = {}
+    for place, leaf in enumerate(leaves):
+        if leaf != LOST:
+            logged.setdefault(leaf.chain, []).append((place, leaf))
+    covered = 0
+    for checkpoint in filter(trust.accepts_held, held):
+        if checkpoint.size > len(leaves):
+            message = f"the log was rolled back: a checkpoint has {checkpoint.size} entries, and it has {len(leaves)}"
+            report.find("truncated", message, checkpoint.size, len(leaves))
+        elif tree.root(0, checkpoint.size) != checkpoint.root:
+            report.find("chain", f"the log does not extend the checkpoint of size {checkpoint.size}")
+        else:
+            covered = max(covered, checkpoint.size)
+            report.checkpoints.append(str(checkpoint))
+    if not held:
+        report.doubt("no anchor or checkpoint is at hand, so a cut tail would not show")
+    return logged, covered
+
+
+def _later_marks(database: Database, stream: str, leaves: list[Leaf], report: Report) -> list[Leaf]:
+    """Marks repeat a chain's leaves. A writer at work may have added more, which must be heads of it too."""
+    rows = list(database.rows(marks_of(stream), -(2**62)))
+    later = [Leaf.parse(row.data) for row in rows[len(leaves) :]]
+    if rows != [(leaf.version, LEAF, bytes(leaf)) for leaf in (*leaves, *later)]:
+        window = None if stream == LEDGER else stream.removeprefix(EVENTS)
+        report.findings.append(Finding("chain", "the chain's marks are not its leaves in the log", window))
+    return later

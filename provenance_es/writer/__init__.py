@@ -1,0 +1,1 @@
+"""Locks a window, decides, commits and anchors."""

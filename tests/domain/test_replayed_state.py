@@ -1,0 +1,28 @@
+"""Replay arrives at the state that the writer had."""
+
+import dataclasses
+
+import pytest
+
+from provenance_es import Ledger, Report
+from provenance_es.verifier.recheck import Recheck
+from provenance_es.verifier.replay import Replay
+from tests.domain.test_any_history import comparable, run
+from tests.support.dishonest import past_of
+
+
+@pytest.mark.parametrize("seed", range(100, 106))
+def test_live_state_equals_replayed_state_at_both_depths(path, seed):
+    run(path, seed, steps=70)  # This also holds the writer's state equal to the reopened one.
+    with Ledger(path, read_only=True) as ledger:
+        live, (commits, evidence) = comparable(ledger.window("w"))[0], past_of(ledger)
+
+    def fetch(piece, count):
+        return {piece: evidence[piece]} if piece in evidence else {}
+
+    for replay in (Replay("w", Report("decisions")), Recheck("w", Report("evidence"), (), fetch)):
+        for commit in commits:
+            replay.commit(commit)
+        # Idempotency keys are in the stamps of commits, and play no part in a decision.
+        assert dataclasses.replace(replay.state, keys=live.keys) == live
+        assert replay.state.arrays == live.arrays

@@ -1,0 +1,114 @@
+"""Whatever a file holds, reading it gives a conversation that a window takes, or one of our own errors."""
+
+import copy
+import json
+import random
+from collections import Counter
+
+from provenance_es import InputError, PinnedOverflowError, Policy
+from provenance_es.audit.rehearsal import Rehearsal
+from provenance_es.formats import FORMATS
+from provenance_es.importers import transcript
+from tests.support.checker import check_request
+from tests.support.talk import assistant, exchange, filler, user
+
+EXTRAS = {
+    "openai-chat": [
+        {"role": "developer", "content": [{"type": "text", "text": "Be brief."}]},
+        user([{"type": "image_url", "image_url": {"url": "data:,", "detail": "low"}}, {"type": "file", "file": {}}]),
+        {"choices": [{"message": {**assistant(None), "refusal": "No."}}]},
+        {**assistant(None), "tool_calls": [{"id": "c", "type": "custom", "custom": {"name": "sh", "input": "ls"}}]},
+    ],
+    "openai-responses": [
+        {"type": "message", **user([{"type": "input_text", "text": "Look."}, {"type": "input_file", "file_id": "f"}])},
+        {"object": "response", "output": [{"type": "reasoning", "summary": [], "encrypted_content": "abc"}]},
+        {"type": "custom_tool_call", "call_id": "c", "name": "sh", "input": "ls"},
+        {"type": "computer_call_output", "call_id": "d", "output": {"type": "computer_screenshot"}},
+    ],
+    "anthropic": [
+        user([{"type": "document", "source": {"type": "text", "data": "A page."}}]),
+        {"type": "message", "usage": {}, **assistant([{"type": "thinking", "thinking": "Hm.", "signature": "s"}])},
+        user(
+            [{"type": "tool_result", "tool_use_id": "c", "is_error": True, "content": [{"type": "text", "text": "x"}]}]
+        ),
+    ],
+}
+BODIES = [
+    {
+        FORMATS[form].messages_key: [
+            user("Never touch the disk."),
+            *exchange(form, ("a", "read", {"page": filler(0, 300)}, filler(1, 500)), ("b", "list", {}, "Error: no")),
+            *extras,
+            *exchange(form, ("a", "read", {}, filler(2, 400))),
+            assistant("Done."),
+        ],
+        "tools": [{"name": "read"}],
+        **({key: "Be careful."} if (key := FORMATS[form].system_key) else {}),
+    }
+    for form, extras in EXTRAS.items()
+]
+ODD_VALUES = [None, True, 0, -1.5, "", " ", "\ud800", [], {}, [[]], [None], {"type": "text"}, "x" * 900]
+ODD_BYTES = [b"", b"\n", b"\xff", b"\x00", b'"', b"\\", b"[", b"]", b"{", b"}", b",", b"NaN", b"1e999", b"9" * 5000]
+
+
+def read(data):
+    """The format and the conversations in a file, or None if it is refused."""
+    try:
+        requests = transcript.parse(data)
+        form = FORMATS[transcript.detect(requests) or "openai-chat"]
+        return form.name, [transcript.validated(request, form) for request in requests]
+    except InputError:
+        return None
+
+
+def places(value):
+    for key in list(value) if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ():
+        yield value, key
+        yield from places(value[key])
+
+
+def with_other_values(rng):
+    body = copy.deepcopy(rng.choice(BODIES))
+    for _ in range(rng.randint(1, 3)):
+        (holder, key), (other, other_key) = rng.choices(list(places(body)) or [(body, "x")], k=2)
+        value = copy.deepcopy(rng.choice([rng.choice(ODD_VALUES), other[other_key]]))
+        if rng.random() < 0.25:
+            del holder[key]
+        else:
+            holder[other_key if isinstance(key, str) and rng.random() < 0.3 else key] = value
+    return json.dumps(body).encode()
+
+
+def with_other_bytes(rng):
+    body = rng.choice(BODIES)
+    shapes = [[body], [body, body], next(iter(body.values()))]
+    data = bytearray("\n".join(map(json.dumps, rng.choice(shapes))).encode())
+    for _ in range(rng.randint(1, 3)):
+        start, source = rng.randrange(len(data) + 1), rng.randrange(len(data) + 1)
+        data[start : start + rng.choice([0, 1, 30])] = rng.choice([rng.choice(ODD_BYTES), data[source : source + 30]])
+    return data
+
+
+def test_damaged_bytes_give_only_our_own_errors():
+    rng = random.Random(1)
+    outcomes = Counter(read(with_other_bytes(rng)) is None for _ in range(3000))
+    assert min(outcomes[True], outcomes[False]) > 100
+
+
+def test_a_conversation_that_is_read_gives_valid_views_to_its_end(runs=700, seed=2):
+    rng, played = random.Random(seed), 0
+    with Rehearsal() as ledger:
+        for run in range(runs):
+            if found := read(with_other_values(rng)):
+                form, (given,) = found
+                window, start = ledger.window(f"w{run}", Policy(budget=rng.choice([200, 500, 9000])), form), 0
+                for stop in [*given.replies(), len(given.messages)]:
+                    try:
+                        view = window.advance(given.messages[start:stop], system=given.system, tools=given.tools)
+                    except PinnedOverflowError:
+                        break
+                    check_request(form, view.messages)
+                    assert view.tokens <= window.policy.budget
+                    start = stop
+                played += start == len(given.messages)
+    assert played > runs // 8
