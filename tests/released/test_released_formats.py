@@ -14,7 +14,7 @@ from provenance_es.record.values import REGISTRY
 from tests.support.specimen import BUNDLE, CONTENTS, LEDGER, contents
 from tests.support.talk import assistant, filler, user
 
-SPECIMENS = sorted((Path(__file__).parent / "specimens").glob("format-*"))
+SPECIMENS = sorted((Path(__file__).parents[1] / "specimens").glob("format-*"))
 
 
 @pytest.fixture(params=SPECIMENS, ids=lambda folder: folder.name)

@@ -1,0 +1,1 @@
+"""Seeded inputs for `freeze.py`. Tests read what it stored, so these may change."""
