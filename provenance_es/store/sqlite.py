@@ -93,7 +93,7 @@ class _Datastore(SQLiteDatastore):
 
     def _connect(self) -> sqlite3.Connection:
         uri = f"{self.path.as_uri()}?{self._access()}"
-        connection = sqlite3.connect(uri, _TRY_SECONDS, uri=True, check_same_thread=False, isolation_level=None)
+        connection = sqlite3.connect(uri, timeout=_TRY_SECONDS, uri=True, check_same_thread=False, isolation_level=None)
         try:
             tables = {name for (name,) in connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'")}
             if not tables >= {"streams", "entries"} and (tables or self.mode != "create"):

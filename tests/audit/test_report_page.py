@@ -12,7 +12,7 @@ from provenance_es.audit.report import render
 from provenance_es.audit.source import open_source
 from provenance_es.evidence.claims import key_of
 from provenance_es.formats import FORMATS
-from tests import test_any_history
+from tests.domain import test_any_history
 from tests.support.browser import chromium, visiting
 from tests.support.eventful import ACCOUNT, WINDOW, play_claim
 from tests.support.shared import TRANSCRIPTS, needs_data, transcript

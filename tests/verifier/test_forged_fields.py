@@ -10,6 +10,7 @@ from pydantic import ValidationError
 
 from provenance_es import Ledger, Report
 from provenance_es.domain import events as ev
+from provenance_es.record.values import REGISTRY
 from provenance_es.verifier.recheck import Recheck
 from provenance_es.verifier.recorded import Divergence
 from tests.support.dishonest import past_of
@@ -32,7 +33,7 @@ CHOICES = {
 WORDS = sorted(
     {word for kind in (ev.Role, ev.Label, ev.Reason, ev.Guard, ev.Objection, ev.Breach, ev.Failure, ev.Door)
      for word in typing.get_args(kind)}
-    | {word for kind in ev.REGISTRY.values() if "cause" in kind.model_fields
+    | {word for kind in REGISTRY.values() if "cause" in kind.model_fields
        for word in typing.get_args(kind.model_fields["cause"].annotation)}
 )  # fmt: skip
 
@@ -102,7 +103,7 @@ def samples(past):
 
 def test_the_histories_hold_every_kind_of_event_and_replay(pasts):
     names = {event.name for past in pasts.values() for event in past.events}
-    assert names == {name for name, kind in ev.REGISTRY.items() if kind.__module__ == ev.__name__}
+    assert names == {name for name, kind in REGISTRY.items() if kind.__module__ == ev.__name__}
     assert all(passes(past.commits, past.evidence) for past in pasts.values())
 
 
