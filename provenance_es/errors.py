@@ -100,6 +100,14 @@ class RollbackError(CorruptLedgerError):
     """The store holds less than its anchor covers."""
 
 
+class LaterReleaseError(ProvenanceError):
+    """The record holds something that only a later release writes. Nothing was stored."""
+
+    @classmethod
+    def of(cls, what: str) -> "LaterReleaseError":
+        return cls(f"{what} that this release does not know: upgrade provenance-es")
+
+
 class AnchorError(ProvenanceError):
     """An anchor could not be read or written."""
 
