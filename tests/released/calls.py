@@ -44,7 +44,10 @@ def _summariser(instructions, text):
 
 
 PLUGINS = {
-    "counters": {"words": lambda text: text.count(" ") + len(text) // 16 + 1},
+    "counters": {
+        "words": lambda text: text.count(" ") + len(text) // 16 + 1,
+        "brackets": lambda text: len(text) + 60 * text.count("["),
+    },
     "scorers": {"steady": _steady, "restless": _restless},
     "summarisers": {"brief": _summariser},
 }
@@ -98,13 +101,18 @@ class Caller:
             outcome.append(["error", type(result).__name__])
         elif name == "recall":
             outcome.append(["text", digest(result.text)])
+        elif name == "protected":
+            outcome.append(["protected", result])
         return result, json.loads(json.dumps(outcome))
 
     def _propose(self, **asked):
         return self.window.propose(Proposal(**{"policy_hash": self.window.policy.hash, **asked}))
 
-    def _summarise(self, targets, answer):
-        return self.window.summarise(targets, lambda instructions, text: answer)
+    def _protected(self, **asked):
+        return self._propose(**asked).protected
+
+    def _summarise(self, targets, answer=None):
+        return self.window.summarise(targets, None if answer is None else lambda instructions, text: answer)
 
     def _resolve(self, place, approve):
         return self.window.resolve(sorted(self.window.escalations())[place], approve=approve, **WHY)

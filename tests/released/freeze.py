@@ -20,8 +20,8 @@ def write_vectors(version):
 
     path = frozen.folder_of(version) / frozen.VECTORS
     stored = frozen.vectors(version) if path.exists() else {}
-    found = {name: functions.find(place) for name, place in functions.ON_RELEASE[version].items()}
-    for name, cases in inputs(found).items():
+    found = functions.found(functions.ON_RELEASE[version])
+    for name, cases in inputs(version, found).items():
         every = dict.fromkeys(map(json.dumps, [*(arguments for arguments, _ in stored.get(name, ())), *cases]))
         stored[name] = [[each, functions.as_json(found[name](*each))] for each in map(json.loads, every)]
     path.write_bytes(lzma.compress(json.dumps(stored).encode()))
@@ -30,7 +30,8 @@ def write_vectors(version):
 def write_histories(version, scratch):
     from tests.released import frozen
     from tests.released.calls import WINDOW, contents
-    from tests.released.making.histories import HISTORIES, Author
+    from tests.released.making.author import Author
+    from tests.released.making.histories import HISTORIES
 
     for name, (form, policy, play) in HISTORIES.items():
         archive, folder = frozen.folder_of(version) / f"{name}.tar.xz", scratch / name

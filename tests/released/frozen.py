@@ -42,7 +42,7 @@ def unpack(archive, folder):
 
 
 def check_vectors(version, name, cases):
-    function = functions.find(functions.TODAY[version][name])
+    function = functions.found(functions.TODAY[version])[name]
     for arguments, expected in cases:
         actual = functions.as_json(function(*arguments))
         assert actual == expected, f"{name}{arguments!r:.300} gave {expected} on release, and now {actual}"

@@ -7,6 +7,8 @@ import dataclasses
 import json
 from pkgutil import resolve_name
 
+from provenance_es import Policy
+from provenance_es.domain import events
 from tests.released.calls import digest
 
 TODAY = {
@@ -43,8 +45,20 @@ ON_RELEASE = {
 }
 
 
-def find(place):
-    return resolve_name(f"provenance_es.{place}")
+def stored_policy(fields):
+    return Policy(**fields).canonical()
+
+
+def event_default(kind, field):
+    """A stored event leaves out the fields that have their default, so a default is part of the record."""
+    default = getattr(events, kind).model_fields[field].default
+    return default.model_dump(exclude_defaults=True) if hasattr(default, "model_dump") else default
+
+
+def found(places):
+    """The functions of one version in `TODAY` or `ON_RELEASE`, and the two above, by name."""
+    below = {name: resolve_name(f"provenance_es.{place}") for name, place in places.items()}
+    return {"stored_policy": stored_policy, "event_default": event_default, **below}
 
 
 def as_json(result):

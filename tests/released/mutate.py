@@ -129,12 +129,13 @@ def warm_up(version):
     from tests.released import frozen, functions
 
     vectors = frozen.vectors(version)
-    checks = [("calls", archive) for archive in frozen.histories(version)]
+    checks = [("vectors", "stored_policy"), ("vectors", "event_default")]
+    checks += [("calls", archive) for archive in frozen.histories(version)]
     checks += [("ledger", archive) for archive in frozen.histories(version, "specimen")]
-    checks += [("vectors", name) for name in vectors]
+    checks += [("vectors", name) for name in functions.TODAY[version]]
     if (place := _failing(version, checks, vectors)) is not None:
         raise SystemExit(f"a check fails with nothing changed: {checks[place]}")
-    homes = {name: Path(functions.find(at).__code__.co_filename) for name, at in functions.TODAY[version].items()}
+    homes = {name: Path(each.__code__.co_filename) for name, each in functions.found(functions.TODAY[version]).items()}
     for name in [name for name in sys.modules if name.startswith(("provenance_es", "tests"))]:
         del sys.modules[name]
     gc.freeze()

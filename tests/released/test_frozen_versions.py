@@ -4,7 +4,7 @@ from functools import cache
 
 import pytest
 
-from tests.released import frozen, functions
+from tests.released import frozen
 
 vectors = cache(frozen.vectors)
 
@@ -14,7 +14,7 @@ def each(kind):
     return pytest.mark.parametrize("archive", archives, ids=lambda path: f"{path.parent.name}/{path.name[:-7]}")
 
 
-@pytest.mark.parametrize(("number", "name"), [(v, name) for v in frozen.versions() for name in functions.ON_RELEASE[v]])
+@pytest.mark.parametrize(("number", "name"), [(v, name) for v in frozen.versions() for name in vectors(v)])
 def test_a_function_gives_what_it_gave_on_release(number, name):
     frozen.check_vectors(number, name, vectors(number)[name])
 

@@ -7,7 +7,10 @@ import itertools
 import json
 import random
 import re
+from contextlib import suppress
 
+from provenance_es import InvalidPolicyError, Policy
+from provenance_es.domain import events
 from tests.released.making.texts import Prose
 
 LONGEST = 200_000
@@ -142,12 +145,34 @@ def _summaries(words):
     yield from (ending_at(length, "end") for length in AROUND_LONGEST)
 
 
-def inputs(functions):
+def _policies(version):
+    """Each field at the ends of its range: a narrower range would lock a stored ledger out."""
+    yield from ({"version": version, "budget": budget} for budget in (1, 8000.0, 10**9))
+    base = {"version": version, "budget": 100}
+    names = ("", "n", "n" * 200, "n" * 100_000, "anchor", "halt", "apply", "cued", "all")
+    lists = (["n"] * 32, ["n" * 100_000], ["user-words", "load-bearing", "negative-result", "user-words"])
+    values = (0, 1, 0.001, 0.999, 32, 64, 256, 3600, 10**4, 10**9, True, False, None, *names, *lists)
+    values += ({"n": 0, "n" * 200: 10**4},)
+    for name, default in json.loads(Policy(**base).canonical()).items():
+        for key, value in itertools.product(default if isinstance(default, dict) else [None], values):
+            with suppress(InvalidPolicyError):
+                if Policy(**(fields := base | {name: {key: value} if key else value})).version == version:
+                    yield fields
+
+
+def _event_fields():
+    for kind, model in vars(events).items():
+        fields = model.model_fields if inspect.isclass(model) and issubclass(model, events.Value) else {}
+        yield from ((kind, name) for name, field in fields.items() if not field.is_required())
+
+
+def inputs(version, functions):
     """The arguments for each function, by its name."""
     prose = Prose(random.Random("vectors"))
     cues = phrases(functions["user_cues"])
     said = list(_said(cues, prose))
     single = {
+        "stored_policy": _policies(version),
         "estimate": _counted(prose),
         "quarter": ("é" * length for length in range(12)),
         "terms": _searched(phrases(functions["terms"]), prose),
@@ -160,6 +185,7 @@ def inputs(functions):
         "read_claims": _summaries(phrases(functions["read_claims"])),
     }
     return {name: [[each] for each in cases] for name, cases in single.items()} | {
+        "event_default": list(_event_fields()),
         "worth_keeping": list(_excerpted(prose)),
         "least_hits": list(itertools.product((0, 1, 76, 976, 977, 99_976), (0, 1, 2, 19, 20, 21, 50))),
     }
