@@ -3,14 +3,16 @@
 import functools
 import inspect
 import json
+import os
 import re
 import sys
 import threading
 import time
+import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, TextIO
 
 import typer
 from rich.cells import cell_len
@@ -36,6 +38,9 @@ ActorOption = Annotated[str, typer.Option(help="Who does this. It is recorded, a
 ReasonOption = Annotated[str, typer.Option(help="Why. It is recorded as encrypted evidence.")]
 # Seconds between two reports of progress, off and on a terminal.
 PATIENCE = {False: 5.0, True: 0.25}
+_STDOUT = "standard output"
+# EX_SOFTWARE: a crash must never read as the verdict `broken`.
+_OUR_FAULT = 70
 _JSON = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -51,6 +56,23 @@ class Result(NamedTuple):
 def harmless(text: str) -> str:
     """Spells out the characters that a terminal would act on."""
     return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text.replace("\r\n", "\n"))
+
+
+def _write(stream: TextIO, text: str) -> None:
+    """A reader that has gone, as `head` does, is no failure and changes no exit status."""
+    try:
+        stream.write(text)
+        stream.flush()
+    except OSError as error:
+        # Python flushes again at exit, and would complain there.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        if not isinstance(error, BrokenPipeError):
+            raise OSError(error.errno, error.strerror, _STDOUT) from None
+
+
+def _remark(text: str) -> None:
+    with suppress(OSError):
+        _write(sys.stderr, text)
 
 
 def counted(number: int, noun: str) -> str:
@@ -86,7 +108,7 @@ def progress(label: str, ticking: bool = False) -> Iterator[Callable[[int, int],
         count, now = (done, total), time.monotonic()
         if now >= due:
             due, line = now + PATIENCE[live], f"{label}: {f'{done:,} of {total:,}, ' * bool(total)}{now - start:.0f} s"
-            print(line, end="\r" if live else "\n", file=sys.stderr, flush=True)
+            _remark(line + ("\r" if live else "\n"))
 
     def tick() -> None:
         while not ended.wait(PATIENCE[live]):
@@ -102,7 +124,7 @@ def progress(label: str, ticking: bool = False) -> Iterator[Callable[[int, int],
         if ticking:
             ticker.join()
         if live and line:
-            print(" " * len(line), end="\r", file=sys.stderr, flush=True)
+            _remark(" " * len(line) + "\r")
 
 
 @contextmanager
@@ -130,7 +152,7 @@ def _version(asked: bool) -> None:
     if asked:
         from importlib.metadata import version
 
-        print(f"provenance-es {version('provenance-es')}")
+        _write(sys.stdout, f"provenance-es {version('provenance-es')}\n")
         raise typer.Exit
 
 
@@ -143,11 +165,38 @@ def _options(
 
 def _failure(error: Exception) -> Result:
     """An error's positions and hashes go into the JSON beside its message."""
-    cannot_run = isinstance(error, InputError | KeysError | PluginError | StoreError | OSError)
-    message = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else str(error)
-    details = {name: value for name, value in vars(error).items() if isinstance(value, int | str)}
-    data = {**details, "error": type(error).__name__, "message": message}
-    return Result(data, f"error: {message}", 2 if cannot_run else 1)
+    details, status = {}, 2
+    if isinstance(error, ProvenanceError):
+        message = str(error)
+        details = {name: value for name, value in vars(error).items() if isinstance(value, int | str)}
+        status = 2 if isinstance(error, InputError | KeysError | PluginError | StoreError) else 1
+    elif isinstance(error, OSError):
+        message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+    elif isinstance(error, MemoryError):
+        message = "there is not enough memory for this"
+    elif sys.flags.dev_mode:
+        raise error
+    else:
+        # Another library's message may quote a conversation or a password, so only the place is given.
+        place, status = traceback.extract_tb(error.__traceback__)[-1], _OUR_FAULT
+        message = (
+            f"an unexpected {type(error).__name__} at {Path(place.filename).name}:{place.lineno} stopped the "
+            "command: run it with PYTHONDEVMODE=1 for a traceback"
+        )
+    return Result({**details, "error": type(error).__name__, "message": message}, f"error: {message}", status)
+
+
+def fail(error: Exception, as_json: bool) -> int:
+    """Says what went wrong, wherever that can still be said, and returns the exit status."""
+    result = _failure(error)
+    if as_json and getattr(error, "filename", None) != _STDOUT:
+        with suppress(OSError):
+            _write(sys.stdout, json.dumps(result.data, indent=2) + "\n")
+            return result.status
+    with suppress(OSError):
+        _write(sys.stdout, "")  # Gives up any help that could not be written.
+    _remark(harmless(result.text) + "\n")
+    return result.status
 
 
 def command(group: typer.Typer = app, name: str | None = None) -> Callable[[Callable[..., Result]], None]:
@@ -156,14 +205,11 @@ def command(group: typer.Typer = app, name: str | None = None) -> Callable[[Call
     def add(function: Callable[..., Result]) -> None:
         @functools.wraps(function)
         def run(as_json: bool, **options: Any) -> None:
-            stream = sys.stdout
             try:
                 result = function(**options)
-            except (ProvenanceError, OSError) as error:
-                result, stream = _failure(error), sys.stdout if as_json else sys.stderr
-            text = json.dumps(result.data, indent=2) if as_json else harmless(result.text)
-            encoding = stream.encoding or "utf-8"
-            print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream)
+                _write(sys.stdout, (json.dumps(result.data, indent=2) if as_json else harmless(result.text)) + "\n")
+            except Exception as error:
+                raise typer.Exit(fail(error, as_json)) from None
             raise typer.Exit(result.status)
 
         signature = inspect.signature(function)

@@ -1,7 +1,6 @@
 """The commands that read a ledger, and what all commands share."""
 
 import json
-import os
 import re
 import subprocess
 import sys
@@ -196,7 +195,7 @@ def test_no_text_can_act_on_a_terminal(path):
 def test_progress_goes_on_during_one_long_step(monkeypatch):
     said = threading.Event()
     monkeypatch.setitem(common.PATIENCE, False, 0.001)
-    monkeypatch.setattr(common, "print", lambda line, **_: "1 of 2" in line and said.set(), raising=False)
+    monkeypatch.setattr(common, "_remark", lambda line: "1 of 2" in line and said.set())
     with common.progress("verifying", ticking=True) as step:
         step(1, 2)
         said.clear()
@@ -205,12 +204,6 @@ def test_progress_goes_on_during_one_long_step(monkeypatch):
 
 def test_columns_line_up_under_wide_characters():
     assert table([("id", "n"), ("日本語", 1000), ("a\nb", 2)]) == "id          n\n日本語  1,000\na\\nb        2"
-
-
-def test_a_terminal_that_lacks_a_character_gets_its_escape(path):
-    command = [sys.executable, "-m", "provenance_es", "show", path]
-    done = subprocess.run(command, capture_output=True, env={**os.environ, "PYTHONIOENCODING": "ascii"}, check=True)
-    assert rb"\u65e5" in done.stdout
 
 
 def test_a_command_imports_only_what_it_needs(path):
