@@ -131,8 +131,7 @@ def _appended(state: State, event: ev.Appended) -> None:
     state.left.extend((0, 0))
     state.tip = number
     if event.joins:
-        opened = state.slots[first]
-        state.slots[first] = state.whole(opened.segment.joined(row), opened.bare)
+        state.slots[first] = state.joined(state.slots[first], row)
     else:
         state.slots[first] = state.whole(row)
         state.fresh += (first,)
@@ -398,7 +397,8 @@ def _observed(state: State, event: ev.Observed) -> None:
     _hold(state, *(addition.text for addition in event.added))
     state.slots = {slot.key: slot for slot in observed_slots(state, event.sent, event.added)}
     quoting = (*state.quoting, *((addition.text.key, addition.quotes) for addition in event.added))
-    state.observing, state.quoting = True, tuple(pair for pair in quoting if pair[1] and pair[0] in event.sent)
+    sent = set(event.sent)
+    state.observing, state.quoting = True, tuple(pair for pair in quoting if pair[1] and pair[0] in sent)
     _end_turn(state, event.tokens)
 
 

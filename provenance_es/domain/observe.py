@@ -28,8 +28,9 @@ def observe(state: State, sent: ev.Numbers, added: tuple[ev.Addition, ...]) -> D
     if state.policy.instructions:
         raise RefusedError("a policy's instructions cannot reach the model when another pruner sends the request")
     slots = observed_slots(state, sent, added)
+    places = {key: place for place, key in reversed(list(enumerate(sent)))}
     quoted = {number for addition in added for number in addition.quotes}
-    quoted.update(number for key, quotes in state.quoting if key in sent for number in quotes)
+    quoted.update(number for key, quotes in state.quoting if key in places for number in quotes)
     texts = {slot.segment.same for slot in slots if slot.key >= 0}
     rows = (state.history[number] for number in missing(state, sent) if number not in quoted)
     lost = [row for row in rows if row.same not in texts]
@@ -42,7 +43,7 @@ def observe(state: State, sent: ev.Numbers, added: tuple[ev.Addition, ...]) -> D
         ),
         ("lost-user-words", [row.last for row in lost if row.traits & h.PRESUMED]),
         ("lost-negative", [row.last for row in lost if state.unresolved(row)]),
-        ("uncited-text", [sent.index(addition.text.key) for addition in added if not addition.verbatim]),
+        ("uncited-text", [places[addition.text.key] for addition in added if not addition.verbatim]),
         ("over-budget", [tokens] if tokens > state.policy.budget else []),
     )
     yield ev.Observed(

@@ -21,7 +21,7 @@ WHOLE, REPAIRED, EXCERPT, SUMMARY, PART, ADDED, RECEIPT, GAP, RECALL_START, RECA
 NOTES = -(2**40)
 # What a proposal names when it targets the system prompt or the policy's instructions.
 POLICY_TEXT = -(2**30)
-_IDENTITY = struct.Struct(">B?qq").pack
+_IDENTITY = struct.Struct(">B?qq")
 _ABSENT = object()
 
 
@@ -320,13 +320,13 @@ class State:
 
     def slot(self, key: int, kind: int, segment: Segment, tokens: int, piece: int = -1, bare: bool = False) -> Slot:
         """A slot with its identity, which is what the digest of a view covers."""
-        identity = _IDENTITY(kind, bare, segment.first, segment.last)
+        identity = _IDENTITY.pack(kind, bare, segment.first, segment.last)
         if piece >= 0:
             identity += self.commitment(piece)
         elif kind == WHOLE:
             identity += self.commitment(segment.piece)
-            for number in range(segment.first + 1, segment.last + 1):
-                identity += self.commitment(self.history[number].piece)
+            if segment.first < segment.last:
+                identity += b"".join([self.commitment(self.history[n].piece) for n in segment.numbers[1:]])
         thinking = segment.thinking if kind == WHOLE and not bare else 0
         return tuple.__new__(Slot, (key, kind, segment, tokens, thinking, bare, piece, identity))
 
@@ -334,6 +334,15 @@ class State:
         bare = bare and segment.thinking > 0
         tokens = segment.tokens - segment.thinking if bare else segment.tokens
         return self.slot(segment.first, WHOLE, segment, tokens, -1, bare)
+
+    def joined(self, slot: Slot, message: Segment) -> Slot:
+        """A whole segment with one more message. The commitments of the others are not looked up again."""
+        segment = slot.segment.joined(message)
+        tokens, thinking = (segment.tokens - segment.thinking, 0) if slot.bare else (segment.tokens, segment.thinking)
+        identity = _IDENTITY.pack(WHOLE, slot.bare, segment.first, segment.last) + slot.identity[_IDENTITY.size :]
+        return Slot(
+            slot.key, WHOLE, segment, tokens, thinking, slot.bare, -1, identity + self.commitment(message.piece)
+        )
 
     def digest(self, slots: Iterable[Slot]) -> str:
         """Commits to a view: the frame, then each slot's kind, range and evidence."""

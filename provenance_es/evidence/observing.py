@@ -1,7 +1,7 @@
 """Lines another pruner's request up with what the window already holds."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from provenance_es import jsontext
@@ -11,6 +11,7 @@ from provenance_es.domain.inputs import Decision
 from provenance_es.domain.state import ADDED, WHOLE
 from provenance_es.evidence import intake
 from provenance_es.evidence.intake import Prepared
+from provenance_es.evidence.needles import Needles
 from provenance_es.evidence.v1.reader import Reader
 from provenance_es.jsontext import Message
 
@@ -31,12 +32,13 @@ def record(reader: Reader, request: Sequence[Prepared], complete: bool) -> Decis
     for slot in state.slots.values():
         if slot.kind == ADDED and (stored := texts.get(slot.piece)):
             own.setdefault(jsontext.canonical(stored[0]), []).append(key_of_piece(slot.piece))
+    returned = _Returned(reader, numbers)
     for place in reversed(range(start)):
         if numbers[place] is None:
             again = own.get(written[place])
-            numbers[place] = again.pop() if again else _returned(reader, request[place], numbers)
+            numbers[place] = again.pop() if again else returned.take(request[place], written[place])
     present = tuple(number for number in numbers if number is not None and number >= 0)
-    added = tuple(addition(reader, p.message, present) for p, n in zip(request, numbers, strict=True) if n is None)
+    added = additions(reader, [p.message for p, n in zip(request, numbers, strict=True) if n is None], present)
     keys = (each.text.key for each in added)
     yield from observe.observe(state, tuple(next(keys) if n is None else n for n in numbers), added)
 
@@ -51,7 +53,7 @@ def _known(reader: Reader, request: Sequence[str]) -> list[int | None]:
     last = -1
     for message in request:
         same = copies.get(message, [])
-        found = next(iter(same[bisect_right(same, last) :]), None)
+        found = same[bisect_right(same, last)] if same and same[-1] > last else None
         numbers.append(found)
         last = last if found is None else found
     # Of equal messages, a pruner keeps the newest.
@@ -63,11 +65,21 @@ def _known(reader: Reader, request: Sequence[str]) -> list[int | None]:
     return numbers
 
 
-def _returned(reader: Reader, prepared: Prepared, taken: Sequence[int | None]) -> int | None:
-    """A pruner may move a message, or bring back one that it left out. Only those of the same size are read."""
-    state, tokens = reader.state, reader.meter.reading(prepared.reading)
-    alike = (n for n in range(state.tip, -1, -1) if state.history[n].tokens == tokens and state.known(n))
-    return next((n for n in alike if n not in taken and reader.texts.message(n) == prepared.message), None)
+class _Returned:
+    """A pruner may move a message, or bring back one that it left out. Each stands once in a request."""
+
+    def __init__(self, reader: Reader, taken: Sequence[int | None]) -> None:
+        self._reader, self._taken = reader, set(taken)
+        self._untried: dict[tuple[int, str], Iterator[int]] = {}
+
+    def take(self, prepared: Prepared, written: str) -> int | None:
+        """The newest equal message that the request does not hold yet."""
+        tokens = self._reader.meter.reading(prepared.reading)
+        if (tokens, written) not in self._untried:
+            self._untried[tokens, written] = self._reader.text_index.lookalikes.equal_to(prepared.message, tokens)
+        number = next((n for n in self._untried[tokens, written] if n not in self._taken), None)
+        self._taken.add(number)
+        return number
 
 
 def _start_of_news(tip: int, request: Sequence[Prepared], numbers: Sequence[int | None]) -> int:
@@ -79,16 +91,26 @@ def _start_of_news(tip: int, request: Sequence[Prepared], numbers: Sequence[int 
     return next(replies, max(start, len(request) - 1))
 
 
-def addition(reader: Reader, message: Message, present: Numbers) -> Addition:
-    """Stores a message of the pruner's own, as derived from everything that the pruner left out."""
+def additions(reader: Reader, messages: Sequence[Message], present: Numbers) -> tuple[Addition, ...]:
+    """Stores the pruner's own messages, as derived from everything that the pruner left out."""
+    if not messages:
+        return ()
     state, texts = reader.state, reader.texts
-    reading = texts.format.read(message)
-    text = reading.text()
-    lost = {n: found.text() for n in observe.missing(state, present) if (found := texts.reading(n))}
+    readings = list(map(texts.format.read, messages))
+    said = [reading.text() for reading in readings]
+    lost: dict[str, list[int]] = {}
+    for number in observe.missing(state, present):
+        if reading := texts.reading(number):
+            lost.setdefault(reading.text(), []).append(number)
+    new, old = (Needles(text for text in each if len(text) >= _SHORTEST) for each in (said, lost))
+    verbatim = set(lost).union(*map(new.within, lost))
     edges = pairwise((-1, *sorted(present), len(state.history)))
     absent = tuple(end for low, high in edges if high > low + 1 for end in (low + 1, high - 1))
-    return Addition(
-        text=texts.put([message], reader.meter.reading(reading), absent),
-        verbatim=any(text == old or (len(text) >= _SHORTEST and text in old) for old in lost.values()),
-        quotes=tuple(n for n, old in lost.items() if text == old or (len(old) >= _SHORTEST and old in text)),
+    return tuple(
+        Addition(
+            text=texts.put([message], reader.meter.reading(reading), absent),
+            verbatim=text in verbatim,
+            quotes=tuple(sorted(number for quoted in old.within(text) | {text} for number in lost.get(quoted, ()))),
+        )
+        for message, reading, text in zip(messages, readings, said, strict=True)
     )

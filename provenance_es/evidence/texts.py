@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from provenance_es import jsontext
 from provenance_es.domain.events import Numbers, Piece, piece_of_key
@@ -20,6 +20,14 @@ Fetch = Callable[[int, int], Mapping[int, bytes]]
 Pick = Callable[[Iterable[int]], Mapping[int, bytes]]
 _CACHED_BYTES = 4 * 2**20
 _CACHED_PIECES = 1024
+# How many pieces to read ahead before anything is known of their size.
+_FIRST_PAGE = 32
+
+
+class _Cached(NamedTuple):
+    value: Any
+    reading: Reading | None
+    size: int
 
 
 class MissingEvidenceError(CorruptLedgerError):
@@ -34,9 +42,12 @@ class Texts:
         self.pending: dict[int, bytes] = {}
         self._next = 0
         # Two generations: what was used since the last turnover, and before it.
-        self._recent: dict[int, tuple[Any, Reading | None]] = {}
-        self._older: dict[int, tuple[Any, Reading | None]] = {}
+        self._recent: dict[int, _Cached] = {}
+        self._older: dict[int, _Cached] = {}
         self._bytes = 0
+        # Evidence that was read ahead. It waits apart from the cache, where large pieces would push each other out.
+        self._page: dict[int, bytes] = {}
+        self._page_length = _FIRST_PAGE
 
     @property
     def format(self) -> Format:
@@ -57,7 +68,7 @@ class Texts:
         piece = self.next
         self._next = piece + 1
         salted = self.pending[piece] = self.salt(piece) + data
-        self._cache(piece, value, reading, len(data))
+        self._cache(piece, _Cached(value, reading, len(data)))
         return Piece(n=piece, commitment=b64(commitment(salted)), tokens=tokens, of=of)
 
     def settle(self, committed: bool) -> None:
@@ -66,37 +77,46 @@ class Texts:
             self._older.pop(piece, None)
         self.pending, self._next = {}, 0
 
-    def _cache(self, piece: int, value: Any, reading: Reading | None, size: int) -> None:
-        self._bytes += size
+    def _cache(self, piece: int, entry: _Cached) -> _Cached:
+        self._bytes += entry.size
         if self._bytes > _CACHED_BYTES or len(self._recent) >= _CACHED_PIECES:
-            self._older, self._recent, self._bytes = self._recent, {}, size
-        self._recent[piece] = value, reading
+            self._older, self._recent, self._bytes = self._recent, {}, entry.size
+        self._recent[piece] = entry
+        return entry
 
-    def _read(self, piece: int, ahead: int) -> Mapping[int, bytes]:
+    def _read(self, piece: int, ahead: int) -> bytes | None:
         """The first piece that is read alone brings the view along, which spares a round trip for each message."""
-        if ahead > 1 or self._pick is None:
-            return self._fetch(piece, ahead)
-        pick, self._pick = self._pick, None
+        if piece in self._page:
+            return self._page.pop(piece)
+        if ahead > 1:
+            self._page = dict(self._fetch(piece, min(ahead, self._page_length)))
+            self._page_length = 1 + _CACHED_BYTES * len(self._page) // (1 + sum(map(len, self._page.values())))
+        elif self._pick:
+            pick, self._pick = self._pick, None
+            self._page = dict(pick([*sorted(self._in_view() - {piece})[-_CACHED_PIECES:], piece]))
+        else:
+            return self._fetch(piece, 1).get(piece)
+        return self._page.pop(piece, None)
+
+    def _in_view(self) -> set[int]:
+        """The pieces that the view shows and that are not at hand."""
         slots = self.state.slots.values()
         shown = {slot.piece for slot in slots if slot.piece >= 0}
         shown.update(self.state.history[n].piece for s in slots if s.kind == WHOLE for n in s.segment.numbers)
-        return pick([*sorted(shown - {piece, *self.pending, *self._recent})[-_CACHED_PIECES:], piece])
+        return shown - {*self.pending, *self._recent}
 
-    def _load(self, piece: int, ahead: int) -> tuple[Any, Reading | None] | None:
+    def _load(self, piece: int, ahead: int) -> _Cached | None:
         if entry := self._recent.get(piece) or self._older.get(piece):
             return entry
         if piece in self.state.destroyed:
             return None
-        found = {piece: self.pending[piece]} if piece in self.pending else self._read(piece, ahead)
-        if piece not in found:
+        salted = self.pending[piece] if piece in self.pending else self._read(piece, ahead)
+        if salted is None:
             self.missing(piece)
             return None
-        for number, salted in found.items():
-            if number < self.state.pieces and commitment(salted) != self.state.commitment(number):
-                raise CorruptLedgerError(f"evidence {number} does not match its commitment", piece=number)
-            if number == piece or number < self.state.pieces:
-                self._cache(number, jsontext.decode(salted[SALT:]), None, len(salted))
-        return self._recent.get(piece) or (jsontext.decode(found[piece][SALT:]), None)
+        if piece < self.state.pieces and commitment(salted) != self.state.commitment(piece):
+            raise CorruptLedgerError(f"evidence {piece} does not match its commitment", piece=piece)
+        return self._cache(piece, _Cached(jsontext.decode(salted[SALT:]), None, len(salted)))
 
     def missing(self, piece: int) -> None:
         raise MissingEvidenceError(f"evidence {piece} is missing, and was not erased", piece=piece)
@@ -104,23 +124,29 @@ class Texts:
     def get(self, piece: int) -> Any:
         """None if it was erased."""
         entry = self._load(piece, 1)
-        return entry and entry[0]
+        return entry and entry.value
 
     def message(self, number: int) -> Message | None:
         row = self.state.history[number]
         return None if row.traits & ERASED else self.get(row.piece)
 
     def reading(self, number: int, ahead: int = 1) -> Reading | None:
-        """`ahead` fetches so many pieces at once, for a caller that reads on from here."""
+        """`ahead` fetches up to so many pieces at once, for a caller that reads on from here."""
         piece = self.state.history[number].piece
         entry = self._load(piece, ahead)
         if entry is None:
             return None
-        reading = entry[1]
+        reading = entry.reading
         if reading is None:
-            reading = self.format.read(entry[0])
-            (self._recent if piece in self._recent else self._older)[piece] = entry[0], reading
+            reading = self.format.read(entry.value)
+            (self._recent if piece in self._recent else self._older)[piece] = entry._replace(reading=reading)
         return reading
+
+    def size(self, number: int) -> int:
+        """The bytes of a message that was just stored or read. Any other counts as none."""
+        piece = self.state.history[number].piece
+        entry = self._recent.get(piece) or self._older.get(piece)
+        return entry.size if entry else 0
 
     def readings(self, segment: Segment) -> list[Reading]:
         return [reading for number in segment.numbers if (reading := self.reading(number))]

@@ -1,7 +1,7 @@
 """What all formats have in common: a message reads as a role and some blocks."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections import deque
 from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 
 from provenance_es.domain.events import Role
@@ -61,15 +61,36 @@ def field(holder: Any, key: str, kind: type[T], where: str) -> T:
     return value
 
 
-def unanswered(readings: Sequence[Reading]) -> list[str]:
-    waiting: list[str] = []
-    for reading in readings:
+class SoFar:
+    """What the messages of a segment add up to, so that one more can join it without reading them again."""
+
+    def __init__(self) -> None:
+        self.first_role: Role | None = None
+        self.last_role: Role | None = None
+        self.roles: set[Role] = set()
+        # The kinds of block in the first message.
+        self.first_kinds: set[str] = set()
+        # The calls that have no result yet, by id, the oldest first.
+        self.unanswered: dict[str, deque[Block]] = {}
+
+    def add(self, reading: Reading) -> None:
+        if self.first_role is None:
+            self.first_role, self.first_kinds = reading.role, {block.kind for block in reading.blocks}
+        self.last_role = reading.role
+        self.roles.add(reading.role)
         for block in reading.blocks:
             if block.kind == "call":
-                waiting.append(block.call)
-            elif block.kind == "result" and block.call in waiting:
-                waiting.remove(block.call)
-    return waiting
+                self.unanswered.setdefault(block.call, deque()).append(block)
+            elif block.kind == "result" and (calls := self.unanswered.get(block.call)):
+                calls.popleft()
+                if not calls:
+                    del self.unanswered[block.call]
+
+    def answered_by(self, reading: Reading) -> list[Block | None]:
+        """The call behind each result of the next message."""
+        results = reading.ids("result")
+        calls = {call: iter(self.unanswered.get(call, ())) for call in results}
+        return [next(calls[call], None) for call in results]
 
 
 class Pairing:
@@ -79,27 +100,32 @@ class Pairing:
         self._unique = f"_m{number}"
         self._suffix = self._unique if rename else ""
         self._taken: set[str] = set()
-        self.waiting: list[tuple[str, str]] = []
+        # The last number that was put after each stem to make it unique.
+        self._copies: dict[str, int] = {}
+        # The new ids of the calls that have no result yet: in the order of the calls, and by the id that was given.
+        self.waiting: dict[str, None] = {}
+        self._renamed: dict[str, deque[str]] = {}
 
     def fresh(self, given: str) -> str:
         stem = new = (given or "call") + (self._suffix if given and given not in self._taken else self._unique)
-        copies = 1
         while new in self._taken:
-            copies += 1
-            new = f"{stem}_{copies}"
+            self._copies[stem] = self._copies.get(stem, 1) + 1
+            new = f"{stem}_{self._copies[stem]}"
         self._taken.add(new)
         return new
 
     def call(self, given: str) -> str:
-        self.waiting.append((given, self.fresh(given)))
-        return self.waiting[-1][1]
+        new = self.fresh(given)
+        self.waiting[new] = None
+        self._renamed.setdefault(given, deque()).append(new)
+        return new
 
     def answer(self, given: str) -> str | None:
-        for place, (old, new) in enumerate(self.waiting):
-            if old == given:
-                del self.waiting[place]
-                return new
-        return None
+        if not self._renamed.get(given):
+            return None
+        new = self._renamed[given].popleft()
+        del self.waiting[new]
+        return new
 
 
 class Format(ABC):
@@ -121,7 +147,7 @@ class Format(ABC):
         """The messages in a provider's whole response, or else the message itself."""
 
     @abstractmethod
-    def joins(self, segment: Sequence[Reading], reading: Reading) -> bool:
+    def joins(self, segment: SoFar, reading: Reading) -> bool:
         """Whether a message belongs to the segment before it."""
 
     @abstractmethod

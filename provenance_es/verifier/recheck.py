@@ -11,7 +11,7 @@ from provenance_es import jsontext
 from provenance_es.domain import events as ev
 from provenance_es.domain.apply import RESULTS_PER_MESSAGE
 from provenance_es.domain.commands import placed
-from provenance_es.domain.history import RULE
+from provenance_es.domain.history import RULE, Segment
 from provenance_es.domain.inputs import Decision, Inputs
 from provenance_es.domain.policy import BUILT_IN_SCORER
 from provenance_es.domain.state import Line, Slot, State
@@ -57,6 +57,8 @@ class _StoredTexts(Texts):
         self.opened: dict[int, bytes] = {}
         # Evidence that is not there and that no erasure accounts for yet: its commitment, and the version naming it.
         self.gone: dict[int, tuple[str, int]] = {}
+        # The messages of the newest segment that are known to have their text.
+        self._readable = range(0)
 
     def salt(self, piece: int) -> bytes:
         return self.opened.get(piece, b"")[:SALT]
@@ -81,6 +83,14 @@ class _StoredTexts(Texts):
 
     def readable(self, numbers: Iterable[int]) -> bool:
         return not self.gone or not any(self.state.history[n].piece in self.gone for n in numbers)
+
+    def readable_so_far(self, segment: Segment) -> bool:
+        """`readable` for a segment that grows, which looks at each message once."""
+        start = self._readable.stop if self._readable.start == segment.first else segment.first
+        if not self.readable(range(start, segment.last + 1)):
+            return False
+        self._readable = segment.numbers
+        return True
 
 
 class _Rechecked:
@@ -225,14 +235,14 @@ class Recheck(Replay):
             case ev.Observed() if event.added and self._rechecked.can_recompute((), *pieces_in(event)):
                 present = tuple(number for number in event.sent if number >= 0)
                 messages = [self.texts.value(addition.text)[0] for addition in event.added]
-                added = tuple(observing.addition(self._rechecked.reader, each, present) for each in messages)
+                added = observing.additions(self._rechecked.reader, messages, present)
                 return event.model_copy(update={"added": added})
         return event
 
     def _message(self, event: ev.Appended) -> ev.Appended:
         texts, rechecked, before = self.texts, self._rechecked, self.state.open_segment
         self._prints = None
-        if before and not texts.readable(before.numbers):
+        if before and not texts.readable_so_far(before):
             before = None
         if event.text.n not in texts.opened or (event.joins and not before and texts.gone):
             self.report.not_recomputed[ERASED_TEXT] += 1

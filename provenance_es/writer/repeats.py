@@ -1,6 +1,7 @@
 """Finds the messages that repeat some of the text of those that are to be erased."""
 
 from provenance_es.domain.events import Numbers
+from provenance_es.evidence.needles import Needles
 from provenance_es.evidence.texts import Texts
 from provenance_es.evidence.v1.terms import folded, is_identifier, terms
 
@@ -18,12 +19,12 @@ def repeating_messages(texts: Texts, numbers: Numbers) -> set[int]:
         size = min(_RUN, len(words))
         runs.setdefault(size, set()).update(_runs(words, size))
     holders: dict[bytes, list[int]] = {term: [] for text in erased for term in terms(text) if is_identifier(term)}
-    found = set()
+    whole, doomed, found = Needles(filter(None, erased)), set(numbers), set()
     for number in range(len(state.history)):
-        if number not in numbers and (reading := texts.reading(number, ahead=256)):
+        if number not in doomed and (reading := texts.reading(number, ahead=256)):
             text = "\n".join(block.text for block in reading.blocks)
             words = folded(text).split()
-            if any(old and old in text for old in erased) or any(runs[n] & _runs(words, n) for n in runs):
+            if any(runs[n] & _runs(words, n) for n in runs) or whole.within(text):
                 found.add(number)
             for term in holders.keys() & terms(text):
                 holders[term].append(number)

@@ -12,12 +12,13 @@ from provenance_es.domain import history as h
 from provenance_es.domain.apply import RESULTS_PER_MESSAGE
 from provenance_es.domain.events import Outcome
 from provenance_es.domain.history import Segment
+from provenance_es.evidence.lookalikes import Lookalikes
 from provenance_es.evidence.plugins import Meter
 from provenance_es.evidence.texts import Texts
 from provenance_es.evidence.v1.cues import BRIEF, assistant_traits, is_error, rule_sentences, statements, user_cues
 from provenance_es.evidence.v1.index import Index
 from provenance_es.evidence.v1.terms import terms
-from provenance_es.formats.base import Block, Reading
+from provenance_es.formats.base import Block, Reading, SoFar
 
 _SWEEP_EVERY = 4096
 _READ_AHEAD = 256
@@ -62,7 +63,12 @@ class TextIndex:
         self._rules: dict[bytes, set[bytes]] = {}
         # How many messages were met, and how many of them had no text.
         self.messages = self.unread = 0
-        self._swept = 0
+        self._swept = self._terms_kept = 0
+        # The bytes of the messages met since the last `dump` or `load`, which a reopening would have to read again.
+        self.unsaved_bytes = 0
+        # The messages of the segment that was last joined, and what they add up to.
+        self._open = range(0), SoFar()
+        self.lookalikes = Lookalikes(texts)
 
     def catch_up(self) -> None:
         history = self._state.history
@@ -82,6 +88,7 @@ class TextIndex:
     def dump(self) -> list[bytes]:
         """What a snapshot keeps. The index has caught up."""
         self.index.sweep()
+        self.unsaved_bytes = 0
         postings = self.index.postings
         tables = b" ".join(postings), bytes(map(len, postings.values())), b"".join(postings.values())
         return [*tables, array("q", self.seen).tobytes(), array("q", self.seen.values()).tobytes()]
@@ -93,21 +100,28 @@ class TextIndex:
         self.seen.update(zip(array("q", fingerprints), array("q", firsts), strict=True))
         self.messages = len(self._state.history)
 
+    def so_far(self, segment: Segment | None) -> SoFar:
+        """What a segment's messages add up to. While it grows, each is read once. The result must not be changed."""
+        if segment is None:
+            return SoFar()
+        (read, found), self._open = self._open, (range(0), SoFar())
+        if read.start != segment.first or read.stop > segment.last + 1:
+            read, found = range(segment.first, segment.first), SoFar()
+        for number in range(read.stop, segment.last + 1):
+            if reading := self._texts.reading(number):
+                found.add(reading)
+        self._open = segment.numbers, found
+        return found
+
     def prints(self, reading: Reading, message: Any, before: Segment | None) -> Prints:
         """`before` is the part of its segment that precedes the message."""
         text = reading.text()
         if len(reading.blocks) == 1 and reading.blocks[0].kind == "text" and before is None:
             return Prints(terms(text), _fingerprint(reading.role, text), [], [])
-        earlier = self._texts.readings(before) if before else []
-        made: dict[str, list[Block]] = {}
-        for block in (block for each in earlier for block in each.blocks):
-            if block.kind == "call":
-                made.setdefault(block.call, []).append(block)
-            elif block.kind == "result" and made.get(block.call):
-                made[block.call].pop(0)
-        calls = [_call_print(made[call].pop(0)) if made.get(call) else None for call in reading.ids("result")]
+        earlier = self.so_far(before)
+        calls = [_call_print(call) if call else None for call in earlier.answered_by(reading)]
         # A segment is a duplicate only if all its results and user's words are, so a print covers the one before.
-        covers = earlier and (earlier[-1].role == reading.role or any(e.role == "user" for e in (*earlier, reading)))
+        covers = earlier.roles and (earlier.last_role == reading.role or "user" in (*earlier.roles, reading.role))
         run = [self._state.history[before.last].same] if before and covers else []
         media = [jsontext.dumps(message)] if any(block.kind == "media" for block in reading.blocks) else []
         failed = ["failed" for block in reading.blocks if block.error]
@@ -133,18 +147,20 @@ class TextIndex:
         if row.first in state.slots:
             self._cache(number, prints.terms)
         self.messages = number + 1
+        self.unsaved_bytes += self._texts.size(number)
         if state.undo is not None:
             state.undo.append(lambda: self._forget(number, added))
 
     def _forget(self, number: int, added: Collection[bytes]) -> None:
         self.index.remove(added)
         self._terms.pop(number, None)
-        self.messages = number
+        self.messages, self._open = number, (range(0), SoFar())
 
     def _cache(self, number: int, found: set[bytes]) -> None:
         slots, first = self._state.slots, self._state.history.first
-        if len(self._terms) > 4 * len(slots) + 64:
+        if len(self._terms) > max(4 * len(slots), 2 * self._terms_kept) + 64:
             self._terms = {n: each for n, each in self._terms.items() if n in slots or first(n) in slots}
+            self._terms_kept = len(self._terms)
         self._terms[number] = found
 
     def terms(self, number: int) -> set[bytes]:
@@ -161,7 +177,7 @@ class TextIndex:
         """The fields of the next message's event, its tokens, and its prints. It may join `before`."""
         state, texts = self._state, self._texts
         may_join = before is not None and before.traits & h.ASSISTANT and reading.role != "system"
-        if not (before and may_join and texts.format.joins(texts.readings(before), reading)):
+        if not (before and may_join and texts.format.joins(self.so_far(before), reading)):
             before = None
         prints, tokens = self.prints(reading, message, before), meter.reading(reading)
         facts: dict[str, Any] = {"number": len(state.history), "role": reading.role, "joins": before is not None}

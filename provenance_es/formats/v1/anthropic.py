@@ -1,7 +1,6 @@
 """Anthropic Messages: results come first in the next user message, which may also hold the user's words."""
 
 import re
-from collections.abc import Sequence
 from typing import Any
 
 from provenance_es.domain.events import Role
@@ -16,6 +15,7 @@ from provenance_es.formats.base import (
     Format,
     Pairing,
     Reading,
+    SoFar,
     field,
 )
 from provenance_es.jsontext import Message, dumps
@@ -65,10 +65,10 @@ class Anthropic(Format):
         is_response = reply.get("type") == "message" and "usage" in reply
         return [{"role": reply.get("role"), "content": reply.get("content")} if is_response else reply]
 
-    def joins(self, segment: Sequence[Reading], reading: Reading) -> bool:
+    def joins(self, segment: SoFar, reading: Reading) -> bool:
         """Some logs give each block of a reply as a message of its own."""
-        goes_on = reading.role == segment[-1].role == "assistant"
-        return bool((goes_on or reading.ids("result")) and segment[0].ids("call"))
+        goes_on = reading.role == segment.last_role == "assistant"
+        return bool(goes_on or reading.ids("result")) and "call" in segment.first_kinds
 
     def repair(self, messages: list[Message], pairing: Pairing, opens: bool) -> list[Message]:
         repaired: list[Message] = []
@@ -85,7 +85,7 @@ class Anthropic(Format):
                     call = pairing.fresh(_safe(block["tool_use_id"]))
                     orphans.append(_use(call, UNKNOWN_TOOL))
                 results.append(_answering(block, call))
-        results += [_result(call, NO_RESULT) for _, call in pairing.waiting]
+        results += [_result(call, NO_RESULT) for call in pairing.waiting]
         if orphans:
             opening = repaired.pop() if repaired else {"role": "assistant", "content": []}
             repaired.append({**opening, "content": _blocks(opening) + orphans})

@@ -1,11 +1,10 @@
 """OpenAI Chat Completions: each call is answered by a tool message before any other role speaks."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from provenance_es.domain.events import Role
 from provenance_es.errors import InvalidMessageError
-from provenance_es.formats.base import EMPTY, NO_RESULT, UNKNOWN_TOOL, Block, Format, Pairing, Reading, field
+from provenance_es.formats.base import EMPTY, NO_RESULT, UNKNOWN_TOOL, Block, Format, Pairing, Reading, SoFar, field
 from provenance_es.jsontext import Message, dumps
 
 _ROLES: dict[str, Role] = {
@@ -63,9 +62,9 @@ class OpenAIChat(Format):
             return [field(choices[0], "message", dict, "a choice")]
         return [reply]
 
-    def joins(self, segment: Sequence[Reading], reading: Reading) -> bool:
-        calls = any(block.kind in ("call", "opaque") for block in segment[0].blocks)
-        return reading.role == "tool" and segment[0].role == "assistant" and calls
+    def joins(self, segment: SoFar, reading: Reading) -> bool:
+        calls = "call" in segment.first_kinds or "opaque" in segment.first_kinds
+        return reading.role == "tool" and segment.first_role == "assistant" and calls
 
     def repair(self, messages: list[Message], pairing: Pairing, opens: bool) -> list[Message]:
         repaired, later = list[Message](), list[Message]()
@@ -83,7 +82,7 @@ class OpenAIChat(Format):
             else:
                 call = pairing.fresh(message["tool_call_id"])
                 later += (self.exchange(call, UNKNOWN_TOOL, "")[0], {**message, "tool_call_id": call})
-        return repaired + [self.exchange(call, "", NO_RESULT)[1] for _, call in pairing.waiting] + later
+        return repaired + [self.exchange(call, "", NO_RESULT)[1] for call in pairing.waiting] + later
 
     def exchange(self, call: str, name: str, text: str) -> list[Message]:
         function = {"id": call, "type": "function", "function": {"name": name, "arguments": "{}"}}

@@ -1,20 +1,8 @@
 """OpenAI Responses: items in a flat list, where calls and outputs pair by `call_id`."""
 
-from collections.abc import Sequence
-
 from provenance_es.domain.events import Role
 from provenance_es.errors import InvalidMessageError
-from provenance_es.formats.base import (
-    EMPTY,
-    NO_RESULT,
-    UNKNOWN_TOOL,
-    Block,
-    Format,
-    Pairing,
-    Reading,
-    field,
-    unanswered,
-)
+from provenance_es.formats.base import EMPTY, NO_RESULT, UNKNOWN_TOOL, Block, Format, Pairing, Reading, SoFar, field
 from provenance_es.jsontext import Message, dumps
 
 _ROLES: dict[str, Role] = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
@@ -62,14 +50,14 @@ class OpenAIResponses(Format):
             raise InvalidMessageError("each item of a response's 'output' must be an object")
         return items
 
-    def joins(self, segment: Sequence[Reading], reading: Reading) -> bool:
+    def joins(self, segment: SoFar, reading: Reading) -> bool:
         """The user may speak while a call waits for its output."""
-        if segment[0].role != "assistant" or reading.role == "system":
+        if segment.first_role != "assistant" or reading.role == "system":
             return False
-        roles = {each.role for each in segment}
+        roles = segment.roles
         if reading.role == "tool" or roles | {reading.role} == {"assistant"}:
             return True
-        return bool((reading.role == "user" or (reading.ids("call") and "user" not in roles)) and unanswered(segment))
+        return bool((reading.role == "user" or (reading.ids("call") and "user" not in roles)) and segment.unanswered)
 
     def repair(self, messages: list[Message], pairing: Pairing, opens: bool) -> list[Message]:
         repaired: list[Message] = []
@@ -92,7 +80,7 @@ class OpenAIResponses(Format):
                 answer = {**_answering(item, call), "type": _OUTPUTS[0]}
                 orphans += (self.exchange(call, UNKNOWN_TOOL, "")[0], answer)
         _drop_reasoning_at_end(repaired)
-        missing = [{"type": kinds[c] + "_output", "call_id": c, "output": NO_RESULT} for _, c in pairing.waiting]
+        missing = [{"type": kinds[c] + "_output", "call_id": c, "output": NO_RESULT} for c in pairing.waiting]
         spoken = next((place for place, item in enumerate(repaired) if item.get("role") == "user"), len(repaired))
         return repaired[:spoken] + missing + repaired[spoken:] + orphans or [self.say("assistant", EMPTY)]
 

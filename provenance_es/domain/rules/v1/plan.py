@@ -13,87 +13,158 @@ from provenance_es.domain.state import SUMMARY, Slot, State
 SMALLEST = 24
 WRAPPING = 96
 _ONE_RECEIPT = 48
+# No limit: pins and a stub of the newest segment are counted whatever they cost.
+_ANY = 2**62
 
 
 def plan(state: State, scene: Scene, scores: Mapping[int, int], marker: int) -> Plan:
-    policy, shares = state.policy, state.policy.shares
+    """Each phase keeps what it can of what the phases before it left room for, so their order is the priority."""
     slots = {slot.key: slot for slot in scene.slots}
-    newest = slots[max(slots)]
-    packer = Packer(newest.segment.last, marker)
-    for key in state.pins & slots.keys():
-        packer.take(slots[key], slots[key].tokens, 2**62)
-    base = packer.used
-    packer.take(newest, min(newest.tokens, SMALLEST), 2**62)
-    needed, ceiling = state.frame.tokens + packer.used, policy.budget - state.frame.tokens
-    if packer.used > ceiling:
+    packer = Packer(slots[max(slots)].segment.last, marker)
+    pinned = _keep_what_every_view_holds(state, packer, slots)
+    needed = state.frame.tokens + packer.used
+    if needed > state.policy.budget:
         return Plan({}, (), 0, needed)
-    top = max(ceiling - state.receipt_room, packer.used)
-    room = top - base
-    # A system message at the end, such as a reminder, does not take the place of what the model must answer.
-    last = newest
-    while last.key in state.pins and last.segment.traits & h.SYSTEM and (before := _before(state, slots, last)):
-        last = before
-    if packer.take(last, min(last.tokens, SMALLEST), top):
-        newest = last
+    phases = _Phases(state, scene, scores, slots, packer, pinned)
+    phases.keep_what_is_being_answered()
+    phases.keep_user_words()
+    phases.keep_recalled()
+    phases.keep_newest_and_negatives()
+    phases.keep_load_bearing()
+    phases.keep_reply_before_user_words()
+    light = phases.cut_by_score(marker)
+    return Plan(packer.kept, phases.removed(light), phases.room_for_receipt(), needed)
 
-    def within(share: float) -> int:
-        return min(top, packer.used + part(share, room))
 
-    newest_size = min(newest.tokens, part(shares.newest, room))
-    from_user = newest.segment.traits & h.PRESUMED
-    if from_user:
-        packer.grow(newest, newest_size, top)
-    if state.answered(newest.segment) in slots:
-        answered = slots[state.answered(newest.segment)]
-        packer.take(answered, answered.tokens, within(shares.newest))
-    rest = [slot for slot in scene.slots if slot.key not in state.pins and slot is not newest]
-    copies = {slot.segment.same: slot.key for slot in scene.slots}
-    mark, limit = base + part(policy.low_water, room), within(shares.presumed)
-    # An older "yes" keeps what it answers, but that never holds the view above the mark.
-    for slot in _keep_user_words(state, packer, slots, rest, copies, limit):
-        if (key := state.answered(slot.segment)) in slots:
-            packer.take(slots[key], slots[key].tokens, min(limit, mark))
-    for slot in ranked((slot for slot in rest if slot.key in scene.recalled), scores):
-        packer.take(slot, slot.tokens, top)
-    packer.grow(newest, newest_size, top)
-    _keep_negatives(state, packer, scene.slots, within(shares.negative))
-    if not packer.take(newest, newest.tokens, top) and from_user:
-        packer.grow(newest, newest.tokens, top)
+def _keep_what_every_view_holds(state: State, packer: Packer, slots: Mapping[int, Slot]) -> int:
+    """The pins, and the smallest excerpt of the last segment. Returns the tokens that the pins alone take."""
+    for key in state.pins & slots.keys():
+        packer.take(slots[key], slots[key].tokens, _ANY)
+    pinned, last = packer.used, slots[max(slots)]
+    packer.take(last, min(last.tokens, SMALLEST), _ANY)
+    return pinned
 
-    def is_duplicate(slot: Slot) -> bool:
-        return slot.key >= 0 and slot.key not in packer.kept and copies[slot.segment.same] in packer.kept
 
-    for slot in ranked((slot for slot in rest if slot.key in scene.cited or slot.kind == SUMMARY), scores):
-        packer.take(slot, slot.tokens, max(mark, min(packer.used + slot.tokens, (mark + top) // 2)))
-    if from_user and (before := _before(state, slots, newest)):
-        limit = within(shares.newest)
-        if not packer.take(before, before.tokens, limit) and packer.take(before, min(before.tokens, WRAPPING), limit):
-            packer.grow(before, before.tokens, limit)
-    scored = [
-        slot
-        for slot in rest
-        if packer.kept.get(slot.key, -1) < slot.tokens
-        and not (slot.tokens > marker and is_duplicate(slot))
-        and not _outlives_revision(state, slot, slots, copies, packer.kept)
-    ]
-    # The step after the user's words mostly acts on one earlier result, which is worth an early next prune.
-    limit, stretch = (mark, top) if from_user else (max(mark, within(shares.scored)), 0)
-    light = cut(packer, scored, scores, limit, part(policy.floor, 1000), stretch)
+def _keep_stub_of_newest(state: State, packer: Packer, slots: Mapping[int, Slot], top: int) -> Slot:
+    """Returns what the model must answer. A system message at the end, such as a reminder, does not take its place."""
+    last = newest = slots[max(slots)]
+    while newest.key in state.pins and newest.segment.traits & h.SYSTEM and (before := _before(state, slots, newest)):
+        newest = before
+    return newest if packer.take(newest, min(newest.tokens, SMALLEST), top) else last
 
-    def reason(slot: Slot) -> Reason:
-        if slot.key in packer.kept:
-            return "size"
-        if is_duplicate(slot):
-            return "duplicate"
-        if slot.segment.traits & h.PRESUMED or state.negatives(slot.segment):
-            return "share"
-        return "floor" if slot.key in light else "score"
 
-    removed = tuple((slot.key, reason(slot)) for slot in scene.slots if packer.kept.get(slot.key, -1) < slot.tokens)
-    # Some of the room for receipts is left to those of calls that are repeated before the next prune.
-    later = min(state.receipt_room // 2, 2 * _ONE_RECEIPT)
-    receipt = min(ceiling - packer.used, max(state.receipt_room - later, _ONE_RECEIPT))
-    return Plan(packer.kept, removed, receipt, needed)
+class _Phases:
+    """The phases of one plan. Every limit is a total of tokens that the packer may reach."""
+
+    def __init__(
+        self,
+        state: State,
+        scene: Scene,
+        scores: Mapping[int, int],
+        slots: Mapping[int, Slot],
+        packer: Packer,
+        pinned: int,
+    ) -> None:
+        self.state, self.scene, self.scores, self.slots, self.packer = state, scene, scores, slots, packer
+        self.shares = state.policy.shares
+        # The budget less the system prompt and the tools; and that less the room for receipts.
+        self.ceiling = state.policy.budget - state.frame.tokens
+        self.top = max(self.ceiling - state.receipt_room, packer.used)
+        # What the shares and the low-water mark are fractions of.
+        self.room = self.top - pinned
+        # The low-water mark: the size that a prune aims for, so that some turns pass before the next.
+        self.low_water = pinned + part(state.policy.low_water, self.room)
+        self.newest = _keep_stub_of_newest(state, packer, slots, self.top)
+        self.newest_size = min(self.newest.tokens, part(self.shares.newest, self.room))
+        self.from_user = bool(self.newest.segment.traits & h.PRESUMED)
+        self.rest = [slot for slot in scene.slots if slot.key not in state.pins and slot is not self.newest]
+        # The newest segment with each content.
+        self.copies = {slot.segment.same: slot.key for slot in scene.slots}
+
+    def _within(self, share: float) -> int:
+        """The limit for a class that may add its share to what is kept so far."""
+        return min(self.top, self.packer.used + part(share, self.room))
+
+    def _is_duplicate(self, slot: Slot) -> bool:
+        kept = self.packer.kept
+        return slot.key >= 0 and slot.key not in kept and self.copies[slot.segment.same] in kept
+
+    def keep_what_is_being_answered(self) -> None:
+        """The user's newest words up to their share and, if they are a reply such as "yes", its question."""
+        if self.from_user:
+            self.packer.grow(self.newest, self.newest_size, self.top)
+        if question := self.slots.get(self.state.answered(self.newest.segment)):
+            self.packer.take(question, question.tokens, self._within(self.shares.newest))
+
+    def keep_user_words(self) -> None:
+        """An older "yes" keeps what it answers, but that never holds the view above the low-water mark."""
+        limit = self._within(self.shares.presumed)
+        for slot in _keep_user_words(self.state, self.packer, self.slots, self.rest, self.copies, limit):
+            if question := self.slots.get(self.state.answered(slot.segment)):
+                self.packer.take(question, question.tokens, min(limit, self.low_water))
+
+    def keep_recalled(self) -> None:
+        for slot in ranked((slot for slot in self.rest if slot.key in self.scene.recalled), self.scores):
+            self.packer.take(slot, slot.tokens, self.top)
+
+    def keep_newest_and_negatives(self) -> None:
+        """The newest segment gets its share before the negative results get theirs, and the rest of itself after."""
+        packer, newest = self.packer, self.newest
+        packer.grow(newest, self.newest_size, self.top)
+        _keep_negatives(self.state, packer, self.scene.slots, self._within(self.shares.negative))
+        if not packer.take(newest, newest.tokens, self.top) and self.from_user:
+            packer.grow(newest, newest.tokens, self.top)
+
+    def keep_load_bearing(self) -> None:
+        """What is cited, and summaries, may go halfway from the low-water mark to the top."""
+        packer, halfway = self.packer, (self.low_water + self.top) // 2
+        bearing = (slot for slot in self.rest if slot.key in self.scene.cited or slot.kind == SUMMARY)
+        for slot in ranked(bearing, self.scores):
+            packer.take(slot, slot.tokens, max(self.low_water, min(packer.used + slot.tokens, halfway)))
+
+    def keep_reply_before_user_words(self) -> None:
+        """Whole if it fits, and else as the largest excerpt that does."""
+        if self.from_user and (reply := _before(self.state, self.slots, self.newest)):
+            packer, limit = self.packer, self._within(self.shares.newest)
+            if not packer.take(reply, reply.tokens, limit) and packer.take(reply, min(reply.tokens, WRAPPING), limit):
+                packer.grow(reply, reply.tokens, limit)
+
+    def cut_by_score(self, marker: int) -> set[int]:
+        """Fills up to the low-water mark. Returns the segments that were dropped for scoring under the floor."""
+        scored = [
+            slot
+            for slot in self.rest
+            if self.packer.kept.get(slot.key, -1) < slot.tokens
+            and not (slot.tokens > marker and self._is_duplicate(slot))
+            and not _outlives_revision(self.state, slot, self.slots, self.copies, self.packer.kept)
+        ]
+        if self.from_user:
+            # The step after the user's words mostly acts on one earlier result, which is worth an early next prune.
+            limit, stretch = self.low_water, self.top
+        else:
+            limit, stretch = max(self.low_water, self._within(self.shares.scored)), 0
+        return cut(self.packer, scored, self.scores, limit, part(self.state.policy.floor, 1000), stretch)
+
+    def removed(self, light: set[int]) -> tuple[tuple[int, Reason], ...]:
+        """Each segment that is not kept whole, and why."""
+        kept = self.packer.kept
+
+        def reason(slot: Slot) -> Reason:
+            if slot.key in kept:
+                return "size"
+            if self._is_duplicate(slot):
+                return "duplicate"
+            if slot.segment.traits & h.PRESUMED or self.state.negatives(slot.segment):
+                return "share"
+            return "floor" if slot.key in light else "score"
+
+        return tuple((slot.key, reason(slot)) for slot in self.scene.slots if kept.get(slot.key, -1) < slot.tokens)
+
+    def room_for_receipt(self) -> int:
+        """Some of the room for receipts is left to those of calls that are repeated before the next prune."""
+        room = self.state.receipt_room
+        later = min(room // 2, 2 * _ONE_RECEIPT)
+        return min(self.ceiling - self.packer.used, max(room - later, _ONE_RECEIPT))
 
 
 def _before(state: State, slots: Mapping[int, Slot], slot: Slot) -> Slot | None:
