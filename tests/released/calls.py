@@ -5,11 +5,12 @@ plugins below, so those never change.
 """
 
 import hashlib
+import itertools
 import json
 import re
 import zlib
 
-from provenance_es import Entry, ErasedError, Ledger, Policy, Proposal, ProvenanceError, View
+from provenance_es import Entry, ErasedError, Ledger, LocalSigner, Policy, Proposal, ProvenanceError, View
 
 WINDOW = "w"
 WHY = {"actor": "operator", "reason": "As agreed."}
@@ -112,16 +113,24 @@ class Caller:
         return self._propose(**asked).protected
 
     def _summarise(self, targets, answer=None):
-        return self.window.summarise(targets, None if answer is None else lambda instructions, text: answer)
+        """A list of answers is one for each part. The summariser fails where they end, and times out at a None."""
+        answers = iter(answer) if isinstance(answer, list) else itertools.repeat(answer)
+
+        def summariser(instructions, text):
+            if (said := next(answers)) is None:
+                raise TimeoutError
+            return said
+
+        return self.window.summarise(targets, None if answer is None else summariser)
 
     def _resolve(self, place, approve):
         return self.window.resolve(sorted(self.window.escalations())[place], approve=approve, **WHY)
 
-    def _amend(self, cites, drafted, **changes):
+    def _amend(self, cites, drafted, signer=None, **changes):
         policy = self.window.policy.changed(**changes)
         if drafted:
             return self.window.approve(self.window.draft(policy, reason=WHY["reason"], cites=cites), **WHY)
-        return self.window.amend(policy, cites=cites, **WHY)
+        return self.window.amend(policy, cites=cites, approver=signer and LocalSigner.parse(signer), **WHY)
 
     def _erase(self, messages):
         return self.ledger.erase(WINDOW, messages, **WHY)

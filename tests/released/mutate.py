@@ -118,7 +118,8 @@ def trial(label, site, version, checks, vectors):
         _load_instead(site)
         place = _failing(version, checks, vectors)
         if place is None:
-            print(f"{label} survived: {site.path.relative_to(ROOT)}:{site.node.lineno}: {how}", flush=True)
+            where = f"{site.path.relative_to(ROOT)}:{site.node.lineno}:{site.node.col_offset + 1}"
+            print(f"{label} survived: {where}: {how}", flush=True)
         os._exit(0 if place is None else min(1 + place, 255))
     status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     return max(status - 1, 0) if status else None

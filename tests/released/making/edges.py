@@ -1,5 +1,6 @@
 """Histories that walk across the limits which chance would not reach."""
 
+from provenance_es import LocalSigner
 from tests.released.calls import WHY
 from tests.released.making import texts
 from tests.released.making.texts import assistant, user
@@ -110,3 +111,113 @@ def every_budget(author):
         author.do("amend", [], False, budget=budget)
         author.turn(*([user(words)], exchange, mixed)[budget % 3])
         author.turn(*([user(words)], exchange, mixed)[(budget + 1) % 3])
+
+
+def lone_words(author):
+    """One long message of the user's at each rank, with room to keep it whole."""
+    for opening, length, end in (("Thanks ", 950, "."), ("", 950, "."), ("", 950, "?"), ("Never ", 1100, ".")):
+        first = _last(author) + 1
+        author.turn(user("Begin here."), user((opening + author.prose.words(200))[:length] + end))
+        for _ in range(5):
+            author.turn(assistant(author.prose.words(100)))
+        author.do("rewind", first, reason="Again.")
+
+
+def _summary(author, *targets, late=0, **claim):
+    """Proposes a summary whose one claim takes two tokens by `chars/4`."""
+    turn = author.window.status().turns - 1 - late
+    return author.do("propose", turn=turn, summarise=targets, summary=[{"text": "In short", **claim}])
+
+
+def assertions(author):
+    """Unquoted claims below, at and above their limit; and summaries below, at and above what they free."""
+    author.turn(user("Begin here."), *(assistant(author.prose.words(14)) for _ in range(12)), user("Go on"))
+    numbers = iter(range(1, 13))
+    for on_excess, more in ((each, more) for each in ("halt", "anchor") for more in (1, 2, 3)):
+        limit = author.window.status().asserted + more
+        author.do("amend", [], False, provenance={"assertion": limit, "on_excess": on_excess})
+        _summary(author, next(numbers))
+    author.turn(*(assistant("." * 4 * tokens) for tokens in range(11, 17)), user("Go on"))
+    for number in range(_last(author) - 6, _last(author)):
+        _summary(author, number)
+    for share in (0.004, 0.005, 0.006):
+        author.do("amend", [], False, shares={"summary": share})
+        _summary(author, next(numbers))
+
+
+def derived(author):
+    """Erasures at the start, in the middle and at the end of what other text derives from, and failed summaries."""
+    author.turn(user("Begin here."), system=[texts.text(author.form, "Be brief.")])
+    author.do("amend", [], False, instructions="Be kind.")
+    for place in range(-1, 4):
+        author.turn(*(assistant(author.prose.words(14)) for _ in range(5)), user("Go on"))
+        first = _last(author) - 4
+        author.do(
+            "summarise", [first, first + 1, first + 2], (["Fine", ""], ["Fine", None], ["Fine"], [], "Fine")[place]
+        )
+        _summary(author, first, first + 1, first + 2)
+        author.do("erase", [first + place])
+    author.turn(user("Never " + author.prose.words(20)), assistant("Fine."), user("Go on"))
+    _summary(author, _last(author) - 2, cites=[_last(author) - 1])
+    author.do("erase", [_last(author) - 1])
+    author.do("resolve", -1, True)
+    made = texts.calls(author.form, [("a", "read", {}), ("b", "run", {})])
+    author.turn(*made, *texts.results(author.form, [("a", author.prose.words(20))]))
+    author.do("hold", **WHY)
+    author.do("erase", [_last(author)])
+    author.do("hold", False, **WHY)
+    author.do("erase", [_last(author)])
+    author.turn(user("Go on"))
+
+
+def halts(author):
+    """A halt that is met twice, a scorer that does not settle, and amendments that need an approver."""
+    author.do("advance", *(user("Never " + author.prose.words(30)) for _ in range(14)))
+    author.do("advance", assistant("Fine."))
+    author.do("resolve", -1, True)
+    author.turn()
+    signer = LocalSigner("approver")
+    author.do("amend", [], False, scorer="restless", on_unstable="halt", halt_on=[], approvers=[str(signer.key)])
+    author.turn(*(assistant(author.prose.words(4)) for _ in range(20)))
+    for each in (None, LocalSigner("stranger").export(), signer.export()):
+        author.do("amend", [], False, each, on_unstable="apply")
+    author.turn(user("Go on"))
+
+
+def news(author):
+    """Requests of another pruner in which the newest known message is gone, and whose size crosses the budget."""
+    task = user("Begin here.")
+    author.do("observe", [task, assistant("Twelve chars"), assistant("Eleven char"), user("Go on")])
+    author.do("observe", [task, user("Was: Twelve chars, Eleven char"), assistant("Next."), user("And on")])
+    author.do("observe", [task, user("Own words"), user("New words")])
+    author.do("observe", [user("Other words"), user("Newer words")])
+    author.do("rewind", _last(author), reason="Again.")
+    for tokens in (26, 27, 28):
+        author.do("observe", [task, assistant("." * 4 * tokens)])
+
+
+def racing(author):
+    """Several proposals from each view, and from the views before, some of which build on the last summary."""
+    author.turn(user("Begin here."))
+    for _ in range(60):
+        author.turn(*(assistant(author.prose.words(author.choice((12, 30)))) for _ in range(2)), user(author.words()))
+        for _ in range(3):
+            late, named = author.choice((0, 0, 1, 2)), author.in_view(2) + author.summaries[-1:] * author.chance(0.4)
+            if author.chance(0.5):
+                verdict = _summary(author, *named, late=late, cites=author.in_view(1) * author.chance(0.3))
+                author.summaries += filter(None, [getattr(verdict, "summary", None)])
+            else:
+                author.do("propose", turn=author.view.turn - late, **{author.choice(("drop", "drop", "keep")): named})
+        if author.chance(0.3):
+            author.resolve()
+
+
+def silences(author):
+    """The assistant's last words lie ever further back, and no task has been set. Reminders end the view."""
+    for count in (*range(5, 10), *range(13, 19)):
+        subject = author.prose.words(6)
+        author.turn(assistant(subject + " " + author.prose.words(120)))
+        author.turn(assistant(author.prose.words(120)), assistant(subject), *[user("Ok")] * count)
+        author.turn(user("Yes"), *[{"role": "system", "content": "." * 12 * count}] * 2)
+        for number in author.window.status().pins:
+            author.do("release", number, **WHY)
