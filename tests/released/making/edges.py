@@ -1,6 +1,6 @@
 """Histories that walk across the limits which chance would not reach."""
 
-from provenance_es import LocalSigner
+from provenance_es import LocalSigner, RefusedError
 from tests.released.calls import WHY
 from tests.released.making import texts
 from tests.released.making.texts import assistant, user
@@ -221,3 +221,11 @@ def silences(author):
         author.turn(user("Yes"), *[{"role": "system", "content": "." * 12 * count}] * 2)
         for number in author.window.status().pins:
             author.do("release", number, **WHY)
+
+
+def retried(author):
+    """Each turn that is refused is tried again as it stands."""
+    for _ in range(25):
+        if isinstance(author.do("advance", assistant(author.prose.words(9)), user(author.words())), RefusedError):
+            author.do("advance")
+            author.resolve()

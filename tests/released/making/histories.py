@@ -82,6 +82,8 @@ HISTORIES = {
     "specimen-news": (CHAT, {"budget": 30, "counter": "chars/4"}, edges.news),
     "calls-racing": (CHAT, {"budget": 900, "counter": "chars/4", "provenance": _HALTING}, edges.racing),
     "calls-silences": (CHAT, {"budget": 300, "counter": "chars/4"}, edges.silences),
+    "calls-unstable": (CHAT, {"budget": 400, "scorer": "restless", **_STRICT}, edges.retried),
+    "calls-retried": (CHAT, {"budget": 300, **_STRICT}, edges.retried),
     "calls-medium": (RESPONSES, {"budget": 2500}, mixed(170, MANAGED, _LARGE)),
     "calls-small": (ANTHROPIC, {"budget": 600}, mixed(150, MANAGED)),
     "calls-32000": (RESPONSES, {"budget": 32_000, "floor": 0.005}, mixed(110, MANAGED | {"media": 12})),
