@@ -1,10 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo quick test lint bench
 
 demo: .venv/core
 	$(BIN)/python docs/examples/demo.py
+
+quick: .venv/dev
+	$(BIN)/pytest -n auto -m "not slow"
 
 test: .venv/dev
 	$(BIN)/pytest -n auto

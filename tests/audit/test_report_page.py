@@ -12,12 +12,12 @@ from provenance_es.audit.report import render
 from provenance_es.audit.source import open_source
 from provenance_es.evidence.claims import key_of
 from provenance_es.formats import FORMATS
-from tests.domain import test_any_history
 from tests.support.browser import chromium, visiting
 from tests.support.eventful import ACCOUNT, WINDOW, play_claim
 from tests.support.shared import TRANSCRIPTS, needs_data, transcript
 from tests.support.talk import assistant, exchange, filler, play, user
 from tests.support.tamper import editing
+from tests.support.wandering import walk
 
 # Moves the slider to each turn, opens all that is folded, and reads what is then on the page.
 READ_TURNS = """(turns) => turns.map((turn) => {
@@ -125,8 +125,8 @@ def test_each_turn_of_a_real_conversation_is_shown_exactly(path, visit):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_any_history_is_shown_exactly_and_every_absence_has_its_cause(path, visit, seed):
-    test_any_history.run(path, seed, steps=100)
-    with Ledger(path, read_only=True) as ledger, visit(report_page(path).html) as page:
+    walk(path, seed, steps=120)
+    with Ledger(path, read_only=True) as ledger, visit(report_page(path, "w").html) as page:
         window = ledger.window("w")
         assert_shows_every_view(page, window)
         page.evaluate(OPEN_ALL)

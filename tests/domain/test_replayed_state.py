@@ -7,13 +7,13 @@ import pytest
 from provenance_es import Ledger, Report
 from provenance_es.verifier.recheck import Recheck
 from provenance_es.verifier.replay import Replay
-from tests.domain.test_any_history import comparable, run
 from tests.support.dishonest import past_of
+from tests.support.wandering import comparable, walk
 
 
 @pytest.mark.parametrize("seed", range(100, 106))
 def test_live_state_equals_replayed_state_at_both_depths(path, seed):
-    run(path, seed, steps=70)  # This also holds the writer's state equal to the reopened one.
+    walk(path, seed, steps=70)  # This also holds the writer's state equal to the reopened one.
     with Ledger(path, read_only=True) as ledger:
         live, (commits, evidence) = comparable(ledger.window("w"))[0], past_of(ledger)
 
