@@ -10,7 +10,7 @@ import json
 import re
 import zlib
 
-from provenance_es import Entry, ErasedError, Ledger, LocalSigner, Policy, Proposal, ProvenanceError, View
+from provenance_es import Claim, Entry, ErasedError, Ledger, LocalSigner, Policy, Proposal, ProvenanceError, View
 
 WINDOW = "w"
 WHY = {"actor": "operator", "reason": "As agreed."}
@@ -47,9 +47,10 @@ def _summariser(instructions, text):
 PLUGINS = {
     "counters": {
         "words": lambda text: text.count(" ") + len(text) // 16 + 1,
+        "spaces": lambda text: text.count(" "),
         "brackets": lambda text: len(text) + 60 * text.count("["),
     },
-    "scorers": {"steady": _steady, "restless": _restless},
+    "scorers": {"steady": _steady, "restless": _restless, "utmost": lambda request: [1e9] * len(request.candidates)},
     "summarisers": {"brief": _summariser},
 }
 
@@ -106,7 +107,8 @@ class Caller:
             outcome.append(["protected", result])
         return result, json.loads(json.dumps(outcome))
 
-    def _propose(self, **asked):
+    def _propose(self, summary=None, **asked):
+        asked["summary"] = summary and [Claim(**claim) for claim in summary]
         return self.window.propose(Proposal(**{"policy_hash": self.window.policy.hash, **asked}))
 
     def _protected(self, **asked):

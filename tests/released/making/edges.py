@@ -229,3 +229,37 @@ def retried(author):
         if isinstance(author.do("advance", assistant(author.prose.words(9)), user(author.words())), RefusedError):
             author.do("advance")
             author.resolve()
+
+
+def built_on(author):
+    """A proposal that names a summary came after it, whichever turn it gives. Then scores alone settle a prune."""
+    author.turn(user("Begin here."), *(assistant(author.prose.words(14)) for _ in range(4)), user("Go on"))
+    summary = _summary(author, 1, cites=[2]).summary
+    author.do("propose", turn=0, drop=[summary, 2])
+    author.do("propose", turn=0, drop=[2], keep=[summary])
+    author.do("propose", turn=0, drop=[2])
+    author.do("amend", [], False, scorer="restless", on_unstable="halt")
+    for _ in range(3):
+        author.turn(*(assistant(author.prose.words(4)) for _ in range(20)))
+
+
+def every_length(author):
+    """Texts of each length in a row, so that one gains nothing from a cut, and arguments that are just too long."""
+    author.turn(*_exchange(author, "read", {}, [texts.text(author.form, "." * length) for length in range(41, 161)]))
+    author.do("amend", [], False, budget=160)
+    for length in range(1, 30):
+        author.turn(*_exchange(author, "fill", {"n": [0] * 168, "m": 10**length}, "." * 2000))
+
+
+def beginnings(author):
+    """Prunes that meet message 0 alone or as a query, and proposals from before the first turn or a rewind."""
+    subject = author.prose.words(5)
+    author.turn(assistant(f"{subject} {author.prose.words(150)}"))
+    author.do("propose", turn=-1, keep=[0])
+    author.turn(user(subject), user(author.prose.words(80)), user("Yes"))
+    author.turn(assistant("Fine."), user("Go on"))
+    author.do("rewind", _last(author), reason="Again.")
+    for turn in range(4):
+        author.do("propose", turn=turn, keep=[3])
+    for number in (10**9 - 1, 10**9):
+        author.do("justify", "Because.", [number])
