@@ -419,10 +419,12 @@ def _erased(state: State, event: ev.Erased) -> None:
         for name, value in (("traits", kept | h.ERASED), ("tokens", 0), ("thinking", 0), ("words", 0)):
             state.put(state.history.cells, History.cell(number, name), value)
     touched = {state.key(number) for number in numbers}
+    if not state.observing:
+        shown = dict.fromkeys(key for key in reversed(state.slots) if key in touched)
+        state.fresh = (*shown, *(key for key in state.fresh if key not in shown))
     for key, slot in list(state.slots.items()):
         if key in touched and not state.observing:
             state.slots[key] = state.whole(state.history.segment(key), bare=True)
-            state.fresh = (key, *(other for other in state.fresh if other != key))
         elif key in touched:
             state.slots[key] = slot._replace(segment=slot.segment._replace(traits=slot.segment.traits | h.ERASED))
         elif slot.piece in state.destroyed:

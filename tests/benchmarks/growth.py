@@ -2,17 +2,18 @@
 
 import gc
 import logging
+import statistics
 import tempfile
 import time
 from functools import partial
 from pathlib import Path
 
+from provenance_es.evidence.v1 import terms
 from tests.benchmarks.workload import table
 from tests.support import growth as g
 from tests.support.talk import FORMATS
 
 MOST = 15
-ROUNDS = 3
 LARGE = (("screenshots of 1 MB", 5, g.screenshot), ("results of 100 kB", 20, g.large_result))
 CASES = [
     *((f"Reopen and take a turn: {what}", size, partial(g.reopening, turn=turn)) for what, size, turn in LARGE),
@@ -43,6 +44,8 @@ CASES = [
 
 def cpu_ms(case, size):
     with tempfile.TemporaryDirectory() as folder, case(Path(folder) / "audit.db", size) as work:
+        # A small case would find all its words in the cache of terms, left by its own preparation.
+        terms._terms_of.__self__.clear()
         gc.collect()
         start = time.process_time()
         work()
@@ -50,16 +53,14 @@ def cpu_ms(case, size):
 
 
 def row(name, size, case):
-    rounds = [(cpu_ms(case, size), cpu_ms(case, 10 * size)) for _ in range(ROUNDS)]
-    small, large = map(min, zip(*rounds, strict=True))
-    return name, size, f"{small:,.0f}", f"{large:,.0f}", round(large / small, 1)
+    small, large = statistics.median(cpu_ms(case, size) for _ in range(3)), cpu_ms(case, 10 * size)
+    return name, size, f"{small:,.0f}", f"{large:,.0f}", f"{large / small:.1f}"
 
 
 def main():
     logging.disable(logging.WARNING)
     rows = [row(*case) for case in CASES]
+    table("Growth", ["Work", "Size", "CPU ms", "At ten times the size", "Ratio"], rows)
     logging.disable(logging.NOTSET)
-    header = ["Work", "Size", "CPU ms", "At ten times the size", "Ratio"]
-    table("Growth", header, [(*cells, str(ratio)) for *cells, ratio in rows])
-    if missed := [name for name, *_, ratio in rows if ratio > MOST]:
+    if missed := [name for name, *_, ratio in rows if float(ratio) > MOST]:
         raise SystemExit(f"more than {MOST} times the time: {'; '.join(missed)}")

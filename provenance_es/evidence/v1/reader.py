@@ -8,7 +8,7 @@ from provenance_es import jsontext
 from provenance_es.domain import history as h
 from provenance_es.domain.events import Denominator, Numbers, Piece, Role, Scoring
 from provenance_es.domain.history import Segment
-from provenance_es.domain.state import GAP, Line, Slot
+from provenance_es.domain.state import GAP, WHOLE, Line, Slot
 from provenance_es.evidence.plugins import Meter, Plugins
 from provenance_es.evidence.texts import Texts
 from provenance_es.evidence.v1 import wording
@@ -64,6 +64,8 @@ class Reader:
         self._excerpter = Excerpter(texts.format, self.meter.messages, _choose)
         # The parts of a large message are read one after another.
         self._split_once = lru_cache(maxsize=1)(self.split)
+        # The identity of the slot whose tools were last named, and those tools.
+        self._named: tuple[bytes, list[str]] = b"", []
 
     def _put(self, messages: list[Message], numbers: Sequence[int]) -> Piece:
         return self.texts.put(messages, self.meter.messages(messages), h.spans(filter(self.state.known, numbers)))
@@ -119,12 +121,20 @@ class Reader:
         heading = f"[old text, part {index} of 0-{len(parts) - 1}]\n" if len(parts) > 1 else "[old text]\n"
         return self._put(self.speak(numbers, "recall", heading + text, "user"), numbers), len(parts)
 
+    def _tools(self, number: int) -> list[str]:
+        """The tools that a message's segment calls. Parallel calls that are repeats each ask for the same segment."""
+        slot = self.state.slots.get(self.state.key(number))
+        identity = slot.identity if slot and slot.kind == WHOLE else b""
+        if not identity or identity != self._named[0]:
+            self._named = identity, self.texts.tools(self.state.history.segment(number))
+        return self._named[1]
+
     def receipt(self, lines: Sequence[Line], limit: int) -> Piece | None:
         names: dict[int, str] = {}
 
         def named(number: int) -> str:
             if number not in names:
-                tools = self.texts.tools(self.state.history.segment(number))[:3]
+                tools = self._tools(number)[:3]
                 names[number] = "+".join(map(wording.tool_name, tools)) or "tool"
             return names[number]
 
