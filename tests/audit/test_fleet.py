@@ -20,6 +20,7 @@ from tests.support.postgres import PASSWORD, as_role
 from tests.support.tamper import editing
 from tests.support.writers import POLICY, PROCESSES, take
 
+pytestmark = pytest.mark.slow
 WINDOWS = [f"w{number}" for number in range(6)]
 
 

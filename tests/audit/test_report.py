@@ -152,6 +152,7 @@ def test_either_database_gives_a_page(location, tmp_path):
     assert (report.verdict, ACCOUNT in html) == ("verified", True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("style", ["pruned", "never pruned", "observed"])
 def test_a_page_grows_in_step_with_the_history(path, style):
     sizes, said = [], []

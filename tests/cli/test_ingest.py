@@ -107,6 +107,7 @@ def test_an_interrupted_run_is_taken_up_where_it_stopped(file, path, tmp_path, m
     assert held(path) == held(tmp_path / "once.db")
 
 
+@pytest.mark.slow
 def test_two_runs_at_once_store_each_message_once(path, tmp_path):
     messages = conversation(steps=60)
     command = [sys.executable, "-m", "provenance_es", "ingest", saved(tmp_path / "talk.json", messages)]

@@ -38,6 +38,7 @@ def random_case(rng):
     return messages, segments, wish(), wish()
 
 
+@pytest.mark.slow
 def test_check_order_agrees_with_running_each_order_on_a_window_of_its_own(ledger):
     rng, ids, outcomes = random.Random(0), map(str, itertools.count()), []
     for _ in range(120):

@@ -13,6 +13,7 @@ from tests.support.command import run, saved
 from tests.support.shared import TRANSCRIPTS, needs_data, transcript
 from tests.support.talk import assistant, events_of, exchange, filler, from_model, play, user
 
+pytestmark = pytest.mark.slow
 each_transcript = pytest.mark.parametrize("file", TRANSCRIPTS, ids=lambda file: file.stem)
 
 

@@ -10,6 +10,8 @@ from provenance_es.verifier.replay import Replay
 from tests.support.dishonest import past_of
 from tests.support.wandering import comparable, walk
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("seed", range(100, 106))
 def test_live_state_equals_replayed_state_at_both_depths(path, seed):

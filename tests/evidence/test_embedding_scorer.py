@@ -9,6 +9,7 @@ from provenance_es import Ledger, Policy, verify
 from tests.support.programs import missing
 from tests.support.talk import assistant, user
 
+pytestmark = pytest.mark.slow
 EXAMPLE = runpy.run_path(str(Path(__file__).parents[2] / "docs" / "examples" / "embedding_scorer.py"))
 
 

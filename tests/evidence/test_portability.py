@@ -13,6 +13,7 @@ import pytest
 
 from tests.support.programs import missing
 
+pytestmark = pytest.mark.slow
 ROOT = Path(__file__).resolve().parents[2]
 OTHERS = [python for python in os.environ.get("PROVENANCE_ES_PYTHONS", "").split(os.pathsep) if python]
 

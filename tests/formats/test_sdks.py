@@ -25,6 +25,8 @@ from tests.support.provider import Provider
 from tests.support.shared import TRANSCRIPTS, needs_data, transcript
 from tests.support.talk import FORMATS, assistant, events_of, exchange, from_model, user
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def server():

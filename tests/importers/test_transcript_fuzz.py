@@ -5,6 +5,8 @@ import json
 import random
 from collections import Counter
 
+import pytest
+
 from provenance_es import InputError, PinnedOverflowError, Policy
 from provenance_es.audit.rehearsal import Rehearsal
 from provenance_es.formats import FORMATS
@@ -12,6 +14,7 @@ from provenance_es.importers import transcript
 from tests.support.checker import check_request
 from tests.support.talk import assistant, exchange, filler, user
 
+pytestmark = pytest.mark.slow
 EXTRAS = {
     "openai-chat": [
         {"role": "developer", "content": [{"type": "text", "text": "Be brief."}]},

@@ -14,6 +14,7 @@ from tests.support.agents import DRIVERS, POLICY, RULE, SYSTEM, conversation, re
 from tests.support.checker import check_request
 from tests.support.talk import events_of, filler, user
 
+pytestmark = pytest.mark.slow
 each_framework = pytest.mark.parametrize("kind", DRIVERS)
 with_and_without_history = pytest.mark.parametrize("history", [True, False], ids=["history", "ledger-alone"])
 

@@ -28,6 +28,7 @@ from provenance_es.integrations.langchain import ProvenanceMiddleware
 from tests.support.agents import POLICY, RULE, FakeChat, Graph, LangChain, Script, conversation, read, reads, texts
 from tests.support.talk import assistant, events_of, exchange, filler, user
 
+pytestmark = pytest.mark.slow
 TASK = "Find out why the nightly export fails, and fix it."
 THREAD = {"configurable": {"thread_id": "t"}}
 

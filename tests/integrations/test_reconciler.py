@@ -1,5 +1,6 @@
 """The reconciler, against histories that are changed at random."""
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from langchain_core.messages import convert_to_messages
@@ -11,6 +12,7 @@ from provenance_es.integrations.reconciler import Conversation, History
 from tests.support.checker import check_request
 from tests.support.talk import assistant, events_of, exchange, filler, user
 
+pytestmark = pytest.mark.slow
 CODEC = LangChainCodec()
 CALLS = exchange("openai-chat", ("a", "read", {}, filler(1, 300)), ("b", "read", {}, "Error: gone"))
 POOL = convert_to_messages(

@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.fuzzing import targets
 
+pytestmark = pytest.mark.slow
 ODD = [b"", b"0", b"-1", b"9" * 19, b"9" * 5000, b"1e999", b"null", b"[]", b'""', b"[" * 3000, b"\t", b"\n", b"\xff"]
 
 
