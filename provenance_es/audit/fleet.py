@@ -3,16 +3,17 @@
 import os
 import pickle
 import queue
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import CancelledError, Executor, Future
 from contextlib import ExitStack, closing
 
 from provenance_es.audit.workers import Workers
-from provenance_es.errors import InputError, ProvenanceError
-from provenance_es.verifier.chains import Job
-from provenance_es.verifier.findings import Report
+from provenance_es.errors import ProvenanceError
+from provenance_es.verifier.chains import Checked, Job
 
-Check = Callable[[Job], Report]
+Check = Callable[[Job], Checked]
+# A batch's results, or why it has none.
+Outcome = list[Checked] | str
 # A batch's size is counted in events. Starting on a window costs about as much as this many.
 _WINDOW_EVENTS = 10
 _BATCH_EVENTS = 20_000
@@ -26,22 +27,19 @@ SILENCE_SECONDS_PER_EVENT = 0.01
 def run_jobs(
     check: Check,
     work: Sequence[Job],
-    report: Report,
     jobs: int,
     executor: Executor | None,
     progress: Callable[[int, int], object] | None,
-) -> None:
-    """Adds to `report` in the order of `work`, however it was spread. What no worker checked is `incomplete`."""
-    if not isinstance(jobs, int) or jobs < 1:
-        raise InputError("jobs must be a whole number, 1 or more")
+) -> Iterator[Checked | str]:
+    """Each job's result in the order of `work`, however it was spread, or why no worker gave one."""
     progress = progress or (lambda done, total: None)
     if executor is None and (jobs == 1 or len(work) < 2):
         for done, job in enumerate(work, 1):
-            report.absorb(check(job))
+            yield check(job)
             progress(done, len(work))
         return
     batches, done = _batches(work, jobs), 0
-    outcomes: dict[int, Report | str] = {}
+    outcomes: dict[int, Outcome] = {}
     with ExitStack() as stack:
         pool = executor or stack.enter_context(Workers(min(jobs, len(batches))))
         spread = _spread(check, batches, pool, max(_OUTSTANDING, 2 * jobs), wary=executor is not None)
@@ -49,17 +47,9 @@ def run_jobs(
             outcomes[place] = outcome
             done += len(batches[place])
             progress(done, len(work))
-    lost: dict[str, list[Job]] = {}
     for place, batch in enumerate(batches):
         outcome = outcomes.get(place, "the workers stopped answering")
-        if isinstance(outcome, Report):
-            report.absorb(outcome)
-        else:
-            lost.setdefault(str(outcome), []).extend(batch)
-    for cause, unchecked in lost.items():
-        names = ", ".join(repr(job.window) if job.window else "the ledger's own" for job in unchecked[:5])
-        more = f" and {len(unchecked) - 5} more" if len(unchecked) > 5 else ""
-        report.incomplete.append(f"some chains were not checked ({names}{more}): {cause}")
+        yield from outcome if isinstance(outcome, list) else [str(outcome)] * len(batch)
 
 
 def _size(jobs: Sequence[Job]) -> int:
@@ -83,12 +73,12 @@ def _batches(work: Sequence[Job], jobs: int) -> list[list[Job]]:
 
 def _spread(
     check: Check, batches: list[list[Job]], executor: Executor, most: int, wary: bool
-) -> Generator[tuple[int, Report | str], None, None]:
-    """Each batch's place with its report, or with why there is none. The largest go first, `most` at a time."""
+) -> Generator[tuple[int, Outcome], None, None]:
+    """Each batch's place with its outcome. The largest go first, `most` at a time."""
     sizes = list(map(_size, batches))
     waiting = sorted(range(len(batches)), key=lambda place: (sizes[place], -place))
-    running: dict[Future[Report | str], int] = {}
-    finished: queue.SimpleQueue[Future[Report | str]] = queue.SimpleQueue()
+    running: dict[Future[Outcome], int] = {}
+    finished: queue.SimpleQueue[Future[Outcome]] = queue.SimpleQueue()
     try:
         while waiting or running:
             if waiting and len(running) < most:
@@ -124,14 +114,11 @@ class _Parcel:
         self.contents, self.nonce = pickle.dumps((check, batch)), os.urandom(16)
 
 
-def _check_parcel(parcel: _Parcel) -> Report | str:
+def _check_parcel(parcel: _Parcel) -> Outcome:
     try:
         check, batch = pickle.loads(parcel.contents)
-        report = Report(batch[0].depth)
         with closing(batch[0].source):
-            for job in batch:
-                report.absorb(check(job))
-        return report
+            return list(map(check, batch))
     except Exception as error:
         return _cause(error)
 

@@ -6,11 +6,11 @@ and its signature. Bytes are serialised once, and only ever hashed as stored.
 
 import hashlib
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
-from pydantic import ValidationError
+from pydantic import ConfigDict, ValidationError
 
-from provenance_es.errors import CorruptLedgerError
+from provenance_es.errors import CorruptLedgerError, LaterReleaseError
 from provenance_es.record.signing import Signer, VerifierKey, b64, unb64
 from provenance_es.record.values import REGISTRY, Event, Value
 
@@ -32,8 +32,23 @@ class Stamp(Value):
     key: str | None = None
 
 
-class UnknownEventError(CorruptLedgerError):
-    """A row has a name that this release does not know."""
+class Opening(Value):
+    """What the first event of a chain holds in every release, whatever its name and its other fields.
+
+    Only the ledger's own chain has an `origin` and a `key`.
+    """
+
+    model_config = ConfigDict(extra="ignore")
+    salt: str | None = None
+    origin: str | None = None
+    key: str | None = None
+
+    @classmethod
+    def of(cls, first: Row) -> Self:
+        try:
+            return cls.model_validate_json(first.data.partition(b"\n")[0])
+        except ValidationError:
+            raise CorruptLedgerError("the chain does not start with its opening event", version=1) from None
 
 
 def genesis(origin: str, stream: str) -> bytes:
@@ -91,7 +106,8 @@ class Commit(NamedTuple):
     def stamp(self) -> Stamp:
         try:
             return Stamp.model_validate_json(self.rows[-1][2].split(b"\n")[1])
-        except ValidationError:
+        except ValidationError as error:
+            refuse_if_later(error, f"the stamp of event {self.version}")
             raise CorruptLedgerError(f"the stamp of event {self.version} is malformed", version=self.version) from None
 
     def events(self) -> list[Event]:
@@ -100,11 +116,18 @@ class Commit(NamedTuple):
 
 def parse(version: int, name: str, data: bytes) -> Event:
     if name not in REGISTRY:
-        raise UnknownEventError(f"event {version} has a name that this release does not know", version=version)
+        raise LaterReleaseError.of(f"event {version} has a name")
     try:
         return REGISTRY[name].model_validate_json(data.partition(b"\n")[0])
-    except ValidationError:
+    except ValidationError as error:
+        refuse_if_later(error, f"event {version}")
         raise CorruptLedgerError(f"event {version} is not a valid {name}", version=version) from None
+
+
+def refuse_if_later(error: ValidationError, what: str) -> None:
+    """An unknown field, or an unknown word where only some are allowed, is a later release's if it was signed."""
+    if any(problem["type"] in ("extra_forbidden", "literal_error") for problem in error.errors()):
+        raise LaterReleaseError.of(f"{what} has a field or a value") from None
 
 
 def commits(rows: Iterable[Row], head: bytes, version: int = 0) -> Iterator[Commit]:

@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 
 from provenance_es.errors import CorruptLedgerError
 from provenance_es.record import chain
-from provenance_es.record.chain import Row
+from provenance_es.record.chain import Opening, Row
 from provenance_es.record.merkle import Frontier, Tree, leaf_hash
 from provenance_es.record.note import Checkpoint
 from provenance_es.record.signing import unb64
@@ -69,8 +69,9 @@ def following(closing: Row | None) -> str:
 
 def salt_of(first: Row) -> str:
     """The salt in a chain's first row."""
-    salt = getattr(chain.parse(*first), "salt", None)
-    if not isinstance(salt, str):
+    salt = Opening.of(first).salt
+    if salt is None:
+        chain.parse(*first)  # It raises `LaterReleaseError` for an event that may name its salt otherwise.
         raise CorruptLedgerError("the chain does not start with its opening event", version=1)
     return salt
 

@@ -8,7 +8,7 @@ import zstandard
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-from provenance_es.errors import CorruptLedgerError, KeysError
+from provenance_es.errors import CorruptLedgerError, KeysError, LaterReleaseError
 from provenance_es.record.streams import EVIDENCE
 
 SALT = 16
@@ -43,6 +43,8 @@ class Cipher:
             raise KeysError(f"the evidence is encrypted with key {name[:16]!r}, which is not among the keys given")
         try:
             packed = self._ciphers[name].decrypt(data[:_NONCE], data[_NONCE:], place.encode())
+            if packed[:1] not in (b"p", b"z"):
+                raise LaterReleaseError.of("the evidence is packed in a way")
             return zstandard.decompress(packed[1:]) if packed[:1] == b"z" else packed[1:]
         except (InvalidTag, ValueError, zstandard.ZstdError):
             raise CorruptLedgerError("the evidence does not decrypt: it was altered or moved") from None

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Self
 
-from provenance_es.errors import CorruptLedgerError, InputError
+from provenance_es.errors import CorruptLedgerError, InputError, LaterReleaseError
 from provenance_es.record import chain
-from provenance_es.record.chain import Commit, Row, Stamp
+from provenance_es.record.chain import Commit, Opening, Row, Stamp
 from provenance_es.record.signing import VerifierKey
 from provenance_es.record.streams import LEDGER
 from provenance_es.record.values import Event
@@ -51,6 +51,7 @@ class Succession:
     """Every commit is signed by the key that was current, so it is authentic if one of those keys is trusted.
 
     `signed` counts the keys that have signed here. `retired` gives, by key id, the size of the log at retirement.
+    `later` says why, if the chain holds an event that only a later release can read.
     """
 
     origin: str = ""
@@ -62,14 +63,23 @@ class Succession:
     retired: dict[str, int] = field(default_factory=dict)
     data_keys: list[str] = field(default_factory=list)
     recoveries: list[tuple[Stamp, Recovered]] = field(default_factory=list)
+    later: LaterReleaseError | None = None
 
     @classmethod
     def read(cls, rows: Iterable[Row]) -> Self:
-        """Its version is 0 if there are no rows."""
+        """Its version is 0 if there are no rows. A chain that this release cannot read whole is refused."""
+        succession = cls.survey(rows)
+        if succession.later:
+            raise succession.later
+        return succession
+
+    @classmethod
+    def survey(cls, rows: Iterable[Row], trusted: Iterable[VerifierKey] = ()) -> Self:
+        """As `read`, but passes over a later release's events, so that damage elsewhere still shows."""
         succession = cls()
         for commit in chain.commits(rows, succession.head):
             try:
-                succession._take(commit)
+                succession._take(commit, trusted)
             except InputError:
                 raise CorruptLedgerError(f"event {commit.version} of the ledger's chain names no valid key") from None
         return succession
@@ -79,24 +89,49 @@ class Succession:
         """Whether a rotation has begun and not ended."""
         return len(self.retired) < len(self.keys) - 1
 
-    def _take(self, commit: Commit) -> None:
-        event, *others = commit.events()
+    def _take(self, commit: Commit, trusted: Iterable[VerifierKey]) -> None:
+        if self.later and commit.key_id != self.keys[-1].id:
+            # The event that could not be read may have brought this key in. The log still holds the chain's heads.
+            self.version, self.head = commit.version, commit.head
+            return
+        try:
+            stamp, (event, *others) = commit.stamp(), commit.events()
+        except LaterReleaseError as error:
+            self.later = self.later or LaterReleaseError(f"the ledger's own chain: {error}")
+            if not self.version:
+                self._open_as_later(commit, trusted, self.later)
+            self._advance(commit, self.keys[-1])
+            return
         expected = (KeysRotated, KeysRetired, Recovered) if self.version else LedgerCreated
         if others or not isinstance(event, expected):
             raise CorruptLedgerError(f"event {commit.version} does not belong in the ledger's chain")
         if isinstance(event, LedgerCreated):
             self.origin, self.salt = event.origin, event.salt
             self.keys, self.data_keys = [VerifierKey.parse(event.key)], [event.data_key]
-        if not commit.signed_by(self.keys[-1]):
-            raise CorruptLedgerError(f"the signature on event {commit.version} of the ledger's chain does not hold")
-        self.version, self.head, self.signed = commit.version, commit.head, len(self.keys)
+        self._advance(commit, self.keys[-1])
         if isinstance(event, KeysRotated):
             key = VerifierKey.parse(event.key)
             if key.id in [old.id for old in self.keys] and key != self.keys[-1]:
                 raise CorruptLedgerError(f"event {commit.version} of the ledger's chain brings back an old key")
             self.keys += [key] * (key != self.keys[-1])
-            self.data_keys += [event.data_key] * (event.data_key != self.data_keys[-1])
+            self.data_keys += [event.data_key] * ([event.data_key] != self.data_keys[-1:])
         elif isinstance(event, KeysRetired):
             self.retired = {key.id: event.size for key in self.keys[:-1]} | self.retired
         elif isinstance(event, Recovered):
-            self.recoveries.append((commit.stamp(), event))
+            self.recoveries.append((stamp, event))
+
+    def _advance(self, commit: Commit, signer: VerifierKey) -> None:
+        if not commit.signed_by(signer):
+            raise CorruptLedgerError(f"the signature on event {commit.version} of the ledger's chain does not hold")
+        self.version, self.head, self.signed = commit.version, commit.head, len(self.keys)
+
+    def _open_as_later(self, commit: Commit, trusted: Iterable[VerifierKey], later: LaterReleaseError) -> None:
+        """Without an origin and a key nothing can be checked, except this commit's signature if its key is trusted."""
+        opening = Opening.of(commit.rows[0])
+        if opening.origin is not None and opening.key is not None:
+            self.origin, self.keys = opening.origin, [VerifierKey.parse(opening.key)]
+            return
+        for key in trusted:
+            if key.id == commit.key_id:
+                self._advance(commit, key)
+        raise later

@@ -15,9 +15,9 @@ from pydantic import Field, ValidationError
 
 from provenance_es import limits
 from provenance_es.domain.events import Numbers
-from provenance_es.errors import CorruptLedgerError, InputError
+from provenance_es.errors import CorruptLedgerError, InputError, LaterReleaseError
 from provenance_es.evidence.texts import Fetch
-from provenance_es.record.chain import Row
+from provenance_es.record.chain import Row, refuse_if_later
 from provenance_es.record.sealed import SALT
 from provenance_es.record.signing import b64, unb64
 from provenance_es.record.streams import EVENTS, LEDGER
@@ -27,7 +27,6 @@ MANIFEST, SIGNATURE, CHECKPOINT = "manifest.json", "manifest.sig", "checkpoint.t
 EVENTS_FILE, EVIDENCE_FILE = "events.tsv", "evidence.tsv"
 Hash = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 Size = Annotated[int, Field(ge=0, lt=2**62)]
-_LINE = 2 * limits.MESSAGE_BYTES
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError, OverflowError, NotImplementedError)
 
 
@@ -164,7 +163,8 @@ class BundleSource:
                 self._manifest = Manifest.model_validate_json(self.manifest_bytes)
             except ValidationError as error:
                 if any(each["loc"] == ("format",) for each in error.errors()):
-                    raise UnknownFormatError("the bundle has a format that this release does not know") from None
+                    raise LaterReleaseError.of("the bundle has a format") from None
+                refuse_if_later(error, "the bundle's manifest")
                 raise CorruptLedgerError(f"{MANIFEST} in the bundle is malformed") from None
         return self._manifest
 
@@ -182,10 +182,10 @@ class BundleSource:
     def has_text(self) -> bool:
         return self.manifest.content == "all"
 
-    def _lines(self, name: str) -> Iterator[list[bytes]]:
+    def _lines(self, name: str, longest: int) -> Iterator[list[bytes]]:
         with self._member(name) as member:
             lines = io.BufferedReader(member, 2**16)  # type: ignore[type-var]
-            while line := lines.readline(_LINE):
+            while line := lines.readline(longest):
                 fields = line[:-1].split(b"\t", 2)
                 if line[-1] != 10 or len(fields) < 3 or not fields[0].isdigit() or len(fields[0]) > 18:
                     raise ValueError
@@ -193,13 +193,15 @@ class BundleSource:
 
     def rows(self, stream: str) -> Iterator[Row]:
         if stream in self.chains:
-            for version, name, data in self._lines(f"{self.chains[stream].folder}/{EVENTS_FILE}"):
+            member = f"{self.chains[stream].folder}/{EVENTS_FILE}"
+            for version, name, data in self._lines(member, 2 * limits.MESSAGE_BYTES):
                 yield tuple.__new__(Row, (int(version), name.decode("latin-1"), data.replace(b"\t", b"\n")))
 
     def disclosed(self, window: str) -> dict[int, bytes]:
         if self._texts is None or self._texts[0] != window:
             name, texts = f"{self.chains[EVENTS + window].folder}/{EVIDENCE_FILE}", {}
-            for piece, salt, text in self._lines(name) if name in self.names else ():
+            # A repair joins any number of messages in one piece, so only the bundle's own limit bounds a line.
+            for piece, salt, text in self._lines(name, limits.BUNDLE_BYTES) if name in self.names else ():
                 try:
                     salted = unb64(salt) + text
                 except ValueError:
@@ -217,12 +219,11 @@ class BundleSource:
 
         return fetch
 
+    def check_intact(self, origin: str, window: str) -> None:
+        """The manifest's hashes have shown that already."""
+
     def has_stray_evidence(self, window: str, version: int, pieces: int) -> bool:
         return max(self.disclosed(window), default=-1) >= pieces
-
-
-class UnknownFormatError(CorruptLedgerError):
-    """The bundle may be a later release's."""
 
 
 def require_within_limit(size: int) -> None:

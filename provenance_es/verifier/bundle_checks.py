@@ -4,26 +4,36 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from provenance_es import limits
-from provenance_es.errors import CorruptLedgerError, InputError
+from provenance_es.errors import CorruptLedgerError, InputError, LaterReleaseError
 from provenance_es.record.log import Leaf, salt_of, salted_id
 from provenance_es.record.merkle import check_consistency, check_inclusion, leaf_hash
 from provenance_es.record.note import Checkpoint, Note
-from provenance_es.verifier.bundle import CHECKPOINT, MANIFEST, SIGNATURE, BundleSource, statement
+from provenance_es.record.signing import VerifierKey
+from provenance_es.verifier.bundle import CHECKPOINT, MANIFEST, SIGNATURE, BundleSource, Chain, statement
 from provenance_es.verifier.chains import Job
 from provenance_es.verifier.findings import Report
 from provenance_es.verifier.trust import Trust
 
 
-def check_members(source: BundleSource, trust: Trust, report: Report) -> None:
-    """Step 3: a trusted key signed the manifest, and the members are exactly those that it lists."""
+def check_manifest(source: BundleSource, keys: Iterable[VerifierKey], report: Report) -> None:
+    """Comes before the manifest is read, so that an altered one is never taken for a later release's."""
+    expected, note = statement(source.manifest_bytes), _signature(source)
+    if note.text != expected or len(note.signatures) != 1:
+        report.find("signature", f"{MANIFEST} is not what was signed")
+    else:
+        note.signers(keys)  # It raises if one of these keys is named and did not sign.
+
+
+def _signature(source: BundleSource) -> Note:
     try:
-        note = Note.parse(source.read(SIGNATURE, limits.NOTE_LENGTH).decode())
+        return Note.parse(source.read(SIGNATURE, limits.NOTE_LENGTH).decode())
     except ValueError:
         raise CorruptLedgerError(f"{SIGNATURE} in the bundle is malformed") from None
-    if note.text != statement(source.manifest_bytes) or len(note.signatures) != 1:
-        report.find("signature", f"{MANIFEST} is not what was signed")
-        return
-    trust.accepts("the manifest", note)
+
+
+def check_members(source: BundleSource, trust: Trust, report: Report) -> None:
+    """Step 3: a trusted key signed the manifest, and the members are exactly those that it lists."""
+    trust.accepts("the manifest", _signature(source))
     files = source.manifest.files
     if added := sorted(source.names - files.keys() - {MANIFEST, SIGNATURE}):
         names = ", ".join(map(repr, added[:5])) + f" and {len(added) - 5} more" * (len(added) > 5)
@@ -35,10 +45,10 @@ def check_members(source: BundleSource, trust: Trust, report: Report) -> None:
             report.find("chain", f"{name} is not the file that was signed", expected, actual)
 
 
-def plan_bundle(
+def find_leaves(
     source: BundleSource, window: str | None, trust: Trust, held: list[Checkpoint], report: Report
 ) -> list[Job]:
-    # 4. The bundle's checkpoint extends those held elsewhere, and holds the heads that the manifest gives.
+    """Step 4: the bundle's checkpoint extends those held elsewhere, and holds the heads that the manifest gives."""
     try:
         own = Checkpoint.parse(source.read(CHECKPOINT, limits.NOTE_LENGTH).decode())
     except (InputError, UnicodeError):
@@ -54,17 +64,27 @@ def plan_bundle(
     work = []
     for stream, chain in source.chains.items():
         if window is None or chain.window in (None, window):
-            first = next(source.rows(stream), None)
-            if first is None:
-                raise CorruptLedgerError(f"{chain.folder} in the bundle holds no event")
-            chain_id = salted_id(salt_of(first), stream)
-            logged = [(each.index, Leaf(chain_id, each.version, bytes.fromhex(each.head))) for each in chain.leaves]
-            for (index, leaf), each in zip(logged, chain.leaves, strict=True):
-                if not check_inclusion(leaf_hash(bytes(leaf)), index, own.size, _hashes(each.proof), own.root):
-                    raise CorruptLedgerError(f"the checkpoint does not hold version {leaf.version} of {chain.folder}")
-            last = Leaf(chain_id, chain.version, bytes.fromhex(chain.head))
-            work.append(replace(trust.job(source, stream, logged, covered, [last]), end=chain.version))
+            last = Leaf("", chain.version, bytes.fromhex(chain.head))
+            job = trust.job(source, stream, _proved(source, chain, own, report), covered, [last])
+            work.append(replace(job, end=chain.version))
     return work
+
+
+def _proved(source: BundleSource, chain: Chain, own: Checkpoint, report: Report) -> list[tuple[int, Leaf]]:
+    """A chain's leaves, with their places in the log."""
+    first = next(source.rows(chain.stream), None)
+    if first is None:
+        raise CorruptLedgerError(f"{chain.folder} in the bundle holds no event")
+    try:
+        chain_id = salted_id(salt_of(first), chain.stream)
+    except LaterReleaseError as error:
+        report.doubt(f"{chain.folder} in the bundle: {error}")
+        return []
+    logged = [(each.index, Leaf(chain_id, each.version, bytes.fromhex(each.head))) for each in chain.leaves]
+    for (index, leaf), each in zip(logged, chain.leaves, strict=True):
+        if not check_inclusion(leaf_hash(bytes(leaf)), index, own.size, _hashes(each.proof), own.root):
+            raise CorruptLedgerError(f"the checkpoint does not hold version {leaf.version} of {chain.folder}")
+    return logged
 
 
 def _hashes(proof: Iterable[str]) -> list[bytes]:

@@ -1,21 +1,25 @@
-"""Checks one chain: its hashes, signatures and checkpointed heads, and then its decisions."""
+"""Steps 5 to 7 for one chain, in one pass over its rows: its hashes, its signatures and its decisions."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
+from typing import NamedTuple
 
-from provenance_es.audit.source import Source
 from provenance_es.domain.events import Erased
-from provenance_es.errors import CorruptLedgerError, KeysError
-from provenance_es.record.chain import Commit, UnknownEventError, commits, genesis
+from provenance_es.errors import CorruptLedgerError, KeysError, LaterReleaseError
+from provenance_es.evidence.releases import known_events
+from provenance_es.record.chain import Commit, commits, genesis
 from provenance_es.record.log import Leaf
 from provenance_es.record.sealed import commitment
 from provenance_es.record.signing import VerifierKey
 from provenance_es.record.streams import EVENTS, LEDGER
+from provenance_es.record.values import REGISTRY
+from provenance_es.verifier.clock import Clock
 from provenance_es.verifier.findings import Depth, Finding, Kind, Report
 from provenance_es.verifier.recheck import Recheck
 from provenance_es.verifier.recorded import Divergence
 from provenance_es.verifier.replay import Replay
+from provenance_es.verifier.source import Source
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,10 @@ class Job:
     def window(self) -> str | None:
         return None if self.stream == LEDGER else self.stream.removeprefix(EVENTS)
 
+    @property
+    def title(self) -> str:
+        return "the ledger's own chain" if self.window is None else f"window {self.window!r}"
+
     def commits(self) -> Iterator[Commit]:
         return commits(
             self.source.rows(self.stream), genesis("" if self.stream == LEDGER else self.origin, self.stream)
@@ -51,83 +59,93 @@ class Job:
         return Finding(kind, message, self.window, version, expected, actual)
 
 
-def check_chain(job: Job) -> Report:
+class Checked(NamedTuple):
+    """What steps 5, 6 and 7 found in one chain."""
+
+    stream: str
+    hashes: Report
+    signatures: Report
+    replay: Report
+
+
+def check_chain(job: Job) -> Checked:
     """An erasure between reading events and reading their evidence looks like damage, so a chain is read again."""
     erasures = 0
     while True:
-        report, before = _check(job), erasures
-        if any(finding.kind == "evidence" for finding in report.findings):
+        checked, before = _check(job), erasures
+        whole = not (checked.hashes.findings or checked.signatures.findings)
+        if whole and any(finding.kind == "evidence" for finding in checked.replay.findings):
             erasures = sum(row.name == Erased.name for row in job.source.rows(job.stream))
         if erasures == before:
-            return report
+            return checked
 
 
-def _check(job: Job) -> Report:
-    """Steps 5 to 7, in one pass. What replay found counts only if the chain that it read is whole."""
-    report, replayed = Report(job.depth), Report(job.depth)
-    replay = _replay_for(job, job.depth, replayed)
-    heads = {leaf.version: leaf.head for leaf in job.leaves}
-    wrong_head = next((leaf.version for leaf in job.leaves if heads[leaf.version] != leaf.head), None)
+def _check(job: Job) -> Checked:
+    hashes, signatures, replayed = Report(job.depth), Report(job.depth), Report(job.depth)
+    replay, clock, reading = _replay_for(job, replayed), Clock(), True
+    logged = {leaf.version for leaf in job.leaves}
+    heads: dict[int, bytes] = {}
     last_by_key: dict[str, Commit] = {}
     version = 0
     try:
         for commit in job.commits():
-            version = commit.version
-            last_by_key[commit.key_id] = commit
-            if version in heads and heads.pop(version) != commit.head and wrong_head is None:
-                wrong_head = version
-            if replay and not _replayed(job, replay, commit, replayed):
-                replay = None
+            version, last_by_key[commit.key_id] = commit.version, commit
+            if version in logged:
+                heads[version] = commit.head
+            reading = reading and _read(job, commit, replay, clock, replayed)
     except CorruptLedgerError as error:
-        report.findings.append(job.finding("chain", str(error), getattr(error, "version", None)))
+        hashes.findings.append(job.finding("chain", str(error), getattr(error, "version", None)))
     else:
-        _check_signatures(job, last_by_key, report)
-    if not report.findings and wrong_head:
-        report.findings.append(job.finding("chain", "the events up to here are not those checkpointed", wrong_head))
-    elif not report.findings and heads:
-        message = f"a checkpoint covers {max(heads)} events, and {version} are here: restore the missing events"
-        report.findings.append(
-            job.finding("truncated" if max(heads) > version else "chain", message, version, max(heads), version)
-        )
-    elif not report.findings and job.end not in (None, version):
-        report.findings.append(job.finding("chain", "there are events that the manifest omits", None, job.end, version))
-    if not report.findings:
-        if isinstance(replay, Recheck):
-            _check_evidence_is_accounted_for(job, replay, replayed)
-        elif replay:
-            _check_disclosed(job, replay, replayed)
-        if report.incomplete:
-            replayed.findings.clear()
-        report.absorb(replayed)
+        _check_signatures(job, last_by_key, signatures)
+        # A signature that fails shows the place of a change more closely than a head does.
+        if not signatures.findings:
+            _check_heads(job, heads, version, hashes)
+    if replay and not (hashes.findings or signatures.findings or replayed.findings):
+        _check_evidence(job, replay, reading, replayed)
+    replayed.notes += clock.notes(job.title)
     if job.window is not None:
-        report.windows[job.window], report.events, report.unanchored = (
-            version,
-            version,
-            max(0, version - job.anchored),
-        )
-    return report
+        hashes.windows[job.window] = hashes.events = version
+        hashes.unanchored = max(0, version - job.anchored)
+    return Checked(job.stream, hashes, signatures, replayed)
 
 
-def _replay_for(job: Job, depth: Depth, report: Report) -> Replay | None:
-    if job.window is None or depth == "chain":
+def _check_heads(job: Job, heads: Mapping[int, bytes], last: int, report: Report) -> None:
+    """`heads` are those that the chain has at the versions of its leaves, and `last` is where it ends."""
+    wrong = [leaf.version for leaf in job.leaves if heads.get(leaf.version, leaf.head) != leaf.head]
+    missing = max((leaf.version for leaf in job.leaves if leaf.version not in heads), default=None)
+    if wrong:
+        report.findings.append(job.finding("chain", "the events up to here are not those checkpointed", min(wrong)))
+    elif missing is not None:
+        message = f"a checkpoint covers {missing} events, and {last} are here: restore the missing events"
+        report.findings.append(job.finding("truncated" if missing > last else "chain", message, last, missing, last))
+    elif job.end not in (None, last):
+        report.findings.append(job.finding("chain", "there are events that the manifest omits", None, job.end, last))
+
+
+def _replay_for(job: Job, report: Report) -> Replay | None:
+    if job.window is None or job.depth == "chain":
         return None
-    if depth == "decisions":
+    if job.depth == "decisions":
         return Replay(job.window, report, job.authored)
     return Recheck(job.window, report, job.authored, job.source.evidence(job.origin, job.window))
 
 
-def _replayed(job: Job, replay: Replay, commit: Commit, report: Report) -> bool:
-    """Replay stops at the first divergence, since all that follows rests on it."""
+def _read(job: Job, commit: Commit, replay: Replay | None, clock: Clock, report: Report) -> bool:
+    """Reads a commit and replays it. False at the first that diverges or is unknown, since the rest rests on it."""
     try:
-        commit.stamp()
-        replay.commit(commit.events())
-    except (UnknownEventError, KeysError) as error:
-        report.incomplete.append(f"window {job.window!r}: {error}")
+        clock.read(commit.rows[0].version, commit.stamp().at)
+        if replay:
+            replay.commit(known_events(commit))
+        elif commit.rows[0].version == 1 or any(row.name not in REGISTRY for row in commit.rows):
+            known_events(commit)
+    except (LaterReleaseError, KeysError) as error:
+        report.doubt(f"{job.title}: {error}")
     except CorruptLedgerError as error:
         kind: Kind = "chain" if hasattr(error, "version") else "evidence"
         report.findings.append(job.finding(kind, str(error), getattr(error, "version", commit.rows[0].version)))
     except Divergence as found:
-        finding = job.finding(found.kind, found.message, replay.state.version + 1, found.expected, found.actual)
+        version = replay.state.version + 1 if replay else None
+        finding = job.finding(found.kind, found.message, version, found.expected, found.actual)
         report.findings.append(_without_text(job, commit, finding) if isinstance(replay, Recheck) else finding)
     else:
         return True
@@ -139,7 +157,7 @@ def _without_text(job: Job, last: Commit, finding: Finding) -> Finding:
     report = Report("decisions")
     replay = Replay(job.window or "", report, job.authored)
     for commit in job.commits():
-        if commit.version > last.version or not _replayed(job, replay, commit, report):
+        if commit.version > last.version or not _read(job, commit, replay, Clock(), report):
             break
     found = (
         f"the record does not follow from the text: {finding.message}"
@@ -171,15 +189,24 @@ def _check_signatures(job: Job, last_by_key: dict[str, Commit], report: Report) 
             )
 
 
-def _check_disclosed(job: Job, replay: Replay, report: Report) -> None:
-    """Text that a reader can see is held to its commitment, even where too little is there to decide from."""
-    state = replay.state
+def _check_evidence(job: Job, replay: Replay, finished: bool, report: Report) -> None:
+    """What is left to check of a window's text once replay has `finished`, or has met something unknown."""
     try:
-        for piece, salted in job.source.disclosed(replay.window).items():
-            if piece in state.destroyed or commitment(salted) != state.commitment(piece):
-                raise CorruptLedgerError(f"evidence {piece} does not match its commitment")
+        if finished and isinstance(replay, Recheck):
+            _check_evidence_is_accounted_for(job, replay, report)
+        elif finished:
+            _check_disclosed(job, replay)
+        elif isinstance(replay, Recheck):
+            job.source.check_intact(job.origin, replay.window)
     except CorruptLedgerError as error:
         report.findings.append(job.finding("evidence", str(error), None))
+
+
+def _check_disclosed(job: Job, replay: Replay) -> None:
+    """Text that a reader can see is held to its commitment, even where too little is there to decide from."""
+    for piece, salted in job.source.disclosed(replay.window).items():
+        if piece in replay.state.destroyed or commitment(salted) != replay.state.commitment(piece):
+            raise CorruptLedgerError(f"evidence {piece} does not match its commitment")
 
 
 def _check_evidence_is_accounted_for(job: Job, replay: Recheck, report: Report) -> None:

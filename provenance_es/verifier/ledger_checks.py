@@ -1,60 +1,20 @@
 """The checks of a ledger as a whole, which leave a job for each chain. Steps are those of docs/format.md."""
 
-from provenance_es.audit.source import LedgerSource
-from provenance_es.errors import CorruptLedgerError
+from provenance_es.errors import CorruptLedgerError, LaterReleaseError
 from provenance_es.record.log import LEAF, LOST, Leaf, read_log, salt_of, salted_id
 from provenance_es.record.note import Checkpoint
-from provenance_es.record.streams import EVENTS, EVIDENCE, LEDGER, LOG, marks_of
-from provenance_es.store.database import Database
+from provenance_es.record.streams import EVENTS, EVIDENCE, LEDGER, LOG, MARKS, marks_of
 from provenance_es.verifier.chains import Job
 from provenance_es.verifier.findings import Finding, Report
+from provenance_es.verifier.source import LedgerSource
 from provenance_es.verifier.trust import Trust
 
 Logged = dict[str, list[tuple[int, Leaf]]]
 
 
-def plan_ledger(
-    source: LedgerSource, window: str | None, trust: Trust, held: list[Checkpoint], report: Report
-) -> list[Job]:
-    database = source.database
-    # 3. The log is whole, and extends every checkpoint that is held elsewhere.
-    logged, covered = _check_log(database, trust, held, report)
-    # 4. Every chain that the log names is here, and nothing else is.
-    streams = list(database.streams())
-    chains = [name for name in streams if name == LEDGER or name.startswith(EVENTS)]
-    work = []
-    for stream in chains:
-        own = logged.pop(_salted_id(database, stream), [])
-        if window is None or stream in (LEDGER, EVENTS + window):
-            later = _later_marks(database, stream, [leaf for _, leaf in own], report)
-            work.append(trust.job(source, stream, own, covered, later))
-    for chain_id, lost in logged.items():
-        events = lost[-1][1].version
-        report.find("truncated", f"a checkpoint covers {events} events of a window whose start is gone ({chain_id})")
-    strays = set(streams) - _belonging_to(chains)
-    # A window may have been opened while the streams were being listed.
-    for stray in sorted(strays and strays - _belonging_to([EVENTS + each for each in database.windows()])):
-        report.find("truncated", f"the rows of {stray!r} belong to no window that is here")
-    return work
-
-
-def _belonging_to(chains: list[str]) -> set[str]:
-    evidence = (EVIDENCE + name.removeprefix(EVENTS) for name in chains if name != LEDGER)
-    return {LOG, *chains, *map(marks_of, chains), *evidence}
-
-
-def _salted_id(database: Database, stream: str) -> str:
-    """A chain whose first row is damaged has none, and checking that chain says why."""
-    try:
-        first = database.row(stream, 1)
-        return salted_id(salt_of(first), stream) if first else ""
-    except CorruptLedgerError:
-        return ""
-
-
-def _check_log(database: Database, trust: Trust, held: list[Checkpoint], report: Report) -> tuple[Logged, int]:
-    """Each chain's leaves with their places in the log, and how many places a trusted checkpoint covers."""
-    leaves, tree, last = read_log(database.rows(LOG, -(2**62)), trust.origin)
+def check_log(source: LedgerSource, trust: Trust, held: list[Checkpoint], report: Report) -> tuple[Logged, int]:
+    """Step 3. Gives each chain's leaves with their places in the log, and how many places trusted checkpoints cover."""
+    leaves, tree, last = read_log(source.rows(LOG), trust.origin)
     if last:
         trust.accepts("a checkpoint", last.note, last.size, every=True)
     logged: Logged = {}
@@ -76,9 +36,52 @@ def _check_log(database: Database, trust: Trust, held: list[Checkpoint], report:
     return logged, covered
 
 
-def _later_marks(database: Database, stream: str, leaves: list[Leaf], report: Report) -> list[Leaf]:
+def find_leaves(
+    source: LedgerSource, window: str | None, trust: Trust, logged: Logged, covered: int, report: Report
+) -> list[Job]:
+    """Step 4: every chain that the log names is here, and nothing else is."""
+    streams = list(source.table.streams())
+    chains = [name for name in streams if name == LEDGER or name.startswith(EVENTS)]
+    work = []
+    for stream in chains:
+        own = logged.pop(_salted_id(source, stream), [])
+        if window is None or stream in (LEDGER, EVENTS + window):
+            later = _later_marks(source, stream, [leaf for _, leaf in own], report)
+            work.append(trust.job(source, stream, own, covered, later))
+    for chain_id, lost in logged.items():
+        events = lost[-1][1].version
+        report.find("truncated", f"a checkpoint covers {events} events of a window whose start is gone ({chain_id})")
+    strays = set(streams) - _belonging_to(chains)
+    # A window may have been opened while the streams were being listed.
+    for stray in sorted(strays and strays - _belonging_to([EVENTS + each for each in source.windows()])):
+        if trust.is_later and not stray.startswith((EVIDENCE, MARKS)):
+            report.doubt(f"the rows of {stray!r} may be a later release's, and were not checked")
+        else:
+            report.find("truncated", f"the rows of {stray!r} belong to no window that is here")
+    return work
+
+
+def _belonging_to(chains: list[str]) -> set[str]:
+    evidence = (EVIDENCE + name.removeprefix(EVENTS) for name in chains if name != LEDGER)
+    return {LOG, *chains, *map(marks_of, chains), *evidence}
+
+
+def _salted_id(source: LedgerSource, stream: str) -> str:
+    """A chain whose first row is damaged has none, and checking that chain says why."""
+    try:
+        first = source.table.row(stream, 1)
+        return salted_id(salt_of(first), stream) if first else ""
+    except LaterReleaseError:
+        # A head is bound to its stream, so marks that name another chain's leaves would fail step 5.
+        mark = next(source.rows(marks_of(stream)), None)
+        return Leaf.parse(mark.data).chain if mark else ""
+    except CorruptLedgerError:
+        return ""
+
+
+def _later_marks(source: LedgerSource, stream: str, leaves: list[Leaf], report: Report) -> list[Leaf]:
     """Marks repeat a chain's leaves. A writer at work may have added more, which must be heads of it too."""
-    rows = list(database.rows(marks_of(stream), -(2**62)))
+    rows = list(source.rows(marks_of(stream)))
     later = [Leaf.parse(row.data) for row in rows[len(leaves) :]]
     if rows != [(leaf.version, LEAF, bytes(leaf)) for leaf in (*leaves, *later)]:
         window = None if stream == LEDGER else stream.removeprefix(EVENTS)

@@ -2,20 +2,21 @@
 
 from collections.abc import Iterable, Sequence
 
-from provenance_es.audit.source import Source
 from provenance_es.record.log import Leaf
 from provenance_es.record.note import Checkpoint, Note
 from provenance_es.record.signing import VerifierKey
 from provenance_es.record.succession import Succession
 from provenance_es.verifier.chains import Job
 from provenance_es.verifier.findings import Report
+from provenance_es.verifier.source import Source
 
 
 class Trust:
     """A key that was given is trusted outright. One that it vouches for is trusted until its retirement.
 
     A key vouches for the ledger's other keys only if it signed the ledger's chain: anyone can name it there.
-    `authored` holds the hashes of the policies that may have run.
+    `authored` holds the hashes of the policies that may have run. `is_later` is whether a later release wrote to the
+    ledger's own chain.
     """
 
     def __init__(
@@ -26,6 +27,9 @@ class Trust:
         inherited = [key for key in succession.keys if vouches and key not in given]
         self.keys = (*given, *inherited)
         self._retired = {key.id: succession.retired[key.id] for key in inherited if key.id in succession.retired}
+        self.is_later = succession.later is not None
+        if self.is_later:
+            report.doubt(str(succession.later))
         if not given:
             report.doubt(f"no key is trusted. The record says that it is signed with {succession.keys[-1]}")
         report.notes += (f"the key {key} is trusted through a recorded rotation" for key in inherited)

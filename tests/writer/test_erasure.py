@@ -8,10 +8,10 @@ from contextlib import closing
 import pytest
 
 from provenance_es import Claim, Entry, ErasedError, InputError, Ledger, LegalHoldError, Proposal, StoreError, verify
-from provenance_es.audit.source import LedgerSource
 from provenance_es.record.sealed import SALT
 from provenance_es.store import sqlite
 from provenance_es.tools import ALL, Tools
+from provenance_es.verifier.source import LedgerSource
 from provenance_es.writer import aggregate
 from tests.support.checker import check_request
 from tests.support.command import run

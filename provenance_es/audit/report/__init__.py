@@ -10,13 +10,14 @@ from typing import Any, NamedTuple
 
 from provenance_es.audit.report import wording
 from provenance_es.audit.report.chronicle import chronicle
-from provenance_es.audit.source import Source, open_source
+from provenance_es.audit.source import open_source
 from provenance_es.audit.verify import verify
-from provenance_es.errors import CorruptLedgerError, NotFoundError
+from provenance_es.errors import CorruptLedgerError, LaterReleaseError, NotFoundError
 from provenance_es.record.note import Checkpoint
 from provenance_es.record.signing import b64
 from provenance_es.store.whereabouts import KeysGiven
 from provenance_es.verifier.findings import Report
+from provenance_es.verifier.source import Source
 
 _SCRIPTS = ("dom.js", "record.js", "messages.js", "picture.js", "turn.js", "acts.js", "main.js")
 _BRIEF = 400
@@ -45,7 +46,7 @@ def report_page(
     try:
         with open_source(location, keys) as (source, origin):
             return Page(render(source, origin, report, text=text), report)
-    except CorruptLedgerError:
+    except (CorruptLedgerError, LaterReleaseError):
         if report.verdict == "verified":
             raise
         return Page(_page(report, [], bundled=False), report)

@@ -11,7 +11,6 @@ from typing import Any
 from provenance_es.audit.report.acts import Acts
 from provenance_es.audit.report.contents import MISFITS, Contents
 from provenance_es.audit.report.lives import Lives
-from provenance_es.audit.source import Source
 from provenance_es.domain import events as ev
 from provenance_es.domain.apply import apply
 from provenance_es.domain.state import SUMMARY, Frame, Slot, State, Turn
@@ -20,6 +19,7 @@ from provenance_es.evidence.claims import name_of
 from provenance_es.formats import FORMATS
 from provenance_es.record.chain import commits, genesis
 from provenance_es.record.streams import EVENTS
+from provenance_es.verifier.source import Source
 from provenance_es.writer.aggregate import Record, records_of
 
 

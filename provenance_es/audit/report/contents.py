@@ -7,7 +7,7 @@ from typing import Any
 from provenance_es import jsontext
 from provenance_es.domain import state as st
 from provenance_es.domain.state import Frame, Slot, State, Turn
-from provenance_es.errors import CorruptLedgerError, KeysError
+from provenance_es.errors import CorruptLedgerError, KeysError, LaterReleaseError
 from provenance_es.evidence.claims import name_of
 from provenance_es.evidence.texts import Fetch, MissingEvidenceError, Texts
 from provenance_es.evidence.views import Views
@@ -26,7 +26,16 @@ _KINDS = {
     st.RECALL_END: "recall-end",
 }
 # What an event or a text raises when it was forged or damaged, and so does not fit the rest.
-MISFITS = (CorruptLedgerError, ArithmeticError, LookupError, ValueError, TypeError, AttributeError, RecursionError)
+MISFITS = (
+    CorruptLedgerError,
+    LaterReleaseError,
+    ArithmeticError,
+    LookupError,
+    ValueError,
+    TypeError,
+    AttributeError,
+    RecursionError,
+)
 # A text of the page, and the message that it is as given, if it is one.
 Item = tuple[int, int | None]
 

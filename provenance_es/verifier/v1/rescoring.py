@@ -5,29 +5,24 @@ message voids only its own hits, and the hits of the query that it was. Every ot
 still recomputed.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 
 from provenance_es.domain.events import Denominator, Match, Numbers, Piece, Scoring, piece_of_key
 from provenance_es.domain.history import Segment
 from provenance_es.evidence.plugins import Plugins
-from provenance_es.evidence.texts import Texts
 from provenance_es.evidence.v1.scores import Query, Scores
 from provenance_es.evidence.v1.terms import is_identifier
 from provenance_es.evidence.v1.text_index import TextIndex
 from provenance_es.verifier.recorded import Divergence, Recorded
+from provenance_es.verifier.stored_texts import StoredTexts
 
 
 class Rescoring(Scores):
     def __init__(
-        self,
-        texts: Texts,
-        text_index: TextIndex,
-        recorded: Recorded,
-        readable: Callable[[Iterable[int]], bool],
-        count_skipped: Callable[[], None],
+        self, texts: StoredTexts, text_index: TextIndex, recorded: Recorded, count_skipped: Callable[[], None]
     ) -> None:
         super().__init__(texts, text_index, Plugins())
-        self._recorded, self._readable, self._count_skipped = recorded, readable, count_skipped
+        self._recorded, self._readable, self._count_skipped = recorded, texts.readable, count_skipped
         self._keys: Numbers = ()
         self._theirs = Scoring(scores=())
 

@@ -1,0 +1,105 @@
+"""Answers a decision's questions from the text, under the policy that is pinned at the time.
+
+Where text was erased, or a user's counter or scorer had a say, the recorded answer is used, and counted.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
+
+from provenance_es.domain import events as ev
+from provenance_es.domain.inputs import Inputs
+from provenance_es.domain.policy import BUILT_IN_SCORER
+from provenance_es.domain.state import Line, Slot
+from provenance_es.evidence.plugins import Plugins, Scorer
+from provenance_es.evidence.readers import READERS, reader_of
+from provenance_es.evidence.v1.counters import estimate
+from provenance_es.verifier.findings import Report
+from provenance_es.verifier.recorded import Recorded
+from provenance_es.verifier.stored_texts import StoredTexts, pieces_in
+from provenance_es.verifier.versions import ALLOWANCES
+
+ERASED_TEXT = "inputs that rest on erased text"
+USER_COUNTER = "counts of a user's counter"
+USER_SCORER = "scores of a user's scorer"
+T = TypeVar("T")
+
+
+class Recomputed:
+    def __init__(self, texts: StoredTexts, recorded: Recorded, report: Report) -> None:
+        self._texts, self._recorded, self._skipped, self._state = (texts, recorded, report.not_recomputed, texts.state)
+        self._reading_by: tuple[int, str] | None = None
+        self.follow_policy()
+
+    def follow_policy(self) -> None:
+        """Takes a new reader if the version or the counter changed. It reads the history again, as a writer's does."""
+        policy, texts = self._state.policy, self._texts
+        if self._reading_by == (policy.version, policy.counter):
+            return
+        self._reading_by = policy.version, policy.counter
+        self.counted_by_user = policy.counter not in READERS[policy.version].counters
+        # Stand-ins for the user's own. What they give is never used.
+        counters = {policy.counter: estimate} if self.counted_by_user else {}
+        scorers = defaultdict[str, Scorer](lambda: lambda request: [0] * len(request.candidates))
+        texts.forget_readings()
+        self.reader = reader_of(texts, Plugins(counters, scorers))
+        self.reader.text_index.catch_up()
+        allowances = ALLOWANCES[policy.version]
+        self._rescoring = allowances.rescoring(texts, self.reader.text_index, self._recorded, self._count_erased)
+        self.excused_links = allowances.excused_links
+
+    def _count_erased(self) -> None:
+        self._skipped[ERASED_TEXT] += 1
+
+    def can_recompute(self, numbers: Iterable[int] = (), *pieces: ev.Piece | None) -> bool:
+        texts = self._texts
+        if self.counted_by_user:
+            self._skipped[USER_COUNTER] += 1
+        elif texts.readable(numbers) and not any(piece and piece.n in texts.gone for piece in pieces):
+            return True
+        else:
+            self._count_erased()
+        return False
+
+    def _ask(self, numbers: Iterable[int], question: Callable[[Inputs], T]) -> T:
+        if self.can_recompute(numbers):
+            return question(self.reader)
+        answer = question(self._recorded)
+        self._texts.skip(*pieces_in(answer))
+        return answer
+
+    def repair(self, slot: Slot) -> ev.Piece | None:
+        return self._ask(slot.segment.numbers, lambda inputs: inputs.repair(slot))
+
+    def excerpt(self, slot: Slot, limit: int) -> ev.Piece:
+        return self._ask(slot.segment.numbers, lambda inputs: inputs.excerpt(slot, limit))
+
+    def part(self, keys: ev.Numbers, index: int, limit: int) -> tuple[ev.Piece, int]:
+        return self._ask(self._state.originals(keys), lambda inputs: inputs.part(keys, index, limit))
+
+    def receipt(self, lines: Sequence[Line], limit: int) -> ev.Piece | None:
+        numbers = self._state.originals(line.number for line in lines) if self._texts.gone else ()
+        return self._ask(numbers, lambda inputs: inputs.receipt(lines, limit))
+
+    def markers(self, markers: Sequence[tuple[int, int, int]]) -> ev.Numbers:
+        return (self.reader if self.can_recompute() else self._recorded).markers(markers)
+
+    def marker_price(self) -> int:
+        recorded = self._recorded.marker_price()
+        return self.reader.marker_price() if self.can_recompute() else recorded
+
+    def score(self, keys: ev.Numbers, kept: frozenset[int]) -> ev.Scoring:
+        if self._state.policy.scorer != BUILT_IN_SCORER:
+            self._skipped[USER_SCORER] += len(keys)
+            scores = tuple([max(score, 0) for score in self._recorded.score(keys, kept).scores])
+            return ev.Scoring(scores=scores, matches=self.reader.score(keys, kept).matches)
+        if not self._texts.gone:
+            return self.reader.score(keys, kept)
+        return self._rescoring.rescore(keys, kept)
+
+    def search(self, query: ev.Piece | None) -> ev.Denominator | None:
+        if query and query.n in self._texts.opened:
+            self._texts.put(self._texts.value(query))
+        elif query:
+            self._texts.skip(query)
+        return self._rescoring.research(query) if self._texts.gone else self.reader.search(query)
