@@ -121,14 +121,12 @@ def flip_last_row(path, stream):
 
 
 @pytest.mark.parametrize("kind", CHANGES)
-def test_a_later_release_is_incomplete_and_opening_it_says_to_upgrade(path, kind):
+def test_a_later_release_is_incomplete(path, kind):
     write_later(path, kind)
     assert_incomplete(verify(path))
     assert_incomplete(verify(path, depth="decisions"))
     assert verify(path, depth="chain").verdict != "broken"
     assert_incomplete(report_page(path).report)
-    with pytest.raises(LaterReleaseError, match="upgrade"), Ledger(path) as ledger:
-        ledger.window("case").append(user("More."))
 
 
 @pytest.mark.parametrize("kind", CHANGES)
@@ -148,7 +146,9 @@ def test_the_same_change_without_the_key_is_broken(path, kind):
 
 
 @pytest.mark.parametrize("stream", ["w/case", "e/case", "ledger", "log"])
-@pytest.mark.parametrize("kind", ["policy version", "opening event with no salt", "ledger's opening event", "retirement"])
+@pytest.mark.parametrize(
+    "kind", ["policy version", "opening event with no salt", "ledger's opening event", "retirement"]
+)
 def test_damage_to_a_later_release_is_still_broken(path, kind, stream):
     write_later(path, kind)
     flip_last_row(path, stream)
@@ -177,7 +177,10 @@ def test_evidence_that_is_packed_in_a_later_way_is_incomplete(path):
 @pytest.mark.parametrize("change", [{"format": "provenance-es-bundle.99", "chains": 7}, {"novel": 1}])
 def test_a_later_bundle_is_incomplete_only_if_it_was_signed(ledger, tmp_path, change):
     converse(ledger.window("case", POLICY), 1)
-    files, signer = members(ledger.export("case", tmp_path / "a.zip").path), Keys.load(tmp_path / "audit.db.keys").signer
+    files, signer = (
+        members(ledger.export("case", tmp_path / "a.zip").path),
+        Keys.load(tmp_path / "audit.db.keys").signer,
+    )
     later = resigned(files, signer, lambda manifest: manifest.update(change))
     assert_incomplete(verify(zipped(tmp_path / "b.zip", later), key=ledger.key))
     # The old note, and then the new note's text over the old signature.

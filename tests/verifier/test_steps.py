@@ -32,7 +32,10 @@ def test_a_chain_that_comes_back_unchecked_is_never_verified(ledger, path, answe
         return [None if answer == "nothing" else check(jobs[0]) for _ in jobs]
 
     with closing(source_at(path)) as source:
-        verdicts = [steps.verify(source, steps.Audit([VerifierKey.parse(ledger.key)]), lambda: held, s).verdict for s in (map, lazy)]
+        verdicts = [
+            steps.verify(source, steps.Audit([VerifierKey.parse(ledger.key)]), lambda: held, s).verdict
+            for s in (map, lazy)
+        ]
     assert verdicts == ["verified", "incomplete"]
 
 
