@@ -1,4 +1,4 @@
-"""An operator's commands: `checkpoint`, `recover`, `rotate`, `erase` and `hold`."""
+"""An operator's commands: `checkpoint`, `backup`, `recover`, `rotate`, `erase` and `hold`."""
 
 from dataclasses import asdict
 from pathlib import Path
@@ -20,6 +20,8 @@ from provenance_es.cli.common import (
 from provenance_es.errors import InputError, KeysError
 from provenance_es.ledger import Ledger
 from provenance_es.record.note import Checkpoint
+from provenance_es.store.backup import back_up
+from provenance_es.store.files import publish
 from provenance_es.store.keys import Keys
 from provenance_es.store.timestamps import TimestampAnchor
 from provenance_es.store.whereabouts import AnchorGiven, resolved
@@ -45,9 +47,19 @@ def checkpoint(
         raise InputError(f"{out} exists, and an earlier checkpoint is worth keeping: give another name")
     with Ledger(ledger, keys, anchors=anchors, create=False) as store:
         made = store.checkpoint()
-    if out:
-        out.write_bytes(str(made).encode())
+    if out and not publish(out, str(made), 0o644):
+        raise InputError(f"{out} appeared meanwhile, and was left as it is: give another name")
     return Result({"origin": made.origin, "size": made.size, "checkpoint": str(made)}, str(made).rstrip("\n"))
+
+
+@command()
+def backup(
+    ledger: LedgerArgument, out: Annotated[str, typer.Argument(metavar="FILE", help="The new SQLite file.")]
+) -> Result:
+    """Copy a ledger, as it stands at one moment, to a new file. Its writers go on, and no keys are needed."""
+    path, windows, newest = back_up(ledger, out)
+    text = f"Backed up {counted(windows, 'window')} to {path}.\nIt holds no keys: back those up too, in another place."
+    return Result({"backup": str(path), "windows": windows, "checkpoint": str(newest) if newest else None}, text)
 
 
 @command()

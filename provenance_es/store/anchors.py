@@ -1,5 +1,6 @@
 """Anchors: places outside the database that keep its checkpoints."""
 
+import os
 import re
 import time
 from collections.abc import Callable, Sequence
@@ -9,7 +10,7 @@ from typing import Protocol, runtime_checkable
 
 from provenance_es.errors import AnchorError, InputError
 from provenance_es.record.note import Checkpoint
-from provenance_es.store.files import publish, read_checkpoint
+from provenance_es.store.files import make_folder, publish, read_checkpoint
 
 _NAME = re.compile(r"checkpoint-([0-9]{1,19})")
 # How long an anchor that failed is left alone, so that writes do not each wait for it.
@@ -44,7 +45,7 @@ class FolderAnchor:
         return self.folder / f"checkpoint-{checkpoint.size}"
 
     def put(self, checkpoint: Checkpoint) -> None:
-        self.folder.mkdir(parents=True, exist_ok=True)
+        make_folder(self.folder)
         if not publish(self.path(checkpoint), str(checkpoint), 0o644) and (held := self.latest()):
             if held.size == checkpoint.size and held.root != checkpoint.root:
                 raise AnchorError(f"{self.path(checkpoint)} holds another checkpoint of the same size")
@@ -65,6 +66,20 @@ class FolderAnchor:
 
     def __str__(self) -> str:
         return str(self.folder)
+
+
+class KeysFolderAnchor(FolderAnchor):
+    """The keys folder. Where it is read-only, as a mounted secret is, it is only read, if it is not the `only` one."""
+
+    def __init__(self, folder: Path, only: bool) -> None:
+        super().__init__(folder, required=False)
+        self._only = only
+
+    def put(self, checkpoint: Checkpoint) -> None:
+        if os.access(self.folder, os.W_OK) or not self.folder.exists():
+            super().put(checkpoint)
+        elif self._only:
+            raise AnchorError("the keys folder is read-only: name another anchor")
 
 
 class CallableAnchor:
@@ -91,7 +106,21 @@ def held_at(anchor: Anchor) -> Checkpoint | None:
         raise AnchorError(f"cannot read the anchor {anchor}: {error}") from error
 
 
-class Round:
+class Anchors:
+    """A ledger's anchors, with the time until which each one that failed is left alone."""
+
+    def __init__(self, places: Sequence[Anchor]) -> None:
+        self.places = places
+        self._resting: dict[int, float] = {}
+
+    def visit(self, patient: bool = False) -> "Visit":
+        """Reads them all. Only a patient visit waits for one that failed a moment ago."""
+        if patient:
+            self._resting.clear()
+        return Visit(self.places, self._resting)
+
+
+class Visit:
     """One visit to every anchor. Each is read before it is written, so none ever advances past a rollback."""
 
     def __init__(self, anchors: Sequence[Anchor], resting: dict[int, float]) -> None:

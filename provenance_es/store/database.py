@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from os import PathLike, fspath
 from typing import Literal
 
@@ -11,6 +11,8 @@ from provenance_es.record.chain import Row
 from provenance_es.record.streams import EVENTS
 
 PAGE = 512
+# Each with the name of its stream.
+Rows = Sequence[tuple[str, Row]]
 
 # `read` changes no byte of the ledger, `write` needs it to exist, and `create` makes a SQLite file if need be.
 Mode = Literal["read", "write", "create"]
@@ -42,10 +44,15 @@ class Database(ABC):
 
     # Safe to print, and enough to connect again.
     location: str | Url
+    # Whether other writers can reach it.
+    shared = False
 
     @abstractmethod
-    def insert(self, rows: Sequence[tuple[str, Row]]) -> None:
-        """Durably adds all of the rows or none. Raises `ConflictError` if one's place is taken."""
+    def insert(self, rows: Rows) -> None:
+        """Durably adds all of the rows or none. Raises `ConflictError` if one's place is taken.
+
+        A `vacancy` may be among them.
+        """
 
     @abstractmethod
     def select(
@@ -57,7 +64,7 @@ class Database(ABC):
         """The names of all streams, in a fixed order."""
 
     @abstractmethod
-    def erase(self, rows: Sequence[tuple[str, Row]], window: str, evidence: Sequence[int]) -> None:
+    def erase(self, rows: Rows, window: str, evidence: Sequence[int]) -> None:
         """Inserts as `insert` does, and with it destroys some rows of evidence and the window's snapshot."""
 
     @abstractmethod
@@ -78,6 +85,14 @@ class Database(ABC):
             if len(page) < PAGE or page[-1].version <= after:
                 return
             after = page[-1].version
+
+    def vacancy(self, stream: str, version: int) -> Rows:
+        """What to add to an insert that must fail if a place is taken: a row without a name, which is never stored."""
+        return [(stream, Row(version, "", b""))] if self.shared else []
+
+    def all_rows(self) -> Generator[tuple[str, Row], None, None]:
+        """Every row with its stream. A `shared` database gives them as they stood at one moment."""
+        return ((stream, row) for stream in self.streams() for row in self.rows(stream))
 
     def row(self, stream: str, version: int) -> Row | None:
         return next(iter(self.select(stream, version - 1, 1, version)), None)

@@ -1,15 +1,20 @@
 """Small files, and files that appear whole or not at all."""
 
+import errno
 import os
+import sys
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from os import PathLike
 from pathlib import Path
 
 from provenance_es import limits
-from provenance_es.errors import InputError
+from provenance_es.errors import InputError, StoreError
 from provenance_es.record.note import Checkpoint
+
+if sys.platform != "win32":
+    import fcntl
 
 
 def read_small(path: str | PathLike[str]) -> str:
@@ -26,34 +31,95 @@ def read_small(path: str | PathLike[str]) -> str:
 
 @contextmanager
 def staged(path: Path) -> Iterator[Path]:
-    """An empty file beside a path, which only its owner can read, and which is gone afterwards."""
-    handle, temporary = tempfile.mkstemp(dir=path.parent, prefix=".new-")
-    os.close(handle)
+    """An empty file beside a path, which only its owner can read, and which is gone afterwards.
+
+    A full disk, or any other failure of the system meanwhile, is a `StoreError`.
+    """
     try:
-        yield Path(temporary)
-    finally:
-        Path(temporary).unlink(missing_ok=True)
+        handle, temporary = tempfile.mkstemp(dir=path.parent, prefix=".new-")
+        try:
+            os.close(handle)
+            yield Path(temporary)
+        finally:
+            Path(temporary).unlink(missing_ok=True)
+    except OSError as error:
+        raise StoreError(f"cannot write {path}: {error.strerror or error}") from error
 
 
 def publish(path: Path, data: str | bytes, mode: int = 0o600, replace: bool = False) -> bool:
     """Durably creates a file, unless it exists and is not to be replaced. Says whether it did."""
     with staged(path) as temporary:
-        with temporary.open("wb") as file:
-            file.write(data.encode() if isinstance(data, str) else data)
-            file.flush()
-            os.fsync(file.fileno())
-        temporary.chmod(mode)
-        try:
-            (os.replace if replace else os.link)(temporary, path)
-        except FileExistsError:
-            return False
-    if os.name == "posix":
-        folder = os.open(path.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
+        temporary.write_bytes(data.encode() if isinstance(data, str) else data)
+        # It is private already, and some file systems have no modes.
+        with suppress(OSError):
+            temporary.chmod(mode)
+        return put_in_place(temporary, path, replace)
+
+
+def put_in_place(temporary: Path, path: Path, replace: bool = False) -> bool:
+    """Durably gives a staged file its name, unless that is taken and is not to be replaced. Says whether it did."""
+    with _opened(temporary, os.O_RDWR) as descriptor:
+        _flush(descriptor)
+    try:
+        (os.replace if replace else _name_once)(temporary, path)
+    except FileExistsError:
+        return False
+    _flush_folder(path.parent)
     return True
+
+
+def make_folder(folder: Path, mode: int = 0o777) -> None:
+    """Durably, with its parents."""
+    new = [each for each in (folder, *folder.parents) if not each.exists()]
+    folder.mkdir(mode, parents=True, exist_ok=True)
+    for each in new:
+        _flush_folder(each.parent)
+
+
+def _name_once(temporary: Path, path: Path) -> None:
+    """Raises `FileExistsError` for all but one of the processes that try at once."""
+    if sys.platform == "win32":
+        os.rename(temporary, path)
+        return
+    try:
+        os.link(temporary, path)
+    except FileExistsError:
+        raise
+    except OSError:
+        # The file system has no hard links, so the processes take turns.
+        with _opened(path.parent, os.O_RDONLY) as folder:
+            fcntl.flock(folder, fcntl.LOCK_EX)
+            if os.path.lexists(path):
+                raise FileExistsError(path) from None
+            os.rename(temporary, path)
+
+
+@contextmanager
+def _opened(path: Path, flags: int) -> Iterator[int]:
+    descriptor = os.open(path, flags)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def _flush(descriptor: int) -> None:
+    """On macOS `fsync` leaves the data in the drive's cache. It is still all that some file systems there have."""
+    if sys.platform != "win32" and (full := getattr(fcntl, "F_FULLFSYNC", None)):
+        with suppress(OSError):
+            fcntl.fcntl(descriptor, full)
+            return
+    os.fsync(descriptor)
+
+
+def _flush_folder(folder: Path) -> None:
+    """Windows, some file systems and a folder that may not be listed have no way to."""
+    try:
+        with _opened(folder, os.O_RDONLY) as descriptor:
+            _flush(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EACCES, errno.EINVAL, errno.ENOTSUP):
+            raise
 
 
 CheckpointGiven = str | PathLike[str] | Checkpoint

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
-from provenance_es.errors import InputError, KeysError
+from provenance_es.errors import InputError, KeysError, StoreError
 from provenance_es.record.sealed import Cipher, key_id
 from provenance_es.record.signing import CheckedSigner, LocalSigner, Signer, VerifierKey, b64, unb64
-from provenance_es.store.files import publish, read_small
+from provenance_es.store.files import make_folder, publish, read_small
 
 SECRET_FILE = "secret.json"
 # New keys are saved here before the ledger names them, so that no crash can lose them.
@@ -65,12 +65,12 @@ class Keys:
     def save(self, folder: Path, name: str = SECRET_FILE, replace: bool = False) -> Self:
         """Gives the keys that the file then holds: of several processes that save at once, one wins."""
         try:
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            make_folder(folder, 0o700)
             publish(folder / name, self.export(), replace=replace)
             keys = self.parse(read_small(folder / name))
             if name == SECRET_FILE:
                 publish(folder / PUBLIC_FILE, f"{keys.signer.key}\n", 0o644, replace=True)
-        except OSError as error:
+        except (OSError, StoreError) as error:
             raise KeysError(f"cannot save keys in {folder}: {error}") from None
         return keys
 

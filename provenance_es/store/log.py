@@ -9,7 +9,7 @@ from provenance_es.record.merkle import Frontier, leaf_hash
 from provenance_es.record.note import Checkpoint
 from provenance_es.record.signing import Signer, VerifierKey, b64
 from provenance_es.record.streams import LOG, marks_of
-from provenance_es.store.database import Database
+from provenance_es.store.database import Database, Rows
 
 
 class Log:
@@ -33,6 +33,7 @@ class Log:
         return self._tip(keys)[1].size
 
     def mark(self, stream: str) -> Leaf | None:
+        """A chain's newest leaf in the log."""
         row = self._database.last(marks_of(stream))
         return Leaf.parse(row.data) if row else None
 
@@ -52,11 +53,11 @@ class Log:
             )
 
     def append(
-        self, heads: dict[str, Leaf], signers: Sequence[Signer], keys: Sequence[VerifierKey], beyond: int = 0
+        self, heads: dict[str, Leaf], signer: Signer, keys: Sequence[VerifierKey], vacancy: Rows, beyond: int
     ) -> Checkpoint | None:
         """Covers the heads of some chains, by stream. Checkpointers compete, and the loser starts again.
 
-        The log is first filled to `beyond` leaves.
+        The log is first filled to `beyond` leaves. `vacancy` is inserted with them: see `Keyring.with_current_keys`.
         """
         while True:
             before, frontier, _ = self._tip(keys)
@@ -73,11 +74,11 @@ class Log:
                     rows.append((LOG, Row(frontier.size, LEAF, bytes(leaf))))
             if not rows:
                 return self._tip(keys)[2]
-            checkpoint = Checkpoint.sign(self._origin, frontier.size, frontier.root, signers, following(before))
+            checkpoint = Checkpoint.sign(self._origin, frontier.size, frontier.root, [signer], following(before))
             closing = f"\n{' '.join(map(b64, frontier.peaks))}\n{checkpoint}".encode()
             last = Row(frontier.size, LEAF, rows[-1][1].data + closing)
             try:
-                self._database.insert([*rows[:-1], (LOG, last)])
+                self._database.insert([*vacancy, *rows[:-1], (LOG, last)])
             except ConflictError:
                 if self.size(keys) <= size:
                     raise

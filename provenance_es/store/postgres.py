@@ -1,6 +1,6 @@
 """A ledger in PostgreSQL, through the `eventsourcing` aggregate recorder, which takes no lock across windows."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -34,6 +34,14 @@ WITH RECURSIVE streams (name) AS (
     FROM streams WHERE name IS NOT NULL
 ) SELECT name FROM streams WHERE name IS NOT NULL LIMIT %s
 """
+# The rows to insert, less any vacancy whose place is free.
+_NEW = """
+FROM unnest(%b) AS given WHERE topic <> '' OR (
+    SELECT true FROM provenance_events
+    WHERE originator_id = given.originator_id AND originator_version = given.originator_version
+)
+"""
+_ALL = "COPY (SELECT * FROM provenance_events ORDER BY 1, 2) TO STDOUT (FORMAT BINARY)"
 _LOST = """
 SELECT FROM unnest(%b) seen LEFT JOIN provenance_events kept USING (originator_id, originator_version)
 WHERE substr(kept.state, length(kept.state) - length(seen.state) + 1) IS DISTINCT FROM seen.state
@@ -108,13 +116,15 @@ class _Datastore(PostgresDatastore):
 class Postgres(Database):
     """Each write is one statement, so a client that dies or stalls holds no lock."""
 
+    shared = True
+
     def __init__(self, url: Url, mode: Mode) -> None:
         self.location, self._seen = url, _Seen()
         self._datastore = _Datastore(url, mode, self._seen)
         self._pool = self._datastore.connections
         self._recorder = PostgresAggregateRecorder(self._datastore, events_table_name=TABLE)
         # In binary: as text, each byte would be escaped three times over.
-        self._recorder.insert_events_statement = SQL("INSERT INTO provenance_events SELECT * FROM unnest(%b)").format()
+        self._recorder.insert_events_statement = SQL(f"INSERT INTO provenance_events SELECT * {_NEW}").format()
 
     def _query(self, statement: str, *parameters: Any) -> list[Any]:
         def call() -> list[Any]:
@@ -139,7 +149,8 @@ class Postgres(Database):
             self._pool.patiently(call)
         except ConflictError:
             # Two checkpointers may well agree on one stream's rows, so each stream's last is compared.
-            if sent == 1 or any(self.row(stream, last.version) != last for stream, last in dict(ordered).items()):
+            ends = {stream: row for stream, row in ordered if row.name}
+            if sent == 1 or any(self.row(stream, last.version) != last for stream, last in ends.items()):
                 raise
         except DisconnectedError as error:
             raise StoreError(f"{error}. The write may have gone through: retry with an idempotency key") from None
@@ -168,11 +179,18 @@ class Postgres(Database):
             yield from (name for (name,) in page)
             page = self._query(_STREAMS.format(">"), page[-1][0], PAGE)
 
+    def all_rows(self) -> Generator[tuple[str, Row], None, None]:
+        with self._pool.connection() as connection, connection.cursor().copy(_ALL) as copy:
+            copy.set_types(_COLUMN_TYPES)
+            for stream, *row in copy.rows():
+                yield stream, Row(*row)
+
     def erase(self, rows: Sequence[tuple[str, Row]], window: str, evidence: Sequence[int]) -> None:
         def send(rows: list[tuple[str, Row]]) -> None:
             stored = [PgStoredEvent(stream, *row) for stream, row in rows]
             with self._pool.connection() as connection:
-                connection.execute("SELECT provenance_erase(%b, %s, %s::bigint[])", (stored, window, list(evidence)))
+                statement = f"SELECT provenance_erase(ARRAY(SELECT given {_NEW}), %s, %s::bigint[])"
+                connection.execute(statement, (stored, window, list(evidence)))
 
         self._write(rows, send)
 

@@ -35,9 +35,9 @@ CREATE TYPE {schema}.stored_event_text AS (originator_id text, originator_versio
 _FUNCTIONS = """
 CREATE OR REPLACE FUNCTION {schema}.provenance_put_snapshot(text, bigint, text, bytea) RETURNS void
 LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-    INSERT INTO {schema}.provenance_snapshots AS held SELECT $1, $2, $3, $4
+    INSERT INTO {schema}.provenance_snapshots AS stored SELECT $1, $2, $3, $4
     WHERE $2 = (SELECT max(originator_version) FROM {schema}.provenance_events WHERE originator_id = {events} || $1)
-    ON CONFLICT (window_id) DO UPDATE SET version = $2, topic = $3, state = $4 WHERE held.version <= $2
+    ON CONFLICT (window_id) DO UPDATE SET version = $2, topic = $3, state = $4 WHERE stored.version <= $2
 $$;
 CREATE OR REPLACE FUNCTION {schema}.provenance_erase({schema}.stored_event_text[], text, bigint[]) RETURNS void
 LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
@@ -66,7 +66,7 @@ SELECT FROM (
     UNION ALL SELECT backend_xmin FROM pg_stat_activity WHERE datname = current_database() OR datname IS NULL
     UNION ALL SELECT transaction FROM pg_prepared_xacts
     UNION ALL SELECT xmin FROM pg_replication_slots
-) AS held (id) WHERE age(id) > age(%s::xid8::xid)
+) AS oldest (id) WHERE age(id) > age(%s::xid8::xid)
 """
 
 

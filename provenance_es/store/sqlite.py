@@ -5,8 +5,8 @@ import sqlite3
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,7 +16,10 @@ from eventsourcing.sqlite import SQLiteAggregateRecorder, SQLiteDatastore
 from provenance_es.errors import ConflictError, CorruptLedgerError, InputError, NotFoundError, StoreError
 from provenance_es.record.chain import Row
 from provenance_es.record.streams import EVENTS, EVIDENCE
+from provenance_es.store import stale_log
 from provenance_es.store.database import PAGE, Database, Mode
+from provenance_es.store.files import make_folder
+from provenance_es.store.locks import OPENING_FILES, Connection
 
 T = TypeVar("T")
 WAIT_SECONDS = 60.0
@@ -41,9 +44,16 @@ END;
 COMMIT
 """
 # A short write-ahead log is soon reused, and syncing a file that has not grown is cheaper.
-_WRITING = (
-    "PRAGMA synchronous = FULL; PRAGMA secure_delete = ON; PRAGMA journal_mode = WAL; PRAGMA wal_autocheckpoint = 256"
-)
+_WRITING = "PRAGMA secure_delete = ON; PRAGMA journal_mode = WAL; PRAGMA wal_autocheckpoint = 256"
+# On macOS only a full sync empties the drive's cache. A reader needs it too: the last to close moves the log.
+_DURABLE = "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON"
+# A vacancy is left out, unless its place is taken.
+_INSERT = """
+INSERT INTO stored_events SELECT ?1, ?2, ?3, ?4
+WHERE ?3 != '' OR EXISTS (SELECT 1 FROM streams JOIN entries ON stream = id WHERE name = ?1 AND version = ?2)
+"""
+_ALL = "SELECT name, version, topic, state FROM entries CROSS JOIN streams ON stream = id ORDER BY entries.rowid"
+_TABLES = "SELECT name FROM sqlite_master WHERE type = 'table'"
 _IN_STREAM = "FROM entries WHERE stream = (SELECT id FROM streams WHERE name = ?)"
 _RANGE = f"SELECT version, topic, state {_IN_STREAM} AND version > ? AND version <= ? ORDER BY version"
 _OLDEST, _NEWEST = f"{_RANGE} LIMIT ?", f"{_RANGE} DESC LIMIT ?"
@@ -61,11 +71,36 @@ def _waiting(call: Callable[..., T], *arguments: Any) -> T:
     while True:
         try:
             return call(*arguments)
-        except sqlite3.OperationalError as error:
+        except (sqlite3.OperationalError, BlockingIOError) as error:
             deadline = deadline or time.monotonic() + WAIT_SECONDS
-            if getattr(error, "sqlite_errorcode", 0) & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+            busy = isinstance(error, OSError) or getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
+            if not busy or time.monotonic() > deadline:
                 raise
         time.sleep(0.001)
+
+
+def _translated(error: sqlite3.Error | OSError, path: Path) -> Exception:
+    code = getattr(error, "sqlite_errorcode", None)
+    if isinstance(error, OSError):
+        return StoreError(f"{path}: {'database is locked' if isinstance(error, BlockingIOError) else error.strerror}")
+    if isinstance(error, sqlite3.IntegrityError):
+        return ConflictError("another writer came first")
+    if code == sqlite3.SQLITE_NOTADB:
+        return InputError(f"{path} is not a ledger")
+    if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_ERROR, None):
+        return CorruptLedgerError(f"{path} is damaged: {error}")
+    return StoreError(f"{path}: {error}")
+
+
+def write_file(path: Path, rows: Iterable[tuple[str, Row]], name: Path) -> None:
+    """Fills an empty file, which errors call `name`. It has no write-ahead log, and is the caller's to sync."""
+    try:
+        with closing(sqlite3.connect(path.absolute())) as connection, connection:
+            connection.executescript(f"PRAGMA journal_mode = MEMORY; PRAGMA synchronous = OFF; {_SCHEMA}")
+            statement = "INSERT INTO stored_events VALUES (?, ?, ?, ?)"
+            connection.executemany(statement, ((stream, *row) for stream, row in rows))
+    except sqlite3.Error as error:
+        raise StoreError(f"cannot write {name}: {error}") from error
 
 
 class _Datastore(SQLiteDatastore):
@@ -76,38 +111,52 @@ class _Datastore(SQLiteDatastore):
         self.path, self.mode = path, mode
         self.lock = threading.RLock()
         self.closed = False
-        self._connection: sqlite3.Connection | None = None
+        self._connection: Connection | None = None
         with _OPENING:
             _OPEN.add(self)
 
-    def _access(self) -> str:
+    def _access(self, path: Path) -> str:
         """Reading in WAL mode makes two files beside the ledger, which only a connection that may write removes."""
+        if stale_log.is_stale(path):
+            if self.mode == "read":
+                return "immutable=1"
+            stale_log.set_aside(path)
         if self.mode != "read":
             return "mode=rw"
-        log = Path(f"{self.path.resolve()}-wal")
         try:
             # Such a connection would also move a crashed writer's commits from the log into the file.
-            return "mode=ro" if log.stat().st_size else "mode=rw"
+            return "mode=ro" if stale_log.log_of(path).stat().st_size else "mode=rw"
         except FileNotFoundError:
-            return "mode=rw" if os.access(log.parent, os.W_OK) else "immutable=1"
+            return "mode=rw" if os.access(path.parent, os.W_OK) else "immutable=1"
 
-    def _connect(self) -> sqlite3.Connection:
-        uri = f"{self.path.as_uri()}?{self._access()}"
-        connection = sqlite3.connect(uri, timeout=_TRY_SECONDS, uri=True, check_same_thread=False, isolation_level=None)
-        try:
-            tables = {name for (name,) in connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'")}
-            if not tables >= {"streams", "entries"} and (tables or self.mode != "create"):
-                raise InputError(f"{self.path} is not a ledger")
-            if self.mode == "read":
-                connection.execute("PRAGMA query_only = ON")
-            else:
-                connection.executescript(_WRITING if "snapshots" in tables else f"{_WRITING}; {_SCHEMA}")
-        except BaseException:
-            connection.close()
-            raise
+    def _connect(self) -> Connection:
+        path = self.path.resolve()
+        with OPENING_FILES:
+            access = self._access(path)
+            uri = f"{path.as_uri()}?{access}"
+            connection = Connection(uri, _TRY_SECONDS, uri=True, check_same_thread=False, isolation_level=None)
+            try:
+                self._prepare(connection)
+                if access != "immutable=1":
+                    connection.guard(path)
+            except BaseException:
+                connection.close()
+                raise
         return connection
 
-    def connection(self) -> sqlite3.Connection:
+    def _prepare(self, connection: Connection) -> None:
+        tables = {name for (name,) in connection.execute(_TABLES)}
+        if not tables >= {"streams", "entries"} and (tables or self.mode != "create"):
+            raise InputError(f"{self.path} is not a ledger")
+        connection.executescript(_DURABLE)
+        if self.mode == "read":
+            connection.execute("PRAGMA query_only = ON")
+        else:
+            connection.executescript(_WRITING if "snapshots" in tables else f"{_WRITING}; {_SCHEMA}")
+            # A file that has only now been given a log opens it on the next read.
+            connection.execute(_TABLES).fetchall()
+
+    def connection(self) -> Connection:
         if self.closed:
             raise StoreError("the ledger is closed")
         if self._connection is None:
@@ -118,8 +167,17 @@ class _Datastore(SQLiteDatastore):
         with self.lock:
             try:
                 return _waiting(self.connection().execute, statement, parameters).fetchall()
-            except sqlite3.Error as error:
-                raise self._translated(error) from error
+            except (sqlite3.Error, OSError) as error:
+                raise _translated(error, self.path) from error
+
+    def scan(self, statement: str) -> Generator[Any, None, None]:
+        """The rows of one statement, however many. Other threads wait until the last."""
+        with self.lock:
+            try:
+                with closing(_waiting(self.connection().execute, statement)) as cursor:
+                    yield from cursor
+            except (sqlite3.Error, OSError) as error:
+                raise _translated(error, self.path) from error
 
     @contextmanager
     def transaction(self, *, commit: bool) -> Iterator[Any]:
@@ -127,23 +185,12 @@ class _Datastore(SQLiteDatastore):
             try:
                 connection = self.connection()
                 try:
-                    yield _waiting(connection.execute, "BEGIN IMMEDIATE")
+                    yield _waiting(connection.begin)
                     connection.execute("COMMIT")
                 finally:
-                    if connection.in_transaction:
-                        connection.rollback()
-            except sqlite3.Error as error:
-                raise self._translated(error) from error
-
-    def _translated(self, error: sqlite3.Error) -> Exception:
-        code = getattr(error, "sqlite_errorcode", None)
-        if isinstance(error, sqlite3.IntegrityError):
-            return ConflictError("another writer came first")
-        if code == sqlite3.SQLITE_NOTADB:
-            return InputError(f"{self.path} is not a ledger")
-        if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_ERROR, None):
-            return CorruptLedgerError(f"{self.path} is damaged: {error}")
-        return StoreError(f"{self.path}: {error}")
+                    connection.end()
+            except (sqlite3.Error, OSError) as error:
+                raise _translated(error, self.path) from error
 
     def disconnect(self) -> None:
         if self._connection is not None:
@@ -166,9 +213,11 @@ def _before_fork() -> None:
         datastore.lock.acquire()
         _FORKING.append(datastore)
         datastore.disconnect()
+    OPENING_FILES.acquire()
 
 
 def _after_fork() -> None:
+    OPENING_FILES.release()
     while _FORKING:
         _FORKING.pop().lock.release()
     _OPENING.release()
@@ -181,19 +230,20 @@ if os.name == "posix":
 def _create(path: Path) -> None:
     try:
         if not path.exists():
-            path.parent.mkdir(parents=True, exist_ok=True)
+            make_folder(path.parent)
             os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))
     except OSError as error:
         raise InputError(f"cannot create a ledger at {path}: {error.strerror}") from None
 
 
 class SQLite(Database):
+    shared = True
+
     def __init__(self, location: str, mode: Mode) -> None:
         path = Path(location).absolute()
         if location in ("", ":memory:") or path.is_dir():
             raise InputError(f"a ledger is a file, and {location!r} is not the name of one")
-        # Closing any descriptor of a file drops the process's locks on it, so no thread connects meanwhile.
-        with _OPENING:
+        with _OPENING, OPENING_FILES:
             if mode == "create":
                 _create(path)
         if not path.exists():
@@ -201,6 +251,7 @@ class SQLite(Database):
         self.location = str(path)
         self._datastore = _Datastore(path, mode)
         self._recorder = SQLiteAggregateRecorder(self._datastore)
+        self._recorder.insert_events_statement = _INSERT
         self._datastore.query("SELECT 1")
 
     def insert(self, rows: Sequence[tuple[str, Row]]) -> None:
@@ -223,9 +274,14 @@ class SQLite(Database):
             yield from (str(name) for (name,) in page)
             page = self._datastore.query(_STREAMS.format(">"), page[-1][0], PAGE)
 
+    def all_rows(self) -> Generator[tuple[str, Row], None, None]:
+        with closing(self._datastore.scan(_ALL)) as rows:
+            for stream, *row in rows:
+                yield stream, Row(*row)
+
     def erase(self, rows: Sequence[tuple[str, Row]], window: str, evidence: Sequence[int]) -> None:
         with self._datastore.transaction(commit=True) as cursor:
-            cursor.executemany(self._recorder.insert_events_statement, [(stream, *row) for stream, row in rows])
+            cursor.executemany(_INSERT, [(stream, *row) for stream, row in rows])
             cursor.executemany(
                 f"DELETE {_IN_STREAM} AND version = ?", [(EVIDENCE + window, version) for version in evidence]
             )

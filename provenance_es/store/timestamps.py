@@ -7,9 +7,39 @@ from pathlib import Path
 from provenance_es.errors import AnchorError, InputError
 from provenance_es.record.note import Checkpoint
 from provenance_es.store.anchors import FolderAnchor
-from provenance_es.store.files import publish
+from provenance_es.store.files import make_folder, publish
 
 _LONGEST_REPLY = 2**20
+# The tag of that field of SignedData, in RFC 5652.
+_CERTIFICATES = 0xA0
+
+
+def _elements(der: bytes) -> list[bytes]:
+    """The elements inside a DER element, each with its tag and length."""
+
+    def span(at: int) -> tuple[int, int]:
+        length = der[at + 1]
+        start = at + 2 + (length & 0x7F if length > 0x7F else 0)
+        return start, start + (int.from_bytes(der[at + 2 : start]) if length > 0x7F else length)
+
+    found, (at, end) = [], span(0)
+    while at < end:
+        found.append(der[at : (at := span(at)[1])])
+    return found
+
+
+def _with_sorted_certificates(reply: bytes) -> bytes:
+    """Many authorities send their certificates in chain order, and the client takes only DER's, which is sorted.
+
+    No signature covers that order. A reply of another shape is left for the client to refuse.
+    """
+    try:
+        token = _elements(reply)[1]
+        signed_data = _elements(_elements(token)[1])[0]
+        certificates = next(_elements(field) for field in _elements(signed_data) if field[0] == _CERTIFICATES)
+    except (IndexError, StopIteration):
+        return reply
+    return reply.replace(b"".join(certificates), b"".join(sorted(certificates)), 1)
 
 
 class TimestampAnchor(FolderAnchor):
@@ -46,7 +76,7 @@ class TimestampAnchor(FolderAnchor):
         with urlopen(request, timeout=self._timeout) as response:
             reply = response.read(_LONGEST_REPLY)
         self._checked(reply, checkpoint)
-        self.folder.mkdir(parents=True, exist_ok=True)
+        make_folder(self.folder)
         publish(self.path(checkpoint).with_suffix(".tsr"), reply, 0o644)
         super().put(checkpoint)
 
@@ -66,7 +96,7 @@ class TimestampAnchor(FolderAnchor):
         from rfc3161_client import VerificationError, decode_timestamp_response
 
         try:
-            response = decode_timestamp_response(reply)
+            response = decode_timestamp_response(_with_sorted_certificates(reply))
             self._verifier.verify_message(response, str(checkpoint).encode())
         except (ValueError, VerificationError) as error:
             raise AnchorError(f"the timestamp of checkpoint {checkpoint.size} does not hold: {error}") from None

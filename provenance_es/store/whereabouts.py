@@ -7,7 +7,7 @@ from pathlib import Path
 
 from provenance_es.errors import InputError, KeysError
 from provenance_es.record.signing import VerifierKey
-from provenance_es.store.anchors import Anchor, CallableAnchor, FolderAnchor
+from provenance_es.store.anchors import Anchor, CallableAnchor, FolderAnchor, KeysFolderAnchor
 from provenance_es.store.database import is_url
 from provenance_es.store.keys import PUBLIC_FILE, Keys, verifier_key
 
@@ -60,7 +60,9 @@ def whereabouts(
         return None, keys, named or ([FolderAnchor(beside, required=False)] if beside else [])
     folder = keys or beside
     return (
-        (folder, Keys.load(folder), [FolderAnchor(folder, required=False), *named]) if folder else (None, None, named)
+        (folder, Keys.load(folder), [KeysFolderAnchor(folder, only=not named), *named])
+        if folder
+        else (None, None, named)
     )
 
 

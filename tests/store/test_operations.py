@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from provenance_es import AnchorError, InputError, Keys, KeysError, Ledger, RefusedError, RollbackError, verify
 from provenance_es.record.note import Checkpoint
 from provenance_es.record.signing import VerifierKey
-from provenance_es.store import anchors, store, upkeep
+from provenance_es.store import anchors, checkpointer, keyring, rotation
 from provenance_es.store.anchors import FolderAnchor
 from tests.support.command import run
 from tests.support.evidence import POLICY, SECRET, WHY, converse, written
@@ -21,8 +21,8 @@ SAID = ("--actor", "ops", "--reason", "the disk failed")
 
 
 @pytest.fixture(autouse=True)
-def no_lease(monkeypatch):
-    monkeypatch.setattr(store, "LEASE_SECONDS", 0)
+def no_grace(monkeypatch):
+    monkeypatch.setattr(rotation, "GRACE_SECONDS", 0)
 
 
 class Kms:
@@ -156,8 +156,7 @@ def test_a_data_key_can_be_added_without_changing_the_signer(path):
     assert verify(path, keys=keys).verdict == "incomplete"
 
 
-def test_writers_at_work_take_up_the_new_keys_from_their_folder(path, monkeypatch):
-    monkeypatch.setattr(store, "LEASE_SECONDS", 0.4)
+def test_writers_at_work_take_up_the_new_keys_from_their_folder(path):
     done, counts = threading.Event(), []
 
     def write(ledger):
@@ -181,7 +180,7 @@ def test_a_retired_key_signs_nothing_further(path, tmp_path, monkeypatch):
     with Ledger(path) as leaked, Ledger(path) as ledger:
         window, old = leaked.window("case", POLICY), leaked.key
         ledger.rotate(actor="ops")
-        monkeypatch.setattr(leaked._windows.store, "follow", lambda: None)
+        monkeypatch.setattr(leaked._windows.store.database, "shared", False)
         window.append(user("Signed with the old key."))
         ledger.window("case").append(user("A later signature does not make it good."))
         with pytest.raises(RefusedError, match="after that key was retired"):
@@ -196,16 +195,16 @@ def test_naming_a_trusted_key_as_a_successor_borrows_none_of_its_trust(path):
         ledger.window("case", POLICY)
         ledger.checkpoint()
         own = ledger._windows.store
-        event = upkeep.KeysRotated(key=str(trusted.signer.key), data_key=own.keys.data_key_ids[0])
+        event = rotation.KeysRotated(key=str(trusted.signer.key), data_key=own.keys.data_key_ids[0])
         with pytest.raises(KeysError):
-            own.record(event, "forger")
+            own.keyring.record(event, "forger")
     assert verify(path, key=trusted.signer.key).verdict == "incomplete"
 
 
-@pytest.mark.parametrize("step", ["record", "save", "checkpoint"])
+@pytest.mark.parametrize("step", ["record", "save", "log_heads"])
 def test_a_rotation_that_was_interrupted_loses_nothing_and_ends_when_run_again(path, monkeypatch, step):
     written(path, turns=1)
-    owner = Keys if step == "save" else store.Store
+    owner = {"save": Keys, "record": keyring.Keyring}.get(step, checkpointer.Checkpointer)
     real = getattr(owner, step)
 
     def crash(*arguments, **options):
@@ -219,7 +218,7 @@ def test_a_rotation_that_was_interrupted_loses_nothing_and_ends_when_run_again(p
     with Ledger(path) as ledger:
         converse(ledger.window("case"), 1, 1)
         ledger.rotate(actor="ops")
-        assert len(ledger._windows.store.lineage.keys) == 2
+        assert len(ledger._windows.store.keyring.succession.keys) == 2
     assert verify(path).verdict == "verified"
 
 
@@ -248,7 +247,7 @@ def test_an_anchor_that_is_down_loses_nothing_is_reported_and_catches_up(path, t
 
 
 def test_writes_do_not_each_wait_for_an_anchor_that_is_down(path, tmp_path, monkeypatch):
-    monkeypatch.setattr(store, "CHECKPOINT_EVENTS", 1)
+    monkeypatch.setattr(checkpointer, "CHECKPOINT_EVENTS", 1)
     monkeypatch.setattr(anchors, "REST_SECONDS", 3600)
     remote = Remote(tmp_path / "remote")
     with Ledger(path, anchors=[remote]) as ledger:
@@ -260,7 +259,7 @@ def test_writes_do_not_each_wait_for_an_anchor_that_is_down(path, tmp_path, monk
 
 
 def test_an_idle_writer_anchors_by_itself(path, tmp_path, monkeypatch):
-    monkeypatch.setattr(store, "CHECKPOINT_SECONDS", 0.01)
+    monkeypatch.setattr(checkpointer, "CHECKPOINT_SECONDS", 0.01)
     with Ledger(path) as ledger:
         ledger.window("case", POLICY)
         deadline = time.monotonic() + 30

@@ -28,7 +28,7 @@ from provenance_es import (
     postgres,
     verify,
 )
-from provenance_es.store import schema, store
+from provenance_es.store import schema
 from provenance_es.store.database import connect
 from provenance_es.store.sqlite import SQLite
 from tests.support.command import run
@@ -180,7 +180,6 @@ def test_a_stalled_writer_holds_up_no_other_window(url, keys):
 
 
 def test_a_turn_is_one_round_trip(url, keys, relay, monkeypatch):
-    monkeypatch.setattr(store, "LEASE_SECONDS", 600)
     with Ledger(relay.through(url), keys) as ledger:
         window = ledger.window("w", POLICY)
         for number in range(10):

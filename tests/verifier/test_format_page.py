@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from provenance_es import Keys, Ledger
 from provenance_es.record.values import REGISTRY
-from provenance_es.store import store
+from provenance_es.store import rotation
 from tests.support.evidence import POLICY, converse, members, resigned, zipped
 from tests.support.talk import user
 
@@ -27,7 +27,7 @@ def test_the_page_names_every_event_and_no_other():
 
 
 def test_a_verifier_written_from_the_page_accepts_a_bundle_and_no_changed_one(ledger, tmp_path, monkeypatch):
-    monkeypatch.setattr(store, "LEASE_SECONDS", 0)
+    monkeypatch.setattr(rotation, "GRACE_SECONDS", 0)
     window, first = ledger.window("case", POLICY), ledger.key
     converse(window, 3)
     ledger.rotate(actor="ops")

@@ -24,7 +24,7 @@ def original(tmp_path_factory):
     """A closed ledger with a prune, an erasure, a rotation, two windows and a snapshot."""
     path = tmp_path_factory.mktemp("original") / "audit.db"
     with pytest.MonkeyPatch.context() as patch, Ledger(path) as ledger:
-        patch.setattr("provenance_es.store.store.LEASE_SECONDS", 0)
+        patch.setattr("provenance_es.store.rotation.GRACE_SECONDS", 0)
         patch.setattr(aggregate, "_CLOSING_SNAPSHOT_EVENTS", 1)
         window = ledger.window("case", POLICY)
         converse(window, 2)

@@ -13,7 +13,7 @@ from contextlib import suppress
 import pytest
 
 from provenance_es import ErasedError, Keys, Ledger, RollbackError, StoreError, verify
-from provenance_es.store import connections, store
+from provenance_es.store import connections
 from tests.support import writers
 from tests.support.postgres import as_role, sql
 from tests.support.writers import POLICY, PROCESSES, stored, take, together
@@ -166,7 +166,6 @@ def test_writers_ride_out_a_restart_of_the_server(server, url, keys, mode):
 
 def test_a_long_outage_is_an_error_and_the_same_window_goes_on_afterwards(server, url, keys, monkeypatch):
     monkeypatch.setattr(connections, "RECONNECT_SECONDS", 0.05)
-    monkeypatch.setattr(store, "LEASE_SECONDS", 600)
     with Ledger(url, keys) as ledger:
         window = ledger.window("w", POLICY)
         take(window, "a", 0)

@@ -1,0 +1,33 @@
+"""Goes on from a restored backup, and records on the ledger's own chain what was lost."""
+
+from provenance_es.errors import RefusedError
+from provenance_es.record.note import Checkpoint
+from provenance_es.record.succession import Recovered
+from provenance_es.store.store import Store
+
+# The most leaves that a recovery fills in.
+_LARGEST_GAP = 10_000_000
+
+
+def recover(store: Store, actor: str, reason: str) -> Recovered:
+    """Records the checkpoints that a restored ledger does not extend, and takes the log past them."""
+    store.require_writable()
+    visit = store.anchors.visit(patient=True)
+    if visit.failures:
+        raise RefusedError(f"a recovery needs every anchor, and {'; '.join(visit.failures)}")
+    lost: list[Checkpoint] = []
+    for anchor, held in visit.held:
+        if held.origin != store.origin:
+            raise RefusedError(f"the anchor {anchor} is another ledger's: restore a backup of {held.origin}")
+        if held not in lost and not store.log.extends(held):
+            lost.append(held)
+    if not lost:
+        raise RefusedError("the ledger extends every anchor: there is nothing to recover from")
+    size, beyond = store.log.size(store.keyring.succession.keys), max(held.size for held in lost)
+    if beyond - size > _LARGEST_GAP:
+        raise RefusedError(f"an anchor is {beyond - size:,} leaves ahead, and the limit is {_LARGEST_GAP:,}")
+    event = Recovered(size=size, lost=tuple(map(str, lost)), reason=reason)
+    store.keyring.record(event, actor)
+    if checkpoint := store.checkpointer.log_heads(store.chains(), beyond):
+        visit.send(checkpoint)
+    return event
