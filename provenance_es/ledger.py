@@ -1,6 +1,5 @@
 """A ledger: a store of windows, with its keys and anchors."""
 
-import os
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -12,20 +11,9 @@ from typing import Any, Literal, Self, cast
 from provenance_es import limits
 from provenance_es.audit.export import Bundle, export
 from provenance_es.audit.verify import verify, verify_alone
-from provenance_es.domain import commands
-from provenance_es.domain.events import Opened
-from provenance_es.domain.inputs import Decision
 from provenance_es.domain.policy import Policy
-from provenance_es.errors import (
-    CorruptLedgerError,
-    InputError,
-    KeysError,
-    NotFoundError,
-    PolicyDriftError,
-    ProvenanceError,
-)
+from provenance_es.errors import CorruptLedgerError, KeysError, ProvenanceError
 from provenance_es.evidence.plugins import Plugins, Scorer, Summariser
-from provenance_es.formats import format_named
 from provenance_es.record.note import Checkpoint
 from provenance_es.record.succession import Recovered
 from provenance_es.store import upkeep
@@ -37,9 +25,10 @@ from provenance_es.store.store import Store
 from provenance_es.store.whereabouts import AnchorsGiven, KeysGiven, whereabouts
 from provenance_es.verifier.findings import Report
 from provenance_es.window import Window
-from provenance_es.writer.aggregate import Aggregate
-from provenance_es.writer.erasure import Eraser, Erasure
-from provenance_es.writer.handle import Listener, Windows, stated
+from provenance_es.writer.arguments import stated
+from provenance_es.writer.erasure import Erasure, erase
+from provenance_es.writer.open_windows import Listener, OpenWindows
+from provenance_es.writer.policies import open_window
 
 
 class Ledger:
@@ -69,10 +58,10 @@ class Ledger:
         if not (folder or found) or not (self._anchors or read_only):
             raise KeysError("a PostgreSQL ledger needs keys=, as a folder, or as Keys together with anchors=")
         self._database = connect(location, "read" if read_only else "create" if create else "write")
-        self._opened: Windows | CorruptLedgerError
+        self._opened: OpenWindows | CorruptLedgerError
         self._folder, self._read_only = folder, read_only
         self._serve = partial(
-            Windows, plugins=plugins, listeners=[on_commit] if on_commit else [], most=max(1, windows_in_memory)
+            OpenWindows, plugins=plugins, listeners=[on_commit] if on_commit else [], most=max(1, windows_in_memory)
         )
         try:
             # Keys come before a ledger's first row, so they are looked for again once that row has been seen.
@@ -98,7 +87,8 @@ class Ledger:
             self._opened = error
         else:
             self._opened = self._serve(store)
-            weakref.finalize(self, store.checkpoint_or_warn)
+            # Each `Window` keeps these alive, so this waits for the last of them, or for the program's end.
+            weakref.finalize(self._opened, store.checkpoint_or_warn)
 
     @property
     def _current_keys(self) -> Keys:
@@ -109,7 +99,7 @@ class Ledger:
         return self._opened.store.keys
 
     @property
-    def _windows(self) -> Windows:
+    def _windows(self) -> OpenWindows:
         if isinstance(self._opened, CorruptLedgerError):
             raise self._opened
         return self._opened
@@ -126,33 +116,7 @@ class Ledger:
         self, id: str, policy: Policy | None = None, format: str | None = None, *, actor: str | None = None
     ) -> Window:
         """Reopens a window, or with a policy creates it. A policy must be one of the window's lineage."""
-        limits.check_name("a window id", id)
-        if not isinstance(policy, Policy | None):
-            raise InputError(f"expected a Policy, not {type(policy).__name__}")
-        form, window = format_named(format or "openai-chat"), Window(self._windows, id)
-
-        def command(aggregate: Aggregate) -> Decision:
-            if aggregate.state.version == 0:
-                if policy is None:
-                    raise NotFoundError(f"there is no window {id!r}: give a policy to create it", window=id)
-                self._windows.plugins.require(policy)
-                opened = Opened(format=form.name, policy=policy.canonical(), salt=os.urandom(16).hex())
-                yield from commands.open_window(aggregate.state, opened)
-
-        if window._read(lambda aggregate: aggregate.state.version) == 0:
-            window._write(command, actor, None, Opened)
-        lineage, pinned_format = window.lineage(), window.format
-        if policy and not any(policy.under(each.version).hash == each.hash for each in lineage):
-            policy = policy.under(lineage[-1].version)
-            changes = ", ".join(f"{name} is {old[:40]}, not {new[:40]}" for name, old, new in lineage[-1].diff(policy))
-            raise PolicyDriftError(
-                f"window {id!r} is pinned to another policy ({changes}): reopen it without one, or amend it",
-                expected=lineage[-1].hash,
-                actual=policy.hash,
-            )
-        if format and format != pinned_format:
-            raise InputError(f"window {id!r} holds {pinned_format} messages, not {format}")
-        return window
+        return Window(open_window(self._windows, id, policy, format, actor))
 
     def verify(self, window: str | None = None, **options: Any) -> Report:
         """Replays the ledger, or one window, read-only. It takes the options of `provenance_es.verify`."""
@@ -219,11 +183,11 @@ class Ledger:
         key: str | None = None,
     ) -> Erasure:
         """Destroys some messages, or a whole window's text, and everything recorded as derived from them."""
-        return Eraser(self._windows, self.window(window).id).erase(messages, actor, reason, key)
+        return erase(self.window(window).writer, messages, actor, reason, key)
 
     def close(self) -> None:
         """Anchors what was written."""
-        if isinstance(self._opened, Windows) and not self._opened.closed:
+        if isinstance(self._opened, OpenWindows) and not self._opened.closed:
             self._opened.close()
         self._database.close()
 

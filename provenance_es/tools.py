@@ -1,6 +1,5 @@
 """The tools that a model can be given over its own window, defined once for every format and framework."""
 
-import hashlib
 from collections.abc import Iterable
 from functools import cache
 from typing import Any, ClassVar, NamedTuple
@@ -18,6 +17,7 @@ from provenance_es.jsontext import Message
 from provenance_es.window import Window
 from provenance_es.writer.aggregate import Aggregate
 from provenance_es.writer.editing import Proposal
+from provenance_es.writer.idempotency import SharedKey
 
 __all__ = ["ALL", "DEFAULT", "Result", "Tools"]
 Names = list[int | str]
@@ -73,7 +73,7 @@ class _Outline(_Tool):
     name = "outline"
 
     def run(self, call: _Call) -> Result:
-        return Result(call.window._read(_outline))
+        return Result(call.window.writer.read(_outline))
 
 
 class _Claim(BaseModel):
@@ -157,12 +157,12 @@ class Tools:
 
     def call(self, window: Window, name: str, arguments: str | dict[str, Any]) -> Result:
         """Runs one call. What the model got wrong is a result; a failure of the ledger is raised."""
-        turn, policy_hash = window._read(_last_view)
+        turn, policy_hash = window.writer.read(_last_view)
         try:
             if name not in self.names:
                 raise InputError(f"there is no such tool: use {', '.join(self.names)}")
             tool = _parsed(_TOOLS[name], arguments)
-            key = hashlib.sha256(jsontext.encode([turn, name, tool.model_dump()])).hexdigest()
+            key = SharedKey(f"{name} at turn {turn}")
             return tool.run(_Call(window, self.actor, turn, policy_hash, key))
         except (InputError, RefusedError, ErasedError) as error:
             return Result(f"Error: {error}", error=True)

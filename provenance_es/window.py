@@ -1,118 +1,139 @@
-"""A window: one conversation, kept within its budget, with every change on its chain."""
+"""A window: one conversation, kept within its budget, with every change on its chain.
 
-from dataclasses import dataclass
-from functools import partial
-from typing import Any, Literal
+This is the list of public calls. Each hands its work to a module of `writer/` or `audit/`.
+"""
 
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from provenance_es.audit.commuting import Conflict, conflicts
 from provenance_es.audit.explain import Story, explain, missing_premise
-from provenance_es.domain import commands
 from provenance_es.domain import events as ev
-from provenance_es.domain import history as h
-from provenance_es.domain.inputs import Decision
-from provenance_es.domain.rules import rules_of
-from provenance_es.domain.state import REPAIRED
-from provenance_es.errors import ErasedError, InputError
-from provenance_es.evidence import intake
-from provenance_es.evidence.claims import key_of
-from provenance_es.evidence.intake import Entry
-from provenance_es.jsontext import Message, clone
+from provenance_es.domain.policy import Policy
+from provenance_es.evidence.plugins import Summariser
+from provenance_es.evidence.views import View
+from provenance_es.jsontext import Message
+from provenance_es.record.signing import Signer
+from provenance_es.writer import editing, policies, turns
+from provenance_es.writer import messages as stored
 from provenance_es.writer.aggregate import Aggregate, Record
-from provenance_es.writer.editing import Editing
-from provenance_es.writer.handle import REUSED_KEY, stated
-from provenance_es.writer.turns import Turns
+from provenance_es.writer.arguments import Names, listed
+from provenance_es.writer.editing import Proposal, Verdict
+from provenance_es.writer.messages import Recollection
+from provenance_es.writer.status import Status, status_of
+from provenance_es.writer.writer import WindowWriter
 
 
-@dataclass(frozen=True)
-class Recollection:
-    """What a recall found: the segments, which part of how many it is, and its text if it came as text."""
+class Window:
+    """Get one from `Ledger.window`. Writes take an `actor`, which is public, and an idempotency `key`.
 
-    segments: tuple[int, ...] = ()
-    part: int = 0
-    parts: int = 1
-    text: str | None = None
+    Any number of threads can share one. `writer` serves the library's other modules, and may change in any release.
+    """
 
+    def __init__(self, writer: WindowWriter) -> None:
+        self.writer, self.id = writer, writer.id
 
-@dataclass(frozen=True)
-class Status:
-    """A window at a glance. `unanchored` and `asserted` are the two sides of the provenance budget, in tokens."""
+    def __repr__(self) -> str:
+        return f"<Window {self.id!r}>"
 
-    events: int
-    messages: int
-    turns: int
-    prunes: int
-    tokens: int
-    pins: tuple[int, ...]
-    escalations: int
-    repeated_calls: int
-    unanchored: int
-    asserted: int
-    observing: bool
-    on_hold: bool
+    # Turns
 
+    def append(
+        self,
+        *messages: Any,
+        pin: bool = False,
+        label: ev.Label | None = None,
+        actor: str | None = None,
+        key: str | None = None,
+    ) -> list[int]:
+        """Stores messages and returns their numbers. `label` overrides the class that would be read off them."""
+        return turns.append(self.writer, messages, pin, label, actor, key)
 
-class Window(Turns, Editing):
-    """Get one from `Ledger.window`. Writes take an `actor`, which is public, and an idempotency `key`."""
+    def advance(
+        self, *messages: Any, system: Any = None, tools: Any = None, actor: str | None = None, key: str | None = None
+    ) -> View:
+        """Appends, prunes, recalls and records a turn, in one commit, and returns what to send to the model."""
+        given = turns.turn_input(self.writer, messages, system, tools)
+        return turns.advance(self.writer, given, actor, key, Aggregate.view)
+
+    def take_turn(
+        self, *messages: Any, system: Any = None, tools: Any = None, actor: str | None = None, key: str | None = None
+    ) -> int:
+        """`advance` for a caller that sends nothing: it returns the turn's number, and assembles no view."""
+        given = turns.turn_input(self.writer, messages, system, tools)
+        return turns.advance(self.writer, given, actor, key, lambda _, turn: turn)
+
+    def preview(self, *messages: Any, system: Any = None, tools: Any = None) -> View:
+        """The view that `advance` would return, short of a summariser's work. Records nothing."""
+        given = turns.turn_input(self.writer, messages, system, tools)
+        return self.writer.read(lambda aggregate: turns.preview(aggregate, given))
+
+    def observe(
+        self,
+        messages: Sequence[Any],
+        *,
+        system: Any = None,
+        tools: Any = None,
+        complete: bool = False,
+        actor: str | None = None,
+        key: str | None = None,
+    ) -> ev.Observed:
+        """Records a request that another pruner sent, and returns its event, with any violations.
+
+        What follows the messages that the window knows is taken as new conversation. If the whole conversation
+        has been appended already, say `complete`, and every unknown message counts as the pruner's own.
+        """
+        request = listed("messages", [*messages] if isinstance(messages, Iterator) else messages)
+        given = turns.turn_input(self.writer, request, system, tools)
+        return turns.observe(self.writer, given, complete, actor, key)
+
+    def view(self, turn: int = -1) -> View:
+        """What was handed to the model at a turn. Negative numbers count back from the last."""
+        return self.writer.read(lambda aggregate: turns.view(aggregate, turn))
+
+    # Reading the record
+
+    @property
+    def format(self) -> str:
+        return self.writer.format
 
     def status(self) -> Status:
-        def look(aggregate: Aggregate) -> Status:
-            state, mark = aggregate.state, aggregate.store.log.mark(aggregate.stream)
-            pending = aggregate.store.is_pending(aggregate.stream)
-            return Status(
-                events=state.version,
-                messages=len(state.history),
-                turns=state.turn,
-                prunes=len(state.pruned_at),
-                tokens=state.tokens,
-                pins=tuple(sorted(state.pins)),
-                escalations=len(state.escalations),
-                repeated_calls=state.rereads,
-                unanchored=aggregate.unanchored_tokens if pending else state.removed_after(mark.version if mark else 0),
-                asserted=state.asserted,
-                observing=state.observing,
-                on_hold=state.on_hold,
-            )
+        return self.writer.read(status_of)
 
-        return self._read(look)
+    def records(self) -> list[Record]:
+        """Every event of the window, oldest first."""
+        return self.writer.read(Aggregate.records)
 
     def message(self, number: int) -> Message:
         """A message as it was given, whatever has become of it in the view."""
-        return self._read(lambda aggregate: _original(aggregate, number))
+        return self.writer.read(lambda aggregate: stored.original(aggregate, number))
 
     def attachment(self, number: int) -> Any:
         """What was kept beside a message, or None."""
-        return self._read(lambda aggregate: _attachment(aggregate, number))
+        return self.writer.read(lambda aggregate: stored.attachment(aggregate, number))
 
     def evidence(self, piece: ev.Piece) -> Any:
         """What a piece in an event stands for, such as the text of a reason. None if it was erased."""
-        return self._read(lambda aggregate: clone(aggregate.texts.get(piece.n)))
+        return self.writer.read(lambda aggregate: stored.evidence(aggregate, piece))
 
     def conversation(self, start: int = 0) -> list[int]:
         """The numbers, from `start` on, of the messages that no rewind has withdrawn."""
-
-        def look(aggregate: Aggregate) -> list[int]:
-            numbers, number = [], aggregate.state.tip
-            while number >= max(start, 0):
-                numbers.append(number)
-                number = aggregate.state.history[number].prev
-            return numbers[::-1]
-
-        return self._read(look)
+        return self.writer.read(lambda aggregate: stored.conversation(aggregate.state, start))
 
     def explain(self, number: int | str) -> Story:
         """The whole story of a message, a summary or a decision. `str` of it is plain words."""
-        return self._read(lambda aggregate: explain(aggregate.texts, aggregate.records(), number))
+        return self.writer.read(lambda aggregate: explain(aggregate.texts, aggregate.records(), number))
 
     def require(self, number: int) -> None:
         """Raises `PremiseRemovedError` unless a message is whole in the view."""
 
         def look(aggregate: Aggregate) -> None:
-            state = aggregate.state
-            key = number if state.observing and number in state.slots else state.row(number).first
-            slot = state.slots.get(key)
-            if not (slot and slot.kind <= REPAIRED and number in slot.segment.numbers and state.known(number)):
-                raise missing_premise(state, aggregate.records(), number)
+            if not stored.is_whole_in_view(aggregate.state, number):
+                raise missing_premise(aggregate.state, aggregate.records(), number)
 
-        self._read(look)
+        self.writer.read(look)
+
+    # Stored messages
 
     def recall(
         self,
@@ -127,91 +148,97 @@ class Window(Turns, Editing):
 
         With `as_text` the view is left alone and the text is returned, as a tool would return it.
         """
-        cause: Literal["read", "request"] = "read" if as_text else "request"
-        found = [Recollection()]
-
-        def command(aggregate: Aggregate) -> Decision:
-            query = aggregate.texts.put(stated("a query", wanted)) if isinstance(wanted, str) else key_of(wanted)
-            locate = partial(aggregate.reader.locate, wanted)
-            return rules_of(aggregate.state).recall(aggregate.state, aggregate.reader, query, part, cause, locate)
-
-        def conclude(aggregate: Aggregate, records: list[Record], wrote: bool) -> None:
-            for event in (record.event for record in records if isinstance(record.event, ev.Recalled)):
-                if not wrote and not _asked_for(aggregate, event, wanted, part, cause):
-                    raise InputError(REUSED_KEY)
-                text = aggregate.texts.spoken(event.text.n) if event.text else None
-                found[0] = Recollection(event.segments, *(event.part or (0, 1)), text=text)
-
-        self._write(command, actor, key, ev.Recalled, conclude)
-        return found[0]
+        return stored.recall(self.writer, wanted, part, as_text, actor, key)
 
     def pin(self, number: int, *, actor: str | None = None, key: str | None = None) -> None:
         """Keeps a message, with its segment, verbatim in every later view."""
-        first = self._first(number)
-        self._once(
-            lambda a: commands.pin(a.state, a.reader, number), actor, key, ev.Pinned, lambda e: e.segment == first
-        )
+        stored.pin(self.writer, number, actor, key)
 
     def release(self, number: int, *, actor: str, reason: str, key: str | None = None) -> None:
         """Unpins a message, which is then scored like any other."""
-        first = self._first(number)
-
-        def command(aggregate: Aggregate) -> Decision:
-            text = aggregate.texts.put(stated("a reason", reason))
-            return commands.release(aggregate.state, ev.Released(segment=first, reason=text))
-
-        self._once(command, stated("an actor", actor), key, ev.Released, lambda event: event.segment == first)
+        stored.release(self.writer, number, actor, reason, key)
 
     def rewind(self, to: int, *, reason: str, actor: str | None = None, key: str | None = None) -> list[int]:
         """Withdraws the messages from `to` on. They stay on the record, and are never shown or recalled again.
 
         A segment goes as one, so its messages before `to` are appended again. Returns their new numbers.
         """
-        first = self._first(to)
-
-        def command(aggregate: Aggregate) -> Decision:
-            state, reader = aggregate.state, aggregate.reader
-            again = [
-                Entry(_original(aggregate, n), pin=first in state.pins, attachment=_attachment(aggregate, n))
-                for n in range(first, to)
-                if state.known(n)
-            ]
-            event = ev.Rewound(to=first, reason=aggregate.texts.put(stated("a reason", reason)))
-            yield from commands.rewind(state, reader, event)
-            yield from intake.append(reader, intake.prepare(aggregate.texts.format, again))
-
-        records = self._once(command, actor, key, ev.Rewound, lambda event: event.to == first)
-        return [record.event.number for record in records if isinstance(record.event, ev.Appended)]
+        return stored.rewind(self.writer, to, reason, actor, key)
 
     def hold(self, held: bool = True, *, actor: str, reason: str, key: str | None = None) -> None:
         """Places or lifts a legal hold, which blocks erasure."""
+        stored.hold(self.writer, held, actor, reason, key)
 
-        def command(aggregate: Aggregate) -> Decision:
-            yield ev.HoldSet(held=bool(held), reason=aggregate.texts.put(stated("a reason", reason)))
+    # A model's edits, and a person's say in them
 
-        self._once(command, stated("an actor", actor), key, ev.HoldSet, lambda event: event.held == bool(held))
+    def propose(self, proposal: Proposal, *, actor: str | None = None, key: str | None = None) -> Verdict:
+        """Accepts or refuses a proposal, on the record. Making the same one again changes nothing."""
+        return editing.propose(self.writer, proposal, actor, key)
 
-    def _first(self, number: int) -> int:
-        """The segment that a message is in, which never changes."""
-        return self._read(lambda aggregate: aggregate.state.row(number).first)
+    def summarise(
+        self, targets: Names, summariser: Summariser | None = None, *, actor: str | None = None, key: str | None = None
+    ) -> Verdict:
+        """Has a summariser, by default the policy's, summarise some messages, and proposes its answer."""
+        return editing.summarise(self.writer, targets, summariser, actor, key)
 
+    def check_order(self, a: Proposal | Names, b: Proposal | Names) -> ev.Residues:
+        """What two proposals, or two lists of messages to drop, would leave in either order and together."""
+        return self.writer.read(lambda aggregate: editing.check_order(aggregate, a, b))
 
-def _asked_for(aggregate: Aggregate, event: ev.Recalled, wanted: int | str, part: int | None, cause: str) -> bool:
-    if event.cause != cause or (part is not None and event.part and event.part[0] != part):
-        return False
-    if event.query:
-        return aggregate.texts.get(event.query.n) in (None, wanted)
-    return isinstance(wanted, int) and aggregate.state.key(wanted) in event.segments
+    def non_commuting(self) -> list[Conflict]:
+        """Replays the window, and lists each two neighbouring prunes whose order mattered."""
+        return self.writer.read(lambda aggregate: [*conflicts(aggregate.records(), aggregate.texts, aggregate.plugins)])
 
+    def justify(self, decision: str, cites: Names, *, actor: str | None = None, key: str | None = None) -> str:
+        """Records a decision with the messages or summaries that it rests on, which become load-bearing.
 
-def _original(aggregate: Aggregate, number: int) -> Message:
-    aggregate.state.row(number)
-    message: Message | None = clone(aggregate.texts.message(number))
-    if message is None:
-        raise ErasedError(f"message {number} was erased", number=number)
-    return message
+        Returns the decision's name, such as "d12", which `explain` takes.
+        """
+        return editing.justify(self.writer, decision, cites, actor, key)
 
+    def escalations(self) -> dict[int, ev.Escalated]:
+        """The escalations that nobody has approved or dismissed, by number."""
+        return self.writer.read(lambda aggregate: dict(aggregate.state.escalations))
 
-def _attachment(aggregate: Aggregate, number: int) -> Any:
-    row = aggregate.state.row(number)
-    return clone(aggregate.texts.get(row.piece + 1)) if row.traits & h.ATTACHED else None
+    def resolve(self, escalation: int, *, approve: bool, actor: str, reason: str, key: str | None = None) -> None:
+        """Approves or dismisses an escalation. No tool of the model's reaches this."""
+        editing.resolve(self.writer, escalation, approve, actor, reason, key)
+
+    # Policies
+
+    @property
+    def policy(self) -> Policy:
+        return self.writer.read(lambda aggregate: aggregate.state.policy)
+
+    def lineage(self) -> tuple[Policy, ...]:
+        """Every policy that has been pinned, the first one first."""
+        return self.writer.read(lambda aggregate: aggregate.state.lineage)
+
+    def draft(
+        self, policy: Policy, *, reason: str, cites: Names = (), actor: str | None = None, key: str | None = None
+    ) -> int:
+        """Records a policy that a model wrote, and returns the draft's number. It does nothing until approved."""
+        return policies.draft(self.writer, policy, reason, cites, actor, key)
+
+    def drafts(self) -> dict[int, Policy]:
+        """The drafts that can still be approved, by number: those written against the pinned policy."""
+        return self.writer.read(lambda aggregate: policies.drafts(aggregate.state))
+
+    def amend(
+        self,
+        policy: Policy,
+        *,
+        actor: str,
+        reason: str,
+        cites: Names = (),
+        approver: Signer | None = None,
+        key: str | None = None,
+    ) -> ev.Amended:
+        """Pins a new policy. If the current one names approvers, `approver` must be one of them."""
+        return policies.amend(self.writer, policy, actor, reason, cites, approver, key)
+
+    def approve(
+        self, draft: int, *, actor: str, reason: str, approver: Signer | None = None, key: str | None = None
+    ) -> ev.Amended:
+        """Pins a drafted policy. No tool of the model's reaches this."""
+        return policies.approve(self.writer, draft, actor, reason, approver, key)

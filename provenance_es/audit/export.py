@@ -28,7 +28,8 @@ from provenance_es.store.store import Store
 from provenance_es.verifier import bundle
 from provenance_es.verifier.bundle import BundleSource, Chain, Consistency, Inclusion, Manifest
 from provenance_es.writer.aggregate import Aggregate, Record
-from provenance_es.writer.handle import Handle, Windows
+from provenance_es.writer.open_windows import OpenWindows
+from provenance_es.writer.writer import WindowWriter
 
 Content = Literal["none", "some", "all"]
 _PAGE = 64
@@ -98,7 +99,7 @@ def _joined(chunks: Iterable[bytes]) -> Iterator[bytes]:
 
 
 def export(
-    windows: Windows, ids: Sequence[str], out: Path, content: str | Sequence[int], since: Sequence[Checkpoint]
+    windows: OpenWindows, ids: Sequence[str], out: Path, content: str | Sequence[int], since: Sequence[Checkpoint]
 ) -> Bundle:
     """`content` is `none`, `all`, or the messages of the one window whose text to disclose."""
     store, chosen = windows.store, None if isinstance(content, str) else list(content)
@@ -122,7 +123,7 @@ def export(
         head = Leaf(salted_id(state.salt, aggregate.stream), state.version, aggregate.head)
         return Extract(aggregate.id, head, pieces, disclosed)
 
-    extracts = [Handle(windows, window)._read(extract) for window in ids]
+    extracts = [WindowWriter(windows, window).read(extract) for window in ids]
     if store.writable:
         store.cover({EVENTS + each.window: each.head for each in extracts})
     return _write(store, extracts, "some" if chosen else "all" if content == "all" else "none", out, since)

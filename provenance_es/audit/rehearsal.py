@@ -2,23 +2,35 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import islice
+from typing import Self
 
+from provenance_es.domain.policy import Policy
 from provenance_es.errors import ConflictError, StoreError
 from provenance_es.evidence.plugins import Plugins
-from provenance_es.ledger import Ledger
 from provenance_es.record.chain import Row
 from provenance_es.store.database import PAGE, Database
 from provenance_es.store.keys import Keys
 from provenance_es.store.store import Store
-from provenance_es.writer.handle import Windows
+from provenance_es.window import Window
+from provenance_es.writer.open_windows import OpenWindows
+from provenance_es.writer.policies import open_window
 
 
-class Rehearsal(Ledger):
+class Rehearsal:
     """Its windows decide as any others do. It has keys of its own, no anchor and no file, and serves one thread."""
 
     def __init__(self, plugins: Plugins | None = None) -> None:
-        self._database, self._keys, self._anchors = _Memory(), Keys.generate(), []
-        self._opened = Windows(Store(self._database, self._keys, [], writable=True), plugins or Plugins(), [], 1)
+        self._windows = OpenWindows(Store(_Memory(), Keys.generate(), [], writable=True), plugins or Plugins(), [], 1)
+
+    def window(self, id: str, policy: Policy, format: str | None = None) -> Window:
+        return Window(open_window(self._windows, id, policy, format, None))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._windows.close()
+        self._windows.store.database.close()
 
 
 class _Memory(Database):

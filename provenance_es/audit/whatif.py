@@ -73,7 +73,7 @@ def whatif(window: Window, policy: Policy, progress: Callable[[int, int], object
         raise ErasedError(f"window {window.id!r} was erased, so there is no text to run")
     pinned = window.policy
     found = Comparison(window.id, Side(pinned.hash, pinned.budget), Side(policy.hash, policy.budget))
-    with Rehearsal(window._windows.plugins) as ledger:
+    with Rehearsal(window.writer.plugins) as ledger:
         player = _Player(window, ledger.window(window.id, policy, window.format))
         try:
             player.play(records, progress)

@@ -8,6 +8,11 @@ from provenance_es.domain.state import WHOLE, State
 from provenance_es.errors import InputError, PluginError, RefusedError
 
 
+def messages_of_turn(appended: int, retried: ev.TurnRefused | None) -> int:
+    """A turn's messages are those of its own commit and, if it retries a refused turn, those that it stored."""
+    return appended + (retried.stored if retried else 0)
+
+
 def take_turn(state: State, inputs: Inputs, stored: int) -> Decision:
     """`stored` is how many messages came with the turn, which a refusal records so that a retry can skip them."""
     state.require_managed()

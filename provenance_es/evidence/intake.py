@@ -47,7 +47,7 @@ def prepare(form: Format, given: Iterable[Any], pin: bool = False, label: Label 
         try:
             if (entry.label or label) not in (None, *_LABELS):
                 raise InvalidMessageError(f"its label must be one of {', '.join(_LABELS)}")
-            attachment = entry.attachment and jsontext.decode(jsontext.encode(entry.attachment))
+            attachment = None if entry.attachment is None else jsontext.decode(jsontext.encode(entry.attachment))
             for accepted in form.accept(entry.message):
                 prepared.append(Prepared(*accepted, entry.label or label, bool(entry.pin or pin), attachment))
         except InvalidMessageError as error:

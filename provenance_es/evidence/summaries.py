@@ -1,6 +1,6 @@
 """Summaries by a user's summariser: what it is shown, and the proposal that its answer becomes."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from provenance_es.domain import events as ev
@@ -9,7 +9,7 @@ from provenance_es.domain.history import spans
 from provenance_es.domain.inputs import Decision
 from provenance_es.domain.policy import Summaries
 from provenance_es.domain.rules import rules_of
-from provenance_es.domain.scene import scene_of
+from provenance_es.domain.scene import Scene
 from provenance_es.domain.state import SUMMARY
 from provenance_es.evidence import claims
 from provenance_es.evidence.attempts import Attempt
@@ -34,13 +34,6 @@ class Written(NamedTuple):
 
 # Stands for a summary in a turn that is to go on without one.
 NONE = Written(Job(-1, "", 0, Summaries(), (), ()), Attempt((), (), "empty"))
-
-
-class SummaryDue(Exception):
-    """Ends a turn's first attempt, so that the summariser can be called."""
-
-    def __init__(self, job: Job) -> None:
-        self.job = job
 
 
 def job_for(reader: Reader, version: int, targets: ev.Numbers) -> Job:
@@ -101,20 +94,13 @@ def propose(reader: Reader, written: Written) -> Decision:
         yield from proposals.propose(reader.state, reader, request(reader, bare, None, shown, said))
 
 
-def around(reader: Reader, version: int, written: Written | None, turn: Callable[[], Decision]) -> Decision:
-    """A turn under a policy that summarises. The first attempt stops where it would prune; the second goes on."""
+def job_before(reader: Reader, version: int, before: Scene, prune: ev.Pruned) -> Job | None:
+    """What to summarise in place of a prune that has not been applied yet: whatever it removes that no guard holds."""
     state = reader.state
-    if written and written.job.version == version:
-        yield from propose(reader, written)
-    before = scene_of(state) if written is None else None
-    for event in turn():
-        if before and isinstance(event, ev.Pruned):
-            leaving = {key for key, reason in event.removed if key >= 0 and reason != "size"}
-            wanted = [slot.key for slot in before.slots if slot.key in leaving or slot.kind == SUMMARY]
-            bare = ev.Request(policy=event.policy, turn=state.turn - 1, summarise=tuple(wanted))
-            guarded = {key for _, keys in rules_of(state).tripped(state, before, bare, ()) for key in keys}
-            whole = (key for key in wanted if all(map(state.known, state.originals([key]))))
-            targets = tuple(key for key in whole if key not in guarded)
-            if any(key >= 0 for key in targets):
-                raise SummaryDue(job_for(reader, version, targets))
-        yield event
+    leaving = {key for key, reason in prune.removed if key >= 0 and reason != "size"}
+    wanted = [slot.key for slot in before.slots if slot.key in leaving or slot.kind == SUMMARY]
+    bare = ev.Request(policy=prune.policy, turn=state.turn - 1, summarise=tuple(wanted))
+    guarded = {key for _, keys in rules_of(state).tripped(state, before, bare, ()) for key in keys}
+    whole = (key for key in wanted if all(map(state.known, state.originals([key]))))
+    targets = tuple(key for key in whole if key not in guarded)
+    return job_for(reader, version, targets) if any(key >= 0 for key in targets) else None

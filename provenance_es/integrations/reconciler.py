@@ -22,6 +22,7 @@ from provenance_es.jsontext import Message, clone
 from provenance_es.ledger import Ledger
 from provenance_es.tools import DEFAULT, Tools
 from provenance_es.window import Window
+from provenance_es.writer import idempotency, turns
 from provenance_es.writer.aggregate import Aggregate
 
 T = TypeVar("T")
@@ -88,7 +89,7 @@ class Conversation(Generic[N]):
             with self._mirror.of(aggregate):
                 return look(aggregate)
 
-        return self.window._read(mirrored)
+        return self.window.writer.read(mirrored)
 
     def _items(self, messages: Iterable[N]) -> list[Item]:
         codec = self._codec
@@ -128,7 +129,7 @@ class Conversation(Generic[N]):
             if plan.rewind is None:
                 yield from intake.append(aggregate.reader, intake.prepare(aggregate.texts.format, plan.entries))
 
-        self.window._write(command, self._codec.name, None, Appended)
+        self.window.writer.write(idempotency.Call((Appended,), self._codec.name), command)
         if plans[-1].rewind is not None:
             self._rewind(plans[-1])
             self.window.append(plans[-1].entries, actor=self._codec.name)
@@ -157,7 +158,8 @@ class Conversation(Generic[N]):
             plan, lead, place = self._read(planned)
             self._recorded = []
             self._rewind(plan)
-            return self.window._advance(plan.entries, system or "", tools, self._codec.name, None, taken)
+            given = turns.turn_input(self.window.writer, plan.entries, system or "", tools)
+            return turns.advance(self.window.writer, given, self._codec.name, None, taken)
 
     def _natives(self, aggregate: Aggregate, view: View, start: int, live: dict[int, N]) -> list[N]:
         """A view in the framework's types: its own objects where it still has them, and else from the ledger."""

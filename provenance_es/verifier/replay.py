@@ -4,20 +4,19 @@ import struct
 from collections.abc import Collection
 from typing import Any
 
-from provenance_es.domain import commands, observe, proposals
+from provenance_es.domain import commands
 from provenance_es.domain import events as ev
 from provenance_es.domain.apply import apply
+from provenance_es.domain.decide import begins_turn, decide
 from provenance_es.domain.inputs import Decision, Inputs
-from provenance_es.domain.rules import rules_of
 from provenance_es.domain.state import State
-from provenance_es.domain.turn import take_turn
+from provenance_es.domain.turn import messages_of_turn, take_turn
 from provenance_es.errors import PolicyDriftError, ProvenanceError
 from provenance_es.verifier.findings import Kind, Report, Violation
 from provenance_es.verifier.recorded import Divergence, Recorded
 
 # Events go by their exact type here, since `isinstance` of a model is slow.
 _DECISIONS = {ev.Pruned, ev.TurnTaken, ev.TurnRefused, ev.Recalled, ev.Proposed, ev.Observed, ev.Amended}
-_OF_A_TURN = {ev.TurnTaken, ev.Pruned, ev.Repaired, ev.Stripped, ev.Repeated, ev.TurnRefused}
 # What a decision raises when it is given values that no honest writer records.
 _MISFITS = (ProvenanceError, ArithmeticError, LookupError, ValueError, TypeError, AttributeError, struct.error)
 
@@ -31,7 +30,7 @@ class Replay:
         self.recorded = Recorded(self.state)
         self.inputs: Inputs = self.recorded
         self._commit: list[ev.Event] = []
-        self._stored = 0
+        self._refusal: ev.TurnRefused | None = None
 
     def commit(self, events: list[ev.Event]) -> None:
         """Raises `Divergence` with the state as it was before the event that diverges."""
@@ -99,54 +98,16 @@ class Replay:
         state, inputs = self.state, self.inputs
         if not state.version and not isinstance(event, ev.Opened):
             raise Divergence("a window starts by being opened", ev.Opened.name, event.name, "order")
-        if type(event) in _OF_A_TURN:
-            return self._turn()
-        match event:
-            case ev.Appended():
-                return commands.append(state, event)
-            case ev.Recalled():
-                if event.cause == "automatic":
-                    return self._turn()
-                wanted = commands.placed(state, event.query) if event.query else event.segments[0]
-                index = event.part[0] if event.part else None
-                return rules_of(state).recall(state, inputs, wanted, index, event.cause, lambda keys, limit: 0)
-            case ev.Opened():
-                return commands.open_window(state, event)
-            case ev.Framed():
-                return commands.frame(state, event.system, event.tools, event.tokens)
-            case ev.SummaryFailed():
-                return proposals.note_failure(state, event)
-            case ev.HoldSet():
-                return iter([commands.with_reason(state, event)])
-            case ev.Pinned():
-                return commands.pin(state, inputs, event.segment)
-            case ev.Released():
-                return commands.release(state, event)
-            case ev.Rewound():
-                return commands.rewind(state, inputs, event)
-            case ev.Justified():
-                return commands.justify(state, event)
-            case ev.Proposed():
-                return proposals.propose(state, inputs, event.request)
-            case ev.Resolved():
-                return proposals.resolve(state, inputs, event)
-            case ev.Drafted():
-                return commands.draft(state, event.policy, event.reason, event.cites)
-            case ev.Amended():
-                return commands.amend(state, event.policy, event.reason, event.cites, event.draft, event.approval)
-            case ev.Observed():
-                return observe.observe(state, event.sent, event.added)
-            case ev.Erased():
-                return commands.erase(state, event.messages, event.reason)
-        return iter(())
+        return self._turn() if begins_turn(event) else decide(state, inputs, event)
 
     def _turn(self) -> Decision:
-        """A refused turn stored the messages of its commit and, if it was a retry, those of the refusal before."""
+        """Only a refusal records how many messages came with the turn, and more than its commit holds mean a retry."""
         stored = 0
         for event in self.recorded.queue:
             if type(event) is ev.TurnRefused:
-                stored = sum(type(each) is ev.Appended for each in self._commit)
-                stored = self._stored = stored + self._stored if event.stored > stored else stored
+                appended = sum(type(each) is ev.Appended for each in self._commit)
+                stored = messages_of_turn(appended, self._refusal if event.stored > appended else None)
+                self._refusal = event
         return take_turn(self.state, self.inputs, stored)
 
     def _classified(self, divergence: Divergence) -> Divergence:

@@ -6,15 +6,25 @@ import random
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar, cast
 
 from provenance_es.domain.apply import apply
-from provenance_es.domain.events import Erased, Event, TurnRefused
+from provenance_es.domain.decide import decide
+from provenance_es.domain.events import Amended, Appended, Erased, Event, Piece, TurnRefused
+from provenance_es.domain.inputs import Decision
 from provenance_es.domain.state import State, Turn
-from provenance_es.errors import ConflictError, CorruptLedgerError, ProvenanceError, RollbackError, StoreError
+from provenance_es.errors import (
+    ConflictError,
+    CorruptLedgerError,
+    InputError,
+    ProvenanceError,
+    RollbackError,
+    StoreError,
+)
 from provenance_es.evidence.plugins import Plugins
 from provenance_es.evidence.readers import reader_of
 from provenance_es.evidence.texts import MissingEvidenceError, Texts
@@ -25,6 +35,8 @@ from provenance_es.record.log import Leaf, salted_id
 from provenance_es.record.streams import EVENTS
 from provenance_es.store.store import Store, now
 from provenance_es.writer import snapshot
+from provenance_es.writer.arguments import stated
+from provenance_es.writer.idempotency import Call, Idempotency, tag_of
 
 logger = logging.getLogger("provenance_es")
 T = TypeVar("T")
@@ -32,6 +44,10 @@ _CONFLICT_SECONDS = 120
 # A snapshot is due after this many events, or a sixteenth of the history if that is more; on closing, sooner.
 _SNAPSHOT_EVENTS = 1500
 _CLOSING_SNAPSHOT_EVENTS = 150
+# It is also due after this much text, or four times the last snapshot's size if that is more.
+_SNAPSHOT_BYTES = 8 * 2**20
+_CLOSING_SNAPSHOT_BYTES = 2**18
+_CHANGE_TEXT = {Erased, Amended}
 
 
 class Record(NamedTuple):
@@ -56,23 +72,68 @@ def records_of(window: str, commit: Commit) -> list[Record]:
     return [Record(window, row.version, event, stamp) for row, event in zip(commit.rows, commit.events(), strict=True)]
 
 
+class Outcome(NamedTuple):
+    """What came of a write: its records, or on a retry those of the first call.
+
+    `instead` is what the command returned in place of a commit. `orphan` is the window's head, if a retry found
+    its commit outside the log: the call that made it may have been interrupted before it could see to that.
+    """
+
+    records: Sequence[Record] = ()
+    is_retry: bool = False
+    instead: object = None
+    orphan: Leaf | None = None
+
+    def event(self, kind: type[T]) -> T:
+        return next(record.event for record in self.records if isinstance(record.event, kind))
+
+    @property
+    def appended(self) -> list[int]:
+        return [record.event.number for record in self.records if type(record.event) is Appended]
+
+
+# Yields events, each of which is applied before it goes on. If it returns a value, none of them is stored.
+Command = Callable[["Aggregate"], Iterable[Event]]
+
+
 class Aggregate:
-    """Callers hold `lock`. Whatever fails, the state afterwards is what the store held at some version."""
+    """Use it inside `locked`. Whatever fails, the next call finds a state that the store held at some version."""
 
     def __init__(self, store: Store, window: str, plugins: Plugins) -> None:
         self.store, self.id, self.stream, self.plugins = store, window, EVENTS + window, plugins
         self.lock = threading.RLock()
+        # Empty until the window is known to exist. It can be read without the lock.
+        self.format = ""
+        self._in_doubt = False
         self._reset()
+
+    def locked(self, work: Callable[[], T]) -> T:
+        """Our own errors are raised where memory is sound, or can be rolled back. Any other, such as Ctrl-C, can
+        come between any two steps, so nothing in memory is used or saved after one.
+        """
+        with self.lock:
+            try:
+                if self._in_doubt:
+                    self._reset()
+                    self._in_doubt = False
+                return work()
+            except ProvenanceError:
+                raise
+            except BaseException:
+                # No call is made here, since a second interrupt could stop it.
+                self._in_doubt = True
+                raise
 
     def _reset(self, state: State | None = None, head: bytes | None = None) -> None:
         self.state, self.head = state or State(), head or self.store.genesis(self.stream)
         self.loaded = False
         self.anchored = 0
         self._wrote = False
-        self._snapshot_at = self.state.version
+        self._snapshot_at, self._snapshot_bytes = self.state.version, 0
         self._forget_text()
 
     def _forget_text(self) -> None:
+        """Drops all that was read off text, which an erasure destroys and an amendment may read otherwise."""
         self.texts = Texts(
             self.state, partial(self.store.evidence, self.id), partial(self.store.picked_evidence, self.id)
         )
@@ -86,6 +147,14 @@ class Aggregate:
             self._reader = reader_of(self.texts, self.plugins)
         return self._reader
 
+    def decide(self, asked: Event) -> Decision:
+        """The events of one of the list of commands."""
+        return decide(self.state, self.reader, asked)
+
+    def reason(self, text: str) -> Piece:
+        """A caller's reason, as evidence of the commit in hand."""
+        return self.texts.put(stated("a reason", text))
+
     def refresh(self) -> None:
         """Catches up with the store."""
         mark = None
@@ -94,7 +163,7 @@ class Aggregate:
             self._open_snapshot()
         try:
             for commit in self.store.read(self.stream, self.state.version, self.head):
-                if any(type(event) is Erased for event in _fold(self.state, commit)):
+                if not _CHANGE_TEXT.isdisjoint(map(type, _fold(self.state, commit))):
                     self._forget_text()
                 self.head = commit.head
                 if mark and mark.version == commit.version and mark.head != commit.head:
@@ -104,17 +173,17 @@ class Aggregate:
                     f"the log covers {mark.version} events of window {self.id!r} but the ledger holds "
                     f"{self.state.version}: restore the missing events"
                 )
-        except BaseException:
+        except ProvenanceError:
             self._reset()
             raise
-        self.loaded, self.anchored = True, mark.version if mark else self.anchored
+        self.loaded, self.anchored, self.format = True, mark.version if mark else self.anchored, self.state.format
 
-    def read(self, look: Callable[[], T]) -> T:
+    def read(self, look: Callable[["Aggregate"], T]) -> T:
         """Looks at the current state, and again if another process erased text in the meantime."""
         self.refresh()
         while True:
             try:
-                return look()
+                return look(self)
             except MissingEvidenceError:
                 if not self._moved_on():
                     raise
@@ -124,27 +193,22 @@ class Aggregate:
         self.refresh()
         return self.state.version > version
 
-    def write(
-        self,
-        command: Callable[[], Iterable[Event]],
-        actor: str | None = None,
-        tag: str | None = None,
-        look: Callable[[], None] | None = None,
-    ) -> tuple[list[Record], bool]:
-        """Runs a command and commits its events. Gives its records, and whether this call wrote them.
-
-        With `look`, nothing is written: it is called while the state is as the command leaves it.
-        """
+    def write(self, call: Call, command: Command, needs_plugins: bool) -> Outcome:
+        """Runs a command and commits its events. If another writer came first, it catches up and decides again."""
         deadline, pause = None, 0.0005
-        if not self.loaded or look:
+        if not self.loaded:
             self.refresh()
         while True:
-            if tag is not None and tag in self.state.keys:
-                return self.commit_at(self.state.keys[tag]), False
             try:
-                records = self._attempt(command, Stamp(at=now(), actor=actor, key=tag), look)
-                if records or look or not self._moved_on():
-                    return records, not look
+                tag, earlier = (None, None) if call.key is None else self._look_up(call)
+                if earlier:
+                    is_orphan = not self._wrote and self.anchored < earlier[-1].version
+                    return Outcome(earlier, is_retry=True, orphan=self._leaf() if is_orphan else None)
+                if needs_plugins:
+                    self.plugins.require(self.state.policy)
+                outcome = self._attempt(call, command, tag)
+                if outcome.records or not self._moved_on():
+                    return outcome
             except ConflictError:
                 deadline = deadline or time.monotonic() + _CONFLICT_SECONDS
                 time.sleep(random.uniform(0, pause))
@@ -161,47 +225,78 @@ class Aggregate:
                 if not self._moved_on():
                     raise
 
-    def _attempt(
-        self, command: Callable[[], Iterable[Event]], stamp: Stamp, look: Callable[[], None] | None
-    ) -> list[Record]:
-        state, texts, version = self.state, self.texts, self.state.version
-        if version:
+    def _look_up(self, call: Call) -> tuple[str, list[Record] | None]:
+        """The tag that a keyed call goes by, and its records if it was made before."""
+        rule = Idempotency(self.store, self.id, self.texts, call)
+        for tag in rule.tags():
+            if tag not in self.state.keys:
+                return tag, None
+            records = self.commit_at(self.state.keys[tag])
+            if rule.is_retry_of(records[0].stamp.key or "", [record.event for record in records]):
+                return tag, records
+        raise InputError("this idempotency key was used for another call, or with other messages or arguments")
+
+    def rehearse(self, command: Callable[["Aggregate"], Generator[Event, None, T]]) -> T:
+        """What a command returns. Nothing of it is stored or stays in memory."""
+        result = self._apply(command)[1]
+        self._roll_back()
+        return cast(T, result)
+
+    def _apply(self, command: Command) -> tuple[list[Event], object]:
+        """Begins a change of the state, and gives a command's events and what it returned."""
+        state, events = self.state, []
+        if state.version:
             self.reader.text_index.catch_up()
-        events: list[Event] = []
-        head = None
         state.begin()
         try:
-            for event in command():
+            decision = iter(command(self))
+            while True:
+                try:
+                    event = next(decision)
+                except StopIteration as end:
+                    return events, end.value
                 events.append(event)
                 apply(state, event)
-            if look:
-                look()
-            elif events:
-                if stamp.key and any(type(event) is TurnRefused for event in events):
-                    stamp = stamp.model_copy(update={"key": None})
-                head = self._commit(version, events, stamp)
-        finally:
-            texts.settle(committed=head is not None)
-            if head is None:
-                state.rollback()
-            else:
-                self.head = head
-                state.commit()
-        if head and stamp.key:
-            state.keys[stamp.key] = version + 1
-        if head and type(events[-1]) is Erased:
-            self._forget_text()
-        return [Record(self.id, number, event, stamp) for number, event in enumerate(events, version + 1)]
+        except ProvenanceError:
+            self._roll_back()
+            raise
 
-    def _commit(self, version: int, events: list[Event], stamp: Stamp) -> bytes:
-        if self._wrote and not self.store.is_pending(self.stream):
-            self.anchored = version
-        after = Leaf(salted_id(self.state.salt, self.stream), version, self.head)
-        destroy = list(self.state.destroyed) if type(events[-1]) is Erased else None
-        evidence = {piece: data for piece, data in self.texts.pending.items() if piece < self.state.pieces}
-        head = self.store.commit(self.id, after, events, stamp, evidence, destroy)
+    def _roll_back(self) -> None:
+        self.texts.settle(committed=False)
+        self.state.rollback()
+
+    def _attempt(self, call: Call, command: Command, tag: str | None) -> Outcome:
+        state, version = self.state, self.state.version
+        events, instead = self._apply(command)
+        if instead is not None or not events:
+            self._roll_back()
+            return Outcome(instead=instead)
+        kinds = set(map(type, events))
+        # A refused turn leaves its key free for the retry.
+        tag = None if TurnRefused in kinds else tag
+        try:
+            evidence = {piece: data for piece, data in self.texts.pending.items() if piece < state.pieces}
+            key = tag and Idempotency(self.store, self.id, self.texts, call).stamped(tag, events, evidence)
+            stamp = Stamp(at=now(), actor=call.actor, key=key)
+            if self._wrote and not self.store.is_pending(self.stream):
+                self.anchored = version
+            destroy = list(state.destroyed) if Erased in kinds else None
+            after = Leaf(salted_id(state.salt, self.stream), version, self.head)
+            self.head = self.store.commit(self.id, after, events, stamp, evidence, destroy)
+        except ProvenanceError:
+            self._roll_back()
+            raise
         self._wrote = True
-        return head
+        self.texts.settle(committed=True)
+        state.commit()
+        if tag:
+            state.keys[tag] = version + 1
+        if not kinds.isdisjoint(_CHANGE_TEXT):
+            self._forget_text()
+        return Outcome([Record(self.id, number, event, stamp) for number, event in enumerate(events, version + 1)])
+
+    def _leaf(self) -> Leaf:
+        return Leaf(salted_id(self.state.salt, self.stream), self.state.version, self.head)
 
     @property
     def unanchored_tokens(self) -> int:
@@ -245,7 +340,7 @@ class Aggregate:
         yield from self.store.database.rows(self.stream, version + len(near))
 
     def _snapshot_place(self, version: object) -> str:
-        return f"{self.store.origin}\nsnapshot {snapshot.SCHEMA} {sys.byteorder}\n{self.id}\n{version}"
+        return f"{self.store.origin}\nsnapshot {snapshot.schema()} {sys.byteorder}\n{self.id}\n{version}"
 
     def _row_digest(self, version: int) -> bytes:
         row = self.store.database.row(self.stream, version)
@@ -257,24 +352,31 @@ class Aggregate:
             if row is None:
                 return
             data = self.store.keys.cipher.decrypt(self._snapshot_place(row.version), row.name, row.data)
-            head, last_row, state, text_index = snapshot.unpack(data)
+            head, last_row, state, sections = snapshot.unpack(data)
             if last_row != self._row_digest(state.version):
                 raise CorruptLedgerError("it is of another history")
             self._reset(state, head)
-            self.reader.text_index.load(text_index)
+            snapshot.load_index(self.reader.text_index, sections)
         except (ProvenanceError, ValueError, TypeError) as error:
             logger.info("the snapshot of window %r is ignored: %s", self.id, type(error).__name__)
             self._reset()
 
+    def leave_memory(self) -> None:
+        """Saves a snapshot if one would repay itself. It is only a cache, so a lack of memory stops nothing."""
+        with suppress(MemoryError):
+            self.locked(lambda: self.snapshot_if_due(closing=True))
+
     def snapshot_if_due(self, closing: bool = False) -> None:
-        version = self.state.version
-        due = _CLOSING_SNAPSHOT_EVENTS if closing else max(_SNAPSHOT_EVENTS, version // 16)
-        if version - self._snapshot_at < due or not self._wrote:
+        version, unsaved = self.state.version, self._reader.text_index.unsaved_bytes if self._reader else 0
+        events = _CLOSING_SNAPSHOT_EVENTS if closing else max(_SNAPSHOT_EVENTS, version // 16)
+        text = _CLOSING_SNAPSHOT_BYTES if closing else max(_SNAPSHOT_BYTES, 4 * self._snapshot_bytes)
+        if not self._wrote or (version - self._snapshot_at < events and unsaved < text):
             return
         self._snapshot_at = version
         try:
             self.reader.text_index.catch_up()
             data = snapshot.pack(self.head, self._row_digest(version), self.state, self.reader.text_index)
+            self._snapshot_bytes = len(data)
             encrypted = self.store.keys.cipher.encrypt(self._snapshot_place(version), data)
             self.store.database.put_snapshot(self.id, Row(version, *encrypted))
         except ProvenanceError as error:
@@ -287,10 +389,12 @@ def _fold(state: State, commit: Commit) -> list[Event]:
     try:
         for event in events:
             apply(state, event)
+    except MemoryError:
+        raise
     except Exception as error:
         raise CorruptLedgerError(
             f"event {state.version} does not follow from those before it", version=state.version
         ) from error
-    if tag := commit.stamp().key:
-        state.keys[tag] = commit.rows[0].version
+    if key := commit.stamp().key:
+        state.keys[tag_of(key)] = commit.rows[0].version
     return events

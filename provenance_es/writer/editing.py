@@ -1,28 +1,24 @@
-"""A model's edits to its own context and policy, and a person's say in them."""
+"""A model's edits to its own context, and a person's say in them."""
 
-import hashlib
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from provenance_es import jsontext
-from provenance_es.audit.commuting import Conflict, conflicts
 from provenance_es.domain import commands, order, proposals
 from provenance_es.domain import events as ev
 from provenance_es.domain.inputs import Decision
-from provenance_es.domain.policy import Policy
 from provenance_es.domain.scene import scene_of
 from provenance_es.domain.state import POLICY_TEXT, State
 from provenance_es.errors import InputError, NotFoundError, OrderDivergenceError, PluginError
 from provenance_es.evidence import summaries
 from provenance_es.evidence.claims import Claim, as_said, key_of, name_of
 from provenance_es.evidence.plugins import Summariser
-from provenance_es.record.signing import Signer, b64
-from provenance_es.writer.aggregate import Aggregate, Record
-from provenance_es.writer.handle import Handle, required, stated
+from provenance_es.writer.aggregate import Aggregate, Outcome
+from provenance_es.writer.arguments import Names, cited, listed, stated, whole
+from provenance_es.writer.idempotency import Call, SharedKey
 from provenance_es.writer.summariser import run_summariser
+from provenance_es.writer.writer import WindowWriter
 
-Names = Sequence[int | str]
 _OBJECTIONS: dict[ev.Objection, str] = {
     "policy": "the proposal cites a policy that is not the pinned one. Propose again from the current view",
     "stale": "the proposal is of another turn than the last, {0}. Propose again from the current view",
@@ -73,196 +69,84 @@ class Verdict:
     summary: str | None = None
 
 
-class Editing(Handle):
-    def propose(self, proposal: Proposal, *, actor: str | None = None, key: str | None = None) -> Verdict:
-        """Accepts or refuses a proposal, on the record. Making the same one again changes nothing."""
-        bare = self._read(lambda aggregate: _bare(aggregate.state, proposal))
-        if key is None:
-            key = hashlib.sha256(jsontext.encode([bare, *_texts(proposal)])).hexdigest()
-
-        def command(aggregate: Aggregate) -> Decision:
-            return proposals.propose(aggregate.state, aggregate.reader, _request(aggregate, proposal))
-
-        def same(event: ev.Proposed) -> bool:
-            return event.request.model_copy(update={"reason": None, "said": None, "summary": None}) == bare
-
-        return _verdict(self._once(command, actor, key, ev.Proposed, same))
-
-    def summarise(
-        self, targets: Names, summariser: Summariser | None = None, *, actor: str | None = None, key: str | None = None
-    ) -> Verdict:
-        """Has a summariser, by default the policy's, summarise some messages, and proposes its answer."""
-        written: summaries.Written | None = None
-
-        def command(aggregate: Aggregate) -> Decision:
-            state, keys = aggregate.state, _keys(aggregate.state, targets)
-            state.require_managed()
-            if summariser is None and state.policy.summaries.summariser not in self._windows.plugins.summarisers:
-                raise PluginError("give a summariser, or name one in the policy and give it to the Ledger")
-            commands.require_known(state, [key for key in keys if key != POLICY_TEXT])
-            if not keys:
-                raise InputError("name something to summarise")
-            if written is None and (absent := tuple(key for key in keys if key not in state.slots)):
-                raise NotFoundError(_filled("these are not messages or summaries in the view: {names}", absent))
-            job = summaries.job_for(aggregate.reader, state.version, keys)
-            # The summariser runs outside the lock, and again if its input changed in the meantime.
-            if written is None or (written.job.settings, written.job.parts) != (job.settings, job.parts):
-                raise summaries.SummaryDue(job)
-            return summaries.propose(aggregate.reader, written)
-
-        while True:
-            try:
-                records = self._write(command, actor, key, (ev.Proposed, ev.SummaryFailed))
-            except summaries.SummaryDue as due:
-                written = run_summariser(due.job, self._windows.plugins, summariser)
-                continue
-            if isinstance(failure := records[0].event, ev.SummaryFailed):
-                return Verdict(False, f"the summariser gave no summary ({failure.cause})", records[0].version)
-            return _verdict(records)
-
-    def check_order(self, a: Proposal | Names, b: Proposal | Names) -> ev.Residues:
-        """What two proposals, or two lists of messages to drop, would leave in either order and together."""
-
-        def move(aggregate: Aggregate, given: Proposal | Names) -> order.Move:
-            proposal = given if isinstance(given, Proposal) else Proposal(policy_hash="", turn=0, drop=given)
-            request = _request(aggregate, proposal)
-            if unknown := proposals.misnamed(aggregate.state, request):
-                raise NotFoundError(_filled(_OBJECTIONS["unknown"], unknown))
-            return order.proposed(aggregate.state, request)
-
-        def look(aggregate: Aggregate) -> ev.Residues:
-            try:
-                return order.residues(scene_of(aggregate.state), move(aggregate, a), move(aggregate, b))
-            finally:
-                aggregate.texts.settle(committed=False)
-
-        return self._read(look)
-
-    def non_commuting(self) -> list[Conflict]:
-        """Replays the window, and lists each two neighbouring prunes whose order mattered."""
-
-        def look(aggregate: Aggregate) -> list[Conflict]:
-            return list(conflicts(aggregate.records(), aggregate.texts, self._windows.plugins))
-
-        return self._read(look)
-
-    def justify(self, decision: str, cites: Names, *, actor: str | None = None, key: str | None = None) -> str:
-        """Records a decision with the messages or summaries that it rests on, which become load-bearing.
-
-        Returns the decision's name, such as "d12", which `explain` takes.
-        """
-        stated("a decision", decision)
-        numbers = _cites(cites)
-
-        def command(aggregate: Aggregate) -> Decision:
-            return commands.justify(
-                aggregate.state, ev.Justified(decision=aggregate.texts.put(decision), cites=numbers)
-            )
-
-        return f"d{self._once(command, actor, key, ev.Justified, lambda event: event.cites == numbers)[0].version}"
-
-    def escalations(self) -> dict[int, ev.Escalated]:
-        """The escalations that nobody has approved or dismissed, by number."""
-        return self._read(lambda aggregate: dict(aggregate.state.escalations))
-
-    def resolve(self, escalation: int, *, approve: bool, actor: str, reason: str, key: str | None = None) -> None:
-        """Approves or dismisses an escalation. No tool of the model's reaches this."""
-        if type(escalation) is not int or type(approve) is not bool:
-            raise InputError("expected the number of an escalation, and approve=True or approve=False")
-
-        def command(aggregate: Aggregate) -> Decision:
-            event = ev.Resolved(escalation=escalation, approved=approve, reason=_reason(aggregate, reason))
-            return proposals.resolve(aggregate.state, aggregate.reader, event)
-
-        def same(event: ev.Resolved) -> bool:
-            return (event.escalation, event.approved) == (escalation, approve)
-
-        self._once(command, stated("an actor", actor), key, ev.Resolved, same)
-
-    def lineage(self) -> tuple[Policy, ...]:
-        """Every policy that has been pinned, the first one first."""
-        return self._read(lambda aggregate: aggregate.state.lineage)
-
-    def draft(
-        self, policy: Policy, *, reason: str, cites: Names = (), actor: str | None = None, key: str | None = None
-    ) -> int:
-        """Records a policy that a model wrote, and returns the draft's number. It does nothing until approved."""
-        text, numbers = _canonical(policy, self.policy), _cites(cites)
-
-        def command(aggregate: Aggregate) -> Decision:
-            return commands.draft(aggregate.state, text, _reason(aggregate, reason), numbers)
-
-        return self._once(command, actor, key, ev.Drafted, lambda event: event.policy == text)[0].version
-
-    def drafts(self) -> dict[int, Policy]:
-        """The drafts that can still be approved, by number: those written against the pinned policy."""
-        drafts, pinned = self._read(lambda aggregate: (dict(aggregate.state.drafts), aggregate.state.policy.hash))
-        return {n: commands.parse_policy(drafted.policy) for n, drafted in drafts.items() if drafted.parent == pinned}
-
-    def amend(
-        self,
-        policy: Policy,
-        *,
-        actor: str,
-        reason: str,
-        cites: Names = (),
-        approver: Signer | None = None,
-        key: str | None = None,
-    ) -> ev.Amended:
-        """Pins a new policy. If the current one names approvers, `approver` must be one of them."""
-        text, numbers = _canonical(policy, self.policy), _cites(cites)
-
-        def command(aggregate: Aggregate) -> Decision:
-            approval = _approval(aggregate.state, text, approver)
-            return commands.amend(aggregate.state, text, _reason(aggregate, reason), numbers, None, approval)
-
-        records = self._once(command, stated("an actor", actor), key, ev.Amended, lambda event: event.policy == text)
-        return required(ev.Amended, records)
-
-    def approve(
-        self, draft: int, *, actor: str, reason: str, approver: Signer | None = None, key: str | None = None
-    ) -> ev.Amended:
-        """Pins a drafted policy. No tool of the model's reaches this."""
-        if type(draft) is not int:
-            raise InputError("expected the number of a draft")
-
-        def command(aggregate: Aggregate) -> Decision:
-            text = commands.open_draft(aggregate.state, draft).policy
-            approval = _approval(aggregate.state, text, approver)
-            return commands.amend(aggregate.state, text, _reason(aggregate, reason), (), draft, approval)
-
-        records = self._once(command, stated("an actor", actor), key, ev.Amended, lambda event: event.draft == draft)
-        return required(ev.Amended, records)
+def propose(writer: WindowWriter, proposal: Proposal, actor: str | None, key: str | None) -> Verdict:
+    bare = writer.read(lambda aggregate: _bare(aggregate.state, proposal)).model_dump_json()
+    call = Call((ev.Proposed,), actor, SharedKey(bare) if key is None else key, (bare, *_texts(proposal)))
+    return _verdict(writer.write(call, lambda a: a.decide(ev.Proposed(request=_request(a, proposal)))))
 
 
-def _reason(aggregate: Aggregate, reason: str) -> ev.Piece:
-    return aggregate.texts.put(stated("a reason", reason))
+def summarise(
+    writer: WindowWriter, targets: Names, summariser: Summariser | None, actor: str | None, key: str | None
+) -> Verdict:
+    """The summariser runs outside the lock, and again if its input changed in the meantime."""
+    if summariser is not None and not callable(summariser):
+        raise InputError(f"a summariser must be a function, not {type(summariser).__name__}")
+    named = sorted(map(_key, listed("message numbers", targets)))
+    call = Call((ev.Proposed, ev.SummaryFailed), actor, key, ("summarise", named))
+    written: summaries.Written | None = None
+
+    def command(aggregate: Aggregate) -> Generator[ev.Event, None, summaries.Job | None]:
+        state, keys = aggregate.state, _keys(aggregate.state, targets)
+        state.require_managed()
+        if summariser is None and state.policy.summaries.summariser not in writer.plugins.summarisers:
+            raise PluginError("give a summariser, or name one in the policy and give it to the Ledger")
+        commands.require_known(state, [key for key in keys if key != POLICY_TEXT])
+        if not keys:
+            raise InputError("name something to summarise")
+        if written is None and (absent := tuple(key for key in keys if key not in state.slots)):
+            raise NotFoundError(_filled("these are not messages or summaries in the view: {names}", absent))
+        job = summaries.job_for(aggregate.reader, state.version, keys)
+        if written is None or (written.job.settings, written.job.parts) != (job.settings, job.parts):
+            return job
+        yield from summaries.propose(aggregate.reader, written)
+        return None
+
+    while isinstance((outcome := writer.write(call, command)).instead, summaries.Job):
+        written = run_summariser(outcome.instead, writer.plugins, summariser)
+    first = outcome.records[0]
+    if isinstance(first.event, ev.SummaryFailed):
+        return Verdict(False, f"the summariser gave no summary ({first.event.cause})", first.version)
+    return _verdict(outcome)
 
 
-def _canonical(policy: Policy, pinned: Policy) -> str:
-    """A window changes its version only for a policy that names one."""
-    if not isinstance(policy, Policy):
-        raise InputError(f"expected a Policy, not {type(policy).__name__}")
-    return policy.under(pinned.version).canonical()
+def check_order(aggregate: Aggregate, a: Proposal | Names, b: Proposal | Names) -> ev.Residues:
+    def move(given: Proposal | Names) -> order.Move:
+        proposal = given if isinstance(given, Proposal) else Proposal(policy_hash="", turn=0, drop=given)
+        request = _request(aggregate, proposal)
+        if unknown := proposals.misnamed(aggregate.state, request):
+            raise NotFoundError(_filled(_OBJECTIONS["unknown"], unknown))
+        return order.proposed(aggregate.state, request)
+
+    try:
+        return order.residues(scene_of(aggregate.state), move(a), move(b))
+    finally:
+        aggregate.texts.settle(committed=False)
 
 
-def _approval(state: State, policy: str, approver: Signer | None) -> tuple[str, str] | None:
-    statement = commands.approval_statement(state, commands.parse_policy(policy))
-    return (str(approver.key), b64(approver.sign(statement))) if approver else None
+def justify(writer: WindowWriter, decision: str, cites: Names, actor: str | None, key: str | None) -> str:
+    text, numbers = stated("a decision", decision), cited(cites)
+    call = Call((ev.Justified,), actor, key, (text, numbers))
+    outcome = writer.write(call, lambda a: a.decide(ev.Justified(decision=a.texts.put(text), cites=numbers)))
+    return f"d{outcome.records[0].version}"
 
 
-def _listed(names: Names) -> Names:
-    if not isinstance(names, list | tuple | range | set | frozenset):
-        raise InputError(f"expected a list of message numbers, not {type(names).__name__}")
-    return names
+def resolve(writer: WindowWriter, escalation: int, approve: bool, actor: str, reason: str, key: str | None) -> None:
+    if type(approve) is not bool:
+        raise InputError("expected approve=True or approve=False")
+
+    def command(aggregate: Aggregate) -> Decision:
+        return aggregate.decide(ev.Resolved(escalation=escalation, approved=approve, reason=aggregate.reason(reason)))
+
+    arguments = whole("the number of an escalation", escalation), approve, reason
+    writer.write(Call((ev.Resolved,), stated("an actor", actor), key, arguments), command)
 
 
-def _cites(names: Names) -> ev.Numbers:
-    return tuple(sorted(set(map(key_of, _listed(names)))))
+def _key(name: int | str) -> int:
+    return POLICY_TEXT if name == "policy" else key_of(name)
 
 
 def _keys(state: State, names: Names) -> ev.Numbers:
-    return tuple(sorted({POLICY_TEXT if name == "policy" else state.key(key_of(name)) for name in _listed(names)}))
+    return tuple(sorted({state.key(_key(name)) for name in listed("message numbers", names)}))
 
 
 def _bare(state: State, proposal: Proposal) -> ev.Request:
@@ -303,8 +187,8 @@ def describe_verdict(event: ev.Proposed) -> str:
     return f"{tripped}. Propose again without these, or {otherwise}" if tripped else "accepted"
 
 
-def _verdict(records: list[Record]) -> Verdict:
-    event, version = required(ev.Proposed, records), records[0].version
+def _verdict(outcome: Outcome) -> Verdict:
+    event, records = outcome.event(ev.Proposed), outcome.records
     if event.residues and event.objection:
         raise OrderDivergenceError(describe_verdict(event), against=event.objection[1][0], residues=event.residues)
     summary = event.request.summary if event.accepted else None
@@ -312,7 +196,7 @@ def _verdict(records: list[Record]) -> Verdict:
     return Verdict(
         accepted=event.accepted,
         reason=describe_verdict(event),
-        version=version,
+        version=records[0].version,
         guards=tuple(guard for guard, _ in event.guards),
         protected=tuple(map(name_of, sorted(protected))),
         escalation=next((each.version for each in records if isinstance(each.event, ev.Escalated)), event.pending),

@@ -4,14 +4,15 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from provenance_es.domain import commands
 from provenance_es.domain import events as ev
 from provenance_es.domain.inputs import Decision
 from provenance_es.errors import InputError, StoreError
 from provenance_es.writer.aggregate import Aggregate
+from provenance_es.writer.arguments import stated
 from provenance_es.writer.copies import Copies
-from provenance_es.writer.handle import Handle, required, stated
+from provenance_es.writer.idempotency import Call
 from provenance_es.writer.repeats import repeating_messages
+from provenance_es.writer.writer import WindowWriter
 
 
 @dataclass(frozen=True)
@@ -24,31 +25,33 @@ class Erasure:
     repeated_in: tuple[int, ...]
 
 
-class Eraser(Handle):
-    def erase(self, messages: int | Sequence[int] | None, actor: str, reason: str, key: str | None) -> Erasure:
-        numbers = None if messages is None else _numbers(messages)
-        repeats: list[int] = []
+def erase(
+    writer: WindowWriter, messages: int | Sequence[int] | None, actor: str, reason: str, key: str | None
+) -> Erasure:
+    numbers = None if messages is None else _numbers(messages)
+    repeats: list[int] = []
 
-        def command(aggregate: Aggregate) -> Decision:
-            doomed = None
-            if numbers:
-                repeating = repeating_messages(aggregate.texts, numbers)
-                copies = Copies(aggregate.texts, (record.event for record in aggregate.records()))
-                whole, partly = copies.following(numbers)
-                doomed, repeats[:] = tuple(sorted(whole)), sorted((repeating | partly) - whole)
-            return commands.erase(aggregate.state, doomed, aggregate.texts.put(stated("a reason", reason)))
+    def command(aggregate: Aggregate) -> Decision:
+        doomed = None
+        if numbers:
+            repeating = repeating_messages(aggregate.texts, numbers)
+            copies = Copies(aggregate.texts, (record.event for record in aggregate.records()))
+            whole, partly = copies.following(numbers)
+            doomed, repeats[:] = tuple(sorted(whole)), sorted((repeating | partly) - whole)
+        return aggregate.decide(ev.Erased(messages=doomed, pieces=(), reason=aggregate.reason(reason)))
 
-        records = self._write(command, stated("an actor", actor), key, ev.Erased)
-        event = required(ev.Erased, records)
-        if (numbers is None) != (event.messages is None) or not {*(numbers or ())} <= {*(event.messages or ())}:
-            raise InputError("this idempotency key was used to erase other messages")
-        try:
-            self._windows.store.require_purged(self.id)
-        except StoreError as error:
-            # Once the text is gone, no later call can find them.
-            listed = f". These messages repeat some of the text: {' '.join(map(str, repeats))}" if repeats else ""
-            raise StoreError(f"{error}{listed}", repeated_in=tuple(repeats)) from error
-        return Erasure(records[0].version, event.messages, len(event.pieces), tuple(repeats))
+    outcome = writer.write(Call((ev.Erased,), stated("an actor", actor), key, (numbers, reason)), command)
+    event = outcome.event(ev.Erased)
+    # A retry can match by its kind alone, and must never report an erasure that did not happen.
+    if event.messages is not None and not (numbers and {*numbers} <= {*event.messages}):
+        raise InputError("this idempotency key was used to erase other messages")
+    try:
+        writer.store.require_purged(writer.id)
+    except StoreError as error:
+        # Once the text is gone, no later call can find them.
+        listed = f". These messages repeat some of the text: {' '.join(map(str, repeats))}" if repeats else ""
+        raise StoreError(f"{error}{listed}", repeated_in=tuple(repeats)) from error
+    return Erasure(outcome.records[0].version, event.messages, len(event.pieces), tuple(repeats))
 
 
 def _numbers(messages: int | Sequence[int]) -> ev.Numbers:

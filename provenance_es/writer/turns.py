@@ -1,182 +1,132 @@
 """Appending messages and taking turns."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Generator, Iterable, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 from provenance_es.domain import events as ev
 from provenance_es.domain.inputs import Decision
+from provenance_es.domain.scene import scene_of
 from provenance_es.domain.state import State
-from provenance_es.domain.turn import take_turn
-from provenance_es.errors import (
-    InputError,
-    NotFoundError,
-    OneWayDoorError,
-    PinnedOverflowError,
-    RefusedError,
-    UnstablePruneError,
-)
+from provenance_es.domain.turn import messages_of_turn, take_turn
+from provenance_es.errors import NotFoundError, OneWayDoorError, PinnedOverflowError, RefusedError, UnstablePruneError
 from provenance_es.evidence import intake, observing, summaries
 from provenance_es.evidence.intake import Prepared
 from provenance_es.evidence.views import View, Views
 from provenance_es.formats import FORMATS
-from provenance_es.writer.aggregate import Aggregate, Record
-from provenance_es.writer.handle import Handle, T, required
+from provenance_es.writer.aggregate import Aggregate, Outcome
+from provenance_es.writer.arguments import whole
+from provenance_es.writer.idempotency import Call
 from provenance_es.writer.summariser import run_summariser
+from provenance_es.writer.writer import WindowWriter
+
+T = TypeVar("T")
 
 
-class Turns(Handle):
-    def append(
-        self,
-        *messages: Any,
-        pin: bool = False,
-        label: ev.Label | None = None,
-        actor: str | None = None,
-        key: str | None = None,
-    ) -> list[int]:
-        """Stores messages and returns their numbers. `label` overrides the class that would be read off them."""
-        prepared = intake.prepare(FORMATS[self.format], messages, pin, label)
+class TurnInput(NamedTuple):
+    """What a caller brings to a turn. None leaves the system prompt or the tools as they are."""
 
-        def check(aggregate: Aggregate, records: list[Record], wrote: bool) -> None:
-            if not wrote:
-                _require_same(aggregate, records, prepared)
-
-        records = self._write(lambda a: intake.append(a.reader, prepared), actor, key, ev.Appended, check)
-        return [record.event.number for record in records if isinstance(record.event, ev.Appended)]
-
-    def advance(
-        self, *messages: Any, system: Any = None, tools: Any = None, actor: str | None = None, key: str | None = None
-    ) -> View:
-        """Appends, prunes, recalls and records a turn, in one commit, and returns what to send to the model."""
-        return self._advance(messages, system, tools, actor, key, Aggregate.view)
-
-    def take_turn(
-        self, *messages: Any, system: Any = None, tools: Any = None, actor: str | None = None, key: str | None = None
-    ) -> int:
-        """`advance` for a caller that sends nothing: it returns the turn's number, and assembles no view."""
-        return self._advance(messages, system, tools, actor, key, lambda _, turn: turn)
-
-    def _advance(
-        self,
-        messages: Sequence[Any],
-        system: Any,
-        tools: Any,
-        actor: str | None,
-        key: str | None,
-        result: Callable[[Aggregate, int], T],
-    ) -> T:
-        prepared = intake.prepare(FORMATS[self.format], messages)
-        outcome: list[T | RefusedError] = []
-
-        def conclude(aggregate: Aggregate, records: list[Record], wrote: bool) -> None:
-            if not wrote:
-                _require_same(aggregate, records, prepared)
-            if isinstance(taken := records[-1].event, ev.TurnTaken):
-                outcome.append(result(aggregate, taken.turn))
-            else:
-                outcome.append(_error(aggregate.state, required(ev.TurnRefused, records)))
-
-        def attempt(summary: summaries.Written | None) -> None:
-            self._write(lambda a: _turn(a, prepared, system, tools, summary), actor, key, ev.TurnTaken, conclude)
-
-        try:
-            try:
-                attempt(None)
-            except summaries.SummaryDue as due:
-                attempt(run_summariser(due.job, self._windows.plugins))
-        except _RefusedAgain as again:
-            outcome.append(again.error)
-        if isinstance(outcome[0], RefusedError):
-            raise outcome[0]
-        return outcome[0]
-
-    def preview(self, *messages: Any, system: Any = None, tools: Any = None) -> View:
-        """The view that `advance` would return, short of a summariser's work. Records nothing."""
-        prepared = intake.prepare(FORMATS[self.format], messages)
-        aggregate = self._windows[self.id]
-        events: list[ev.Event] = []
-        views: list[View] = []
-
-        def command() -> Decision:
-            self._windows.plugins.require(aggregate.state.policy)
-            events.clear()
-            for event in _turn(aggregate, prepared, system, tools, summaries.NONE):
-                events.append(event)
-                yield event
-
-        def look() -> None:
-            state = aggregate.state
-            if refusal := next((event for event in events if isinstance(event, ev.TurnRefused)), None):
-                raise _error(state, refusal)
-            views.extend(Views(aggregate.texts).view(turn) for turn in [state.last_turn] if turn)
-
-        with aggregate.lock:
-            try:
-                aggregate.write(command, look=look)
-            except _RefusedAgain as again:
-                raise again.error from None
-        return views[-1]
-
-    def observe(
-        self,
-        messages: Sequence[Any],
-        *,
-        system: Any = None,
-        tools: Any = None,
-        complete: bool = False,
-        actor: str | None = None,
-        key: str | None = None,
-    ) -> ev.Observed:
-        """Records a request that another pruner sent, and returns its event, with any violations.
-
-        What follows the messages that the window knows is taken as new conversation. If the whole conversation
-        has been appended already, say `complete`, and every unknown message counts as the pruner's own.
-        """
-        prepared = intake.prepare(FORMATS[self.format], messages)
-
-        def command(aggregate: Aggregate) -> Decision:
-            yield from intake.reframe(aggregate.reader, system, tools)
-            yield from observing.record(aggregate.reader, prepared, complete)
-
-        return required(ev.Observed, self._write(command, actor, key, ev.Observed))
-
-    def view(self, turn: int = -1) -> View:
-        """What was handed to the model at a turn. Negative numbers count back from the last."""
-
-        def look(aggregate: Aggregate) -> View:
-            turns = aggregate.state.turn
-            if not isinstance(turn, int) or not -turns <= turn < turns:
-                raise NotFoundError(
-                    f"the window has {turns} turns, numbered from 0: there is no turn {turn!r}", turn=turn
-                )
-            return aggregate.view(turn % turns)
-
-        return self._read(look)
+    messages: Sequence[Prepared]
+    system: Any
+    tools: Any
 
 
-class _RefusedAgain(Exception):
-    """A retry met the refusal that is already on the record, so there is nothing to store."""
+def turn_input(writer: WindowWriter, messages: Iterable[Any], system: Any, tools: Any) -> TurnInput:
+    return TurnInput(intake.prepare(FORMATS[writer.format], messages), system, tools)
 
-    def __init__(self, error: RefusedError) -> None:
-        self.error = error
+
+def append(
+    writer: WindowWriter, messages: Sequence[Any], pin: bool, label: ev.Label | None, actor: str | None, key: str | None
+) -> list[int]:
+    prepared = intake.prepare(FORMATS[writer.format], messages, pin, label)
+    call = Call((ev.Appended,), actor, key, messages=prepared)
+    return writer.write(call, lambda aggregate: intake.append(aggregate.reader, prepared)).appended
+
+
+def advance(
+    writer: WindowWriter, given: TurnInput, actor: str | None, key: str | None, result: Callable[[Aggregate, int], T]
+) -> T:
+    """Takes a turn, and gives what `result` makes of its number.
+
+    A turn that needs a summary stores nothing and names the job. The summariser then runs outside the lock, and
+    the turn is taken with its answer.
+    """
+    call = Call((ev.TurnTaken,), actor, key, (given.system, given.tools), given.messages)
+
+    def ending(aggregate: Aggregate, outcome: Outcome) -> Any:
+        if outcome.instead is not None:
+            return outcome.instead
+        if type(last := outcome.records[-1].event) is ev.TurnTaken:
+            return result(aggregate, last.turn)
+        return _error(aggregate.state, outcome.event(ev.TurnRefused))
+
+    def take(summary: summaries.Written | None) -> T | RefusedError | summaries.Job:
+        return writer.write_and_read(call, lambda aggregate: _turn(aggregate, given, summary), ending)  # type: ignore[no-any-return]
+
+    ended = take(None)
+    while isinstance(ended, summaries.Job):
+        ended = take(run_summariser(ended, writer.plugins))
+    if isinstance(ended, RefusedError):
+        raise ended
+    return ended
+
+
+def preview(aggregate: Aggregate, given: TurnInput) -> View:
+    state = aggregate.state
+    aggregate.plugins.require(state.policy)
+
+    def command(aggregate: Aggregate) -> Generator[ev.Event, None, View | RefusedError]:
+        turn = state.turn
+        yield from _turn(aggregate, given, summaries.NONE)
+        if state.last_turn and state.turn > turn:
+            return Views(aggregate.texts).view(state.last_turn)
+        assert state.refusal
+        return _error(state, state.refusal)
+
+    ended = aggregate.rehearse(command)
+    if isinstance(ended, RefusedError):
+        raise ended
+    return ended
+
+
+def observe(writer: WindowWriter, given: TurnInput, complete: bool, actor: str | None, key: str | None) -> ev.Observed:
+    def command(aggregate: Aggregate) -> Decision:
+        yield from intake.reframe(aggregate.reader, given.system, given.tools)
+        yield from observing.record(aggregate.reader, given.messages, complete)
+
+    call = Call((ev.Observed,), actor, key, (given.system, given.tools, bool(complete)), given.messages)
+    return writer.write(call, command).event(ev.Observed)
+
+
+def view(aggregate: Aggregate, turn: int) -> View:
+    turns = aggregate.state.turn
+    if not isinstance(turn, int) or not -turns <= turn < turns:
+        shown = whole("a turn", turn) if type(turn) is int else repr(turn)
+        raise NotFoundError(f"the window has {turns} turns, numbered from 0: there is no turn {shown}", turn=turn)
+    return aggregate.view(turn % turns)
 
 
 def _turn(
-    aggregate: Aggregate, prepared: Sequence[Prepared], system: Any, tools: Any, summary: summaries.Written | None
-) -> Decision:
-    state, reader = aggregate.state, aggregate.reader
-    version, last_refusal = state.version, state.refusal
-    stored = last_refusal.stored if last_refusal else 0
-    if stored:
-        kept = [reader.texts.message(n) for n in range(len(state.history) - stored, len(state.history))]
-        retried = kept == [each.message for each in prepared[:stored]]
-        prepared, stored = (prepared[stored:], stored) if retried or not prepared else (prepared, 0)
-    yield from intake.append(reader, prepared)
-    yield from intake.reframe(reader, system, tools)
-    turn: Callable[[], Decision] = lambda: take_turn(state, reader, stored + len(prepared))  # noqa: E731
-    for event in summaries.around(reader, version, summary, turn) if state.policy.summaries.summariser else turn():
-        if isinstance(event, ev.TurnRefused) and state.version == version and event == last_refusal:
-            raise _RefusedAgain(_error(state, event))
+    aggregate: Aggregate, given: TurnInput, summary: summaries.Written | None
+) -> Generator[ev.Event, None, summaries.Job | RefusedError | None]:
+    """In place of a commit it can end in a job for the summariser, or in the refusal that is already on record."""
+    state, reader, messages = aggregate.state, aggregate.reader, given.messages
+    version, refusal, retried = state.version, state.refusal, False
+    if refusal and refusal.stored:
+        kept = [reader.texts.message(n) for n in range(len(state.history) - refusal.stored, len(state.history))]
+        retried = not messages or kept == [each.message for each in messages[: refusal.stored]]
+        messages = messages[refusal.stored :] if retried else messages
+    yield from intake.append(reader, messages)
+    yield from intake.reframe(reader, given.system, given.tools)
+    if summary and summary.job.version == version:
+        yield from summaries.propose(reader, summary)
+    before = scene_of(state) if summary is None and state.policy.summaries.summariser else None
+    for event in take_turn(state, reader, messages_of_turn(len(messages), refusal if retried else None)):
+        if before and type(event) is ev.Pruned and (job := summaries.job_before(reader, version, before, event)):
+            return job
+        if type(event) is ev.TurnRefused and state.version == version and event == refusal:
+            return _error(state, event)
         yield event
+    return None
 
 
 def _error(state: State, refusal: ev.TurnRefused) -> RefusedError:
@@ -204,11 +154,3 @@ def _error(state: State, refusal: ev.TurnRefused) -> RefusedError:
         "Fix it, or set on_unstable to 'apply'",
         segments=refusal.segments,
     )
-
-
-def _require_same(aggregate: Aggregate, records: list[Record], prepared: Sequence[Prepared]) -> None:
-    """The stored messages may be the last of those given, if a refused turn had stored the others."""
-    stored = [aggregate.texts.message(r.event.number) for r in records if isinstance(r.event, ev.Appended)]
-    given = [each.message for each in prepared[len(prepared) - len(stored) :]]
-    if len(given) != len(stored) or any(old not in (None, new) for old, new in zip(stored, given, strict=True)):
-        raise InputError("this idempotency key was used for other messages")

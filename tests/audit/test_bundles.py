@@ -29,6 +29,7 @@ from provenance_es import (
 )
 from provenance_es.domain.events import TurnTaken
 from provenance_es.domain.history import unspan
+from provenance_es.writer.idempotency import Call
 from tests.support.command import run
 from tests.support.editing import note, opened, propose
 from tests.support.evidence import POLICY, SECRET, WHY, converse, members, resigned, written, zipped
@@ -279,7 +280,7 @@ def test_a_wrong_decision_is_exported_for_the_reader_to_find(ledger, tmp_path):
     window = ledger.window("case", POLICY)
     converse(window, 1)
     false_turn = TurnTaken(turn=1, tokens=1, view="")
-    window._write(lambda aggregate: [false_turn], None, None, TurnTaken)
+    window.writer.write(Call((TurnTaken,), None), lambda aggregate: [false_turn])
     bundle = ledger.export("case", tmp_path / "b.zip", content="all")
     assert [finding.kind for finding in verify(bundle.path, key=ledger.key).findings] == ["decision"]
 

@@ -176,4 +176,4 @@ def test_a_rule_is_never_revised_by_its_own_segment(ledger):
     call, _ = exchange("openai-responses", ("a", "read", {}, "Done."))
     window.append(user("Ship it."), call, user("Never deploy billing on Friday."), user("Deploy billing on Friday."))
     assert (window.records()[-1].event.joins, window.records()[-1].event.revises) == (True, 1)
-    assert window._read(lambda aggregate: aggregate.state.revised) == {}
+    assert window.writer.read(lambda aggregate: aggregate.state.revised) == {}

@@ -74,7 +74,7 @@ def lying_rule(name, lie):
 @contextlib.contextmanager
 def running(window, policy, admitting=True):
     """The window decides under a policy that is not pinned. Unless it admits so, its events name the pinned one."""
-    state = window._windows[window.id].state
+    state = window.writer.read(lambda aggregate: aggregate.state)
     pinned, policy = state.lineage, policy.model_copy()
     if not admitting:
         vars(policy)["hash"] = state.policy.hash

@@ -1,0 +1,42 @@
+"""Checks of what callers give, so that a wrong argument is an `InputError` that names it."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import TypeVar
+
+from provenance_es import jsontext
+from provenance_es.domain.events import Numbers
+from provenance_es.errors import InputError
+from provenance_es.evidence.claims import key_of
+
+T = TypeVar("T")
+# Messages by number, and summaries by name, such as "s12".
+Names = Sequence[int | str]
+
+
+def stated(what: str, text: str) -> str:
+    if not isinstance(text, str) or not text.strip():
+        raise InputError(f"{what} must be given, as text")
+    jsontext.encode(text)
+    return text
+
+
+def whole(what: str, number: int) -> int:
+    if type(number) is not int or abs(number) >= 10**18:
+        raise InputError(f"{what} must be a whole number of at most 18 digits")
+    return number
+
+
+def one_of(kind: type[T], given: T) -> T:
+    if not isinstance(given, kind):
+        raise InputError(f"expected a {kind.__name__}, not {type(given).__name__}")
+    return given
+
+
+def listed(what: str, given: Collection[T]) -> list[T]:
+    if not isinstance(given, Collection) or isinstance(given, str | bytes | Mapping):
+        raise InputError(f"expected a list of {what}, not {type(given).__name__}")
+    return list(given)
+
+
+def cited(names: Names) -> Numbers:
+    return tuple(sorted(set(map(key_of, listed("message numbers", names)))))

@@ -1,0 +1,116 @@
+"""Calls about a window's policy: pinning the first one, drafting another, and amending."""
+
+import os
+
+from provenance_es import limits
+from provenance_es.domain import commands
+from provenance_es.domain import events as ev
+from provenance_es.domain.inputs import Decision
+from provenance_es.domain.policy import Policy
+from provenance_es.domain.state import State
+from provenance_es.errors import InputError, NotFoundError, PolicyDriftError
+from provenance_es.formats import format_named
+from provenance_es.record.signing import Signer, VerifierKey, b64
+from provenance_es.writer.aggregate import Aggregate
+from provenance_es.writer.arguments import Names, cited, one_of, stated, whole
+from provenance_es.writer.idempotency import Call
+from provenance_es.writer.open_windows import OpenWindows
+from provenance_es.writer.writer import WindowWriter
+
+
+def open_window(
+    windows: OpenWindows, id: str, policy: Policy | None, format: str | None, actor: str | None
+) -> WindowWriter:
+    """Reopens a window, or with a policy creates it. A policy must be one that the window has pinned."""
+    writer = WindowWriter(windows, limits.check_name("a window id", id))
+    policy = None if policy is None else one_of(Policy, policy)
+    form = format_named(one_of(str, format or "openai-chat"))
+
+    def command(aggregate: Aggregate) -> Decision:
+        if aggregate.state.version == 0:
+            if policy is None:
+                raise NotFoundError(f"there is no window {id!r}: give a policy to create it", window=id)
+            windows.plugins.require(policy)
+            opened = ev.Opened(format=form.name, policy=policy.canonical(), salt=os.urandom(16).hex())
+            yield from commands.open_window(aggregate.state, opened)
+
+    lineage = writer.read(lambda aggregate: aggregate.state.lineage)
+    lineage = lineage or writer.write_and_read(Call((ev.Opened,), actor), command, lambda a, _: a.state.lineage)
+    if policy and not any(policy.under(each.version).hash == each.hash for each in lineage):
+        given = policy.under(lineage[-1].version)
+        changes = ", ".join(f"{name} is {old[:40]}, not {new[:40]}" for name, old, new in lineage[-1].diff(given))
+        raise PolicyDriftError(
+            f"window {id!r} is pinned to another policy ({changes}): reopen it without one, or amend it",
+            expected=lineage[-1].hash,
+            actual=given.hash,
+        )
+    if format and format != writer.format:
+        raise InputError(f"window {id!r} holds {writer.format} messages, not {format}")
+    return writer
+
+
+def drafts(state: State) -> dict[int, Policy]:
+    current = ((number, each) for number, each in state.drafts.items() if each.parent == state.policy.hash)
+    return {number: commands.parse_policy(each.policy) for number, each in current}
+
+
+def draft(writer: WindowWriter, policy: Policy, reason: str, cites: Names, actor: str | None, key: str | None) -> int:
+    text, numbers = _canonical(writer, policy), cited(cites)
+
+    def command(aggregate: Aggregate) -> Decision:
+        parent = aggregate.state.policy.hash
+        return aggregate.decide(ev.Drafted(parent=parent, policy=text, reason=aggregate.reason(reason), cites=numbers))
+
+    return writer.write(Call((ev.Drafted,), actor, key, (text, reason, numbers)), command).records[0].version
+
+
+def amend(
+    writer: WindowWriter,
+    policy: Policy,
+    actor: str,
+    reason: str,
+    cites: Names,
+    approver: Signer | None,
+    key: str | None,
+) -> ev.Amended:
+    text, numbers = _canonical(writer, policy), cited(cites)
+    call = Call((ev.Amended,), stated("an actor", actor), key, (text, reason, numbers, _key_of(approver)))
+    return writer.write(call, lambda a: _amendment(a, text, reason, numbers, None, approver)).event(ev.Amended)
+
+
+def approve(
+    writer: WindowWriter, number: int, actor: str, reason: str, approver: Signer | None, key: str | None
+) -> ev.Amended:
+    def command(aggregate: Aggregate) -> Decision:
+        return _amendment(aggregate, commands.open_draft(aggregate.state, number).policy, reason, (), number, approver)
+
+    arguments = whole("the number of a draft", number), reason, _key_of(approver)
+    return writer.write(Call((ev.Amended,), stated("an actor", actor), key, arguments), command).event(ev.Amended)
+
+
+def _amendment(
+    aggregate: Aggregate, policy: str, reason: str, cites: ev.Numbers, drafted: int | None, approver: Signer | None
+) -> Decision:
+    state = aggregate.state
+    statement = commands.approval_statement(state, commands.parse_policy(policy))
+    asked = ev.Amended(
+        parent=state.policy.hash,
+        policy=policy,
+        diff=(),
+        reason=aggregate.reason(reason),
+        cites=cites,
+        draft=drafted,
+        approval=(str(approver.key), b64(approver.sign(statement))) if approver else None,
+    )
+    return aggregate.decide(asked)
+
+
+def _key_of(approver: Signer | None) -> str | None:
+    if approver is not None and not isinstance(getattr(approver, "key", None), VerifierKey):
+        raise InputError(f"an approver must be a Signer, not {type(approver).__name__}")
+    return str(approver.key) if approver else None
+
+
+def _canonical(writer: WindowWriter, policy: Policy) -> str:
+    """A window changes its version only for a policy that names one."""
+    return one_of(Policy, policy).under(writer.read(lambda aggregate: aggregate.state.policy.version)).canonical()
