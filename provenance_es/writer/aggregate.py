@@ -244,7 +244,7 @@ class Aggregate:
 
     def _apply(self, command: Command) -> tuple[list[Event], object]:
         """Begins a change of the state, and gives a command's events and what it returned."""
-        state, events = self.state, []
+        state, events = self.state, list[Event]()
         if state.version:
             self.reader.text_index.catch_up()
         state.begin()
