@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import is_dataclass
 from functools import cache
 from itertools import accumulate, pairwise
-from typing import Any, get_args, get_type_hints
+from typing import Annotated, Any, get_args, get_origin, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, TypeAdapter
 
@@ -23,6 +23,8 @@ def schema() -> str:
 
 
 def _shape(kind: Any) -> object:
+    if get_origin(kind) is Annotated:
+        return _shape(get_args(kind)[0])
     if isinstance(kind, type) and issubclass(kind, BaseModel):
         return [(name, _shape(field.annotation)) for name, field in kind.model_fields.items()]
     if is_dataclass(kind) or hasattr(kind, "_fields"):

@@ -190,7 +190,7 @@ def comparable(window):
         memory.index.sweep()
         return loaded.state, loaded.state.arrays, memory.seen, dict(memory.index.postings)
 
-    return window._read(look)
+    return window.writer.read(look)
 
 
 @call("Window.advance", weight=55)
