@@ -194,6 +194,21 @@ def test_a_timestamp_verifies_here_and_with_openssl_and_checking_contacts_nobody
     assert "does not hold" in verify(path, anchors=anchor).incomplete[0]
 
 
+@pytest.mark.parametrize("name", ["a", "z" * 60])
+def test_certificates_may_come_in_chain_order(path, tmp_path, authority, name):
+    """DER puts the shorter certificate first, so one of these names leaves the chain unsorted."""
+    new = "req -x509 -config tsa.cnf -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -extensions"
+    authority.openssl(f"{new} root -subj /CN={'m' * 30} -CA root.pem -CAkey root.key -keyout mid.key -out mid.pem")
+    authority.openssl(f"{new} leaf -subj /CN={name} -CA mid.pem -CAkey mid.key -keyout tsa.key -out tsa.pem")
+    settings = authority.folder / "tsa.cnf"
+    settings.write_text(f"{settings.read_text()}certs = mid.pem\n")
+    anchor = TimestampAnchor(tmp_path / "stamps", authority.url, authority.roots)
+    written(path, turns=1, anchors=anchor)
+    assert verify(path, anchors=anchor).verdict == "verified"
+    other = TimestampAnchor(tmp_path / "stamps", authority.url, authority.folder / "other.pem")
+    assert verify(path, anchors=other).verdict == "incomplete"
+
+
 @pytest.mark.parametrize("answer", [lambda reply: b"<html>busy</html>", lambda reply: reply[:-4] + bytes(4)])
 def test_a_bad_reply_is_reported_and_never_kept(path, tmp_path, authority, answer):
     authority.answer = answer
