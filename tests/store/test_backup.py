@@ -110,7 +110,7 @@ def test_writers_take_turns_without_sqlites_own_lock(path, monkeypatch):
         other.insert([])
 
 
-@pytest.mark.parametrize(("how", "turns"), [("backup", 1), ("backup", 90), ("copy", 90)])
+@pytest.mark.parametrize(("how", "turns"), [("backup", 1), ("backup", 90), ("copy", 150)])
 def test_a_restore_works_beside_a_dead_writers_files(path, keys, tmp_path, caplog, how, turns):
     write(path, keys, "w", "a", 3)
     old_keys, saved = shutil.copytree(keys, tmp_path / "old keys"), tmp_path / "saved"
@@ -128,7 +128,7 @@ def test_a_restore_works_beside_a_dead_writers_files(path, keys, tmp_path, caplo
     assert stored(path, keys) == {"a": [0, 1, 2], "c": [0]}
 
 
-@pytest.mark.parametrize("turns", [1, 30, 90])
+@pytest.mark.parametrize("turns", [1, 30, 150])
 def test_a_dead_writers_own_log_is_never_set_aside(path, keys, turns):
     write(path, keys, "w", "a", 1)
     die_after(path, keys, turns)
