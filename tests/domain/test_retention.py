@@ -43,6 +43,7 @@ def test_the_naive_pruner_is_not_idempotent():
     assert prune(once, query) != once
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rule", RULES.values(), ids=RULES)
 def test_an_early_rule_is_in_every_view_of_100_turns_on_other_matters(opened, rule):
     window = opened()

@@ -61,6 +61,7 @@ def test_a_tool_loop_is_pruned_from_within_and_keeps_its_task(form, window_of):
     assert all(filler(n, 2000) in text_of(view) for n, view in enumerate(views[1:]))
 
 
+@pytest.mark.slow
 def test_a_huge_result_is_stored_whole_shown_in_part_and_readable_in_parts(form, window_of):
     huge = "".join(f"line {n:06} {'all is well ' * 7}...\n" for n in range(20_000))
     window = window_of(128_000, shares={"part": 0.9})

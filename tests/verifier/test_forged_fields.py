@@ -16,6 +16,7 @@ from provenance_es.verifier.recorded import Divergence
 from tests.support.dishonest import past_of
 from tests.support.histories import HISTORIES
 
+pytestmark = pytest.mark.slow
 # What a caller asked for. Another request with the same outcome makes an equally true record.
 CHOICES = {
     ("opened.1", "salt"),

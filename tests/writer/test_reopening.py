@@ -113,6 +113,7 @@ def test_a_release_that_renames_its_classes_opens_an_old_ledger(path, keys, tmp_
     assert stored(path, keys) == {"a": list(range(TURNS)), "b": [0]}
 
 
+@pytest.mark.slow
 def test_a_process_holds_a_bounded_number_of_windows_however_many_it_has_in_hand(location, keys):
     with Ledger(location, keys, windows_in_memory=4) as ledger:
         windows = [ledger.window(f"bounded-{number}", POLICY) for number in range(20)]
