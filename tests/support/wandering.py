@@ -388,7 +388,7 @@ def checkpoint(w):
 @call("Ledger.rotate", "Ledger.key", weight=1, sure=True)
 def rotate(w):
     before = w.ledger.key
-    with mock.patch("provenance_es.store.store.LEASE_SECONDS", 0.01):
+    with mock.patch("provenance_es.store.rotation.GRACE_SECONDS", 0.01):
         assert before != w.ledger.rotate(actor="ops") == w.ledger.key
 
 

@@ -85,7 +85,7 @@ def later_release(target, name, change):
         mock.patch.object(chain, "seal", sealing),
         mock.patch.object(chain, "parse", lambda *row: parse(*originals.get(row, row))),
         mock.patch.object(chain.Commit, "stamp", lambda c: stamp(c._replace(rows=[originals[c.rows[-1]]]))),
-        mock.patch("provenance_es.store.store.LEASE_SECONDS", 0),
+        mock.patch("provenance_es.store.rotation.GRACE_SECONDS", 0),
     ):
         yield
 
