@@ -27,9 +27,10 @@ CASES = [
         (
             f"{verb} parallel calls with results of {characters // 1000} kB, `{form}`",
             size,
-            partial(g.parallel_calls, form=form, characters=characters, replay=verb == "Verify"),
+            partial(g.parallel_calls, form=form, characters=characters, budget=budget, replay=verb == "Verify"),
         )
-        for size, characters in ((25, 40_000), (200, 1000))
+        # Both sizes must take the same path: the first results are cut to an excerpt, and the second fit whole.
+        for size, characters, budget in ((25, 40_000, 128_000), (200, 1000, 2_000_000))
         for verb in ("Write", "Verify")
         for form in FORMATS
     ),

@@ -47,9 +47,11 @@ def reopening(path, count, turn, snapshot=True):
 
 @contextlib.contextmanager
 def erasing(path, count, turn):
+    """The ledger is opened anew, so that a small window is read from the store as a large one is."""
     with Ledger(path) as ledger:
         ledger.window("w", Policy(budget=32_000)).append(user("My number is 555 0100."))
         _fill(ledger, turn, count)
+    with Ledger(path) as ledger:
         yield lambda: ledger.erase("w", [0], actor="dpo", reason="Asked")
 
 
@@ -65,10 +67,10 @@ def _calls(form, count, characters, name="c"):
 
 
 @contextlib.contextmanager
-def parallel_calls(path, count, form, characters, replay=False):
+def parallel_calls(path, count, form, characters, budget=128_000, replay=False):
     messages = _calls(form, count, characters)
     with Ledger(path) as ledger:
-        window = ledger.window("w", Policy(budget=128_000), format=form)
+        window = ledger.window("w", Policy(budget=budget), format=form)
         turn = partial(window.advance, user("Read them all."), *messages)
         if replay:
             turn()

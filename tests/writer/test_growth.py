@@ -12,6 +12,8 @@ from provenance_es.record.sealed import Cipher
 from tests.support import growth as g
 from tests.support.talk import FORMATS
 
+pytestmark = pytest.mark.slow
+
 
 def calls(case, path, size):
     with case(path, size) as work, cProfile.Profile() as profile:
@@ -32,8 +34,9 @@ def decrypted(monkeypatch, path):
 
 
 @pytest.mark.parametrize("case", [partial(g.reopening, snapshot=False), g.erasing], ids=["reopening", "erasing"])
-def test_large_messages_are_read_at_most_twice(decrypted, case):
-    assert 0 < decrypted(partial(case, turn=g.screenshot), 16) < 2.1 * 16e6
+def test_large_messages_are_read_at_most_three_times(decrypted, case):
+    """For the index and, in an erasure, for repeats and for copies."""
+    assert 0 < decrypted(partial(case, turn=g.screenshot), 16) < 3.1 * 16e6
 
 
 CASES = {
