@@ -339,10 +339,9 @@ class State:
         """A whole segment with one more message. The commitments of the others are not looked up again."""
         segment = slot.segment.joined(message)
         tokens, thinking = (segment.tokens - segment.thinking, 0) if slot.bare else (segment.tokens, segment.thinking)
-        identity = _IDENTITY.pack(WHOLE, slot.bare, segment.first, segment.last) + slot.identity[_IDENTITY.size :]
-        return Slot(
-            slot.key, WHOLE, segment, tokens, thinking, slot.bare, -1, identity + self.commitment(message.piece)
-        )
+        heading = _IDENTITY.pack(WHOLE, slot.bare, segment.first, segment.last)
+        identity = b"".join((heading, memoryview(slot.identity)[_IDENTITY.size :], self.commitment(message.piece)))
+        return Slot(slot.key, WHOLE, segment, tokens, thinking, slot.bare, -1, identity)
 
     def digest(self, slots: Iterable[Slot]) -> str:
         """Commits to a view: the frame, then each slot's kind, range and evidence."""

@@ -33,13 +33,13 @@ class Copies:
                         withdrawn[self._written(number)].append(number)
                 case ev.TurnTaken() | ev.Observed():
                     withdrawn.clear()
-                case ev.Appended(number=number) if reading := texts.reading(number, ahead=256):
+                case ev.Appended(number=number) if event.text.n not in texts.state.destroyed:
                     conversation.append(number)
                     # What was withdrawn and comes back before the next turn is one message under two numbers.
                     if twins := withdrawn and withdrawn[self._written(number)]:
                         self._of[twins[-1]].add(number)
                         self._of[number].add(twins.pop())
-                    if event.traits & FROM_TOOL:
+                    if event.traits & FROM_TOOL and (reading := texts.reading(number, ahead=256)):
                         self._read_results(number, reading.blocks, recalled)
 
     def _written(self, number: int) -> str:

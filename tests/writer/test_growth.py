@@ -39,6 +39,11 @@ def test_large_messages_are_read_at_most_three_times(decrypted, case):
     assert 0 < decrypted(partial(case, turn=g.screenshot), 16) < 3.1 * 16e6
 
 
+def test_a_window_of_few_large_messages_reopens_from_a_snapshot(decrypted):
+    """Of 2 MB, only what the view shows is read."""
+    assert decrypted(partial(g.reopening, turn=g.large_result), 20) < 1e6
+
+
 CASES = {
     **{
         f"{'replaying' if replay else 'writing'} parallel calls, {form}": (

@@ -212,12 +212,12 @@ class TextIndex:
 
     def _revised(self, text: str, words: set[bytes]) -> int | None:
         """The rule in the view that the user's new words are about, if there is one."""
-        rules, near = {}, []
+        rules, near, size = {}, [], len(words)
         for slot in islice(reversed(self._state.slots.values()), _REVISABLE_SLOTS):
             key, segment = slot.key, slot.segment
             if segment.rank >= h.RULE:
                 rule = rules[slot.identity] = self._rules.get(slot.identity) or self._rule(segment)
-                if len(shared := rule & words) > 1 and _overlap(len(shared), min(len(rule), len(words))):
+                if (shared := len(rule & words)) > 1 and (2 * shared >= size or 2 * shared >= len(rule)):
                     near.append((segment.rank, key, rule))
         self._rules = rules
         # A long text holds a rule's terms by chance, so they must meet in one sentence.
