@@ -100,7 +100,7 @@ class RollbackError(CorruptLedgerError):
     """The store holds less than its anchor covers."""
 
 
-class LaterReleaseError(CorruptLedgerError):
+class LaterReleaseError(ProvenanceError):
     """The record holds something that only a later release writes. Nothing was stored."""
 
     @classmethod

@@ -12,7 +12,7 @@ from provenance_es import limits
 from provenance_es.audit.export import Bundle, export
 from provenance_es.audit.verify import verify, verify_alone
 from provenance_es.domain.policy import Policy
-from provenance_es.errors import CorruptLedgerError, KeysError, ProvenanceError
+from provenance_es.errors import CorruptLedgerError, KeysError, LaterReleaseError, ProvenanceError
 from provenance_es.evidence.plugins import Plugins, Scorer, Summariser
 from provenance_es.record.note import Checkpoint
 from provenance_es.record.succession import Recovered
@@ -58,7 +58,7 @@ class Ledger:
         if not (folder or found) or not (self._anchors or read_only):
             raise KeysError("a PostgreSQL ledger needs keys=, as a folder, or as Keys together with anchors=")
         self._database = connect(location, "read" if read_only else "create" if create else "write")
-        self._opened: OpenWindows | CorruptLedgerError
+        self._opened: OpenWindows | ProvenanceError
         self._folder, self._read_only = folder, read_only
         self._serve = partial(
             OpenWindows, plugins=plugins, listeners=[on_commit] if on_commit else [], most=max(1, windows_in_memory)
@@ -82,8 +82,8 @@ class Ledger:
     def _open(self) -> None:
         try:
             store = Store(self._database, self._keys, self._anchors, not self._read_only, self._folder)
-        except CorruptLedgerError as error:
-            # A damaged ledger can still be verified, which is how to learn what happened to it.
+        except (CorruptLedgerError, LaterReleaseError) as error:
+            # Such a ledger can still be verified, which is how to learn what happened to it.
             self._opened = error
         else:
             self._opened = self._serve(store)
@@ -92,7 +92,7 @@ class Ledger:
 
     @property
     def _current_keys(self) -> Keys:
-        if isinstance(self._opened, CorruptLedgerError):
+        if isinstance(self._opened, ProvenanceError):
             return self._keys
         with suppress(ProvenanceError):
             self._opened.store.follow()
@@ -100,7 +100,7 @@ class Ledger:
 
     @property
     def _windows(self) -> OpenWindows:
-        if isinstance(self._opened, CorruptLedgerError):
+        if isinstance(self._opened, ProvenanceError):
             raise self._opened
         return self._opened
 

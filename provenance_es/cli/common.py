@@ -17,7 +17,15 @@ from typing import Annotated, Any, NamedTuple, TextIO
 import typer
 from rich.cells import cell_len
 
-from provenance_es.errors import InputError, KeysError, NotFoundError, PluginError, ProvenanceError, StoreError
+from provenance_es.errors import (
+    InputError,
+    KeysError,
+    LaterReleaseError,
+    NotFoundError,
+    PluginError,
+    ProvenanceError,
+    StoreError,
+)
 from provenance_es.ledger import Ledger
 from provenance_es.window import Window
 
@@ -170,6 +178,7 @@ def _failure(error: Exception) -> Result:
         message = str(error)
         details = {name: value for name, value in vars(error).items() if isinstance(value, int | str)}
         status = 2 if isinstance(error, InputError | KeysError | PluginError | StoreError) else 1
+        status = 3 if isinstance(error, LaterReleaseError) else status
     elif isinstance(error, OSError):
         message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
     elif isinstance(error, MemoryError):

@@ -21,12 +21,14 @@ from provenance_es.errors import (
     ConflictError,
     CorruptLedgerError,
     InputError,
+    LaterReleaseError,
     ProvenanceError,
     RollbackError,
     StoreError,
 )
 from provenance_es.evidence.plugins import Plugins
 from provenance_es.evidence.readers import reader_of
+from provenance_es.evidence.releases import known_events
 from provenance_es.evidence.texts import MissingEvidenceError, Texts
 from provenance_es.evidence.v1.reader import Reader
 from provenance_es.evidence.views import View, Views
@@ -163,7 +165,7 @@ class Aggregate:
             self._open_snapshot()
         try:
             for commit in self.store.read(self.stream, self.state.version, self.head):
-                if not _CHANGE_TEXT.isdisjoint(map(type, _fold(self.state, commit))):
+                if not _CHANGE_TEXT.isdisjoint(map(type, _fold(self.store, self.state, commit))):
                     self._forget_text()
                 self.head = commit.head
                 if mark and mark.version == commit.version and mark.head != commit.head:
@@ -307,7 +309,7 @@ class Aggregate:
     def records(self) -> list[Record]:
         """Every event, read from the store and authenticated."""
         stored = self.store.read(self.stream, 0, self.store.genesis(self.stream), self.state.version)
-        return [record for commit in stored for record in records_of(self.id, commit)]
+        return [record for commit in list(stored) for record in records_of(self.id, commit)]
 
     def commit_at(self, version: int) -> list[Record]:
         """The records from a version to the end of its commit."""
@@ -324,7 +326,7 @@ class Aggregate:
         state, head = past if past and past[0].turn <= number + 1 else (State(), self.store.genesis(self.stream))
         if state.turn <= number:
             for commit in commits(self._rows_after(state.version), head, state.version):
-                _fold(state, commit)
+                _fold(self.store, state, commit)
                 if state.turn > number:
                     self.store.authenticate(commit)
                     head = commit.head
@@ -357,7 +359,7 @@ class Aggregate:
                 raise CorruptLedgerError("it is of another history")
             self._reset(state, head)
             snapshot.load_index(self.reader.text_index, sections)
-        except (ProvenanceError, ValueError, TypeError) as error:
+        except (ProvenanceError, LookupError, ValueError, TypeError) as error:
             logger.info("the snapshot of window %r is ignored: %s", self.id, type(error).__name__)
             self._reset()
 
@@ -383,9 +385,14 @@ class Aggregate:
             logger.warning("no snapshot of window %r was saved: %s", self.id, error)
 
 
-def _fold(state: State, commit: Commit) -> list[Event]:
+def _fold(store: Store, state: State, commit: Commit) -> list[Event]:
     """A commit's signature is checked later, so an event that does not fit means damage."""
-    events = commit.events()
+    try:
+        events, stamp = known_events(commit), commit.stamp()
+    except LaterReleaseError:
+        # Only its signature tells a later release's commit from an altered one.
+        store.authenticate(commit)
+        raise
     try:
         for event in events:
             apply(state, event)
@@ -395,6 +402,6 @@ def _fold(state: State, commit: Commit) -> list[Event]:
         raise CorruptLedgerError(
             f"event {state.version} does not follow from those before it", version=state.version
         ) from error
-    if key := commit.stamp().key:
+    if key := stamp.key:
         state.keys[tag_of(key)] = commit.rows[0].version
     return events

@@ -14,6 +14,7 @@ from provenance_es.evidence.readers import READERS
 from provenance_es.formats import BY_VERSION
 from provenance_es.record import chain, sealed
 from provenance_es.verifier.versions import ALLOWANCES
+from tests.support.command import run
 from tests.support.evidence import POLICY, WHY, converse, members, resigned, written, zipped
 from tests.support.talk import user
 from tests.support.tamper import editing
@@ -121,12 +122,14 @@ def flip_last_row(path, stream):
 
 
 @pytest.mark.parametrize("kind", CHANGES)
-def test_a_later_release_is_incomplete(path, kind):
+def test_a_later_release_is_incomplete_and_opening_it_says_to_upgrade(path, kind):
     write_later(path, kind)
     assert_incomplete(verify(path))
     assert_incomplete(verify(path, depth="decisions"))
     assert verify(path, depth="chain").verdict != "broken"
     assert_incomplete(report_page(path).report)
+    with pytest.raises(LaterReleaseError, match="upgrade"), Ledger(path) as ledger:
+        ledger.window("case").append(user("More."))
 
 
 @pytest.mark.parametrize("kind", CHANGES)
@@ -145,6 +148,7 @@ def test_the_same_change_without_the_key_is_broken(path, kind):
             ledger.window("case").append(user("More."))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stream", ["w/case", "e/case", "ledger", "log"])
 @pytest.mark.parametrize(
     "kind", ["policy version", "opening event with no salt", "ledger's opening event", "retirement"]
@@ -160,6 +164,12 @@ def test_a_later_window_leaves_the_others_to_be_written_and_verified(path):
     written(path, ["other"], turns=1)
     assert verify(path, "other").verdict == "verified"
     assert_incomplete(verify(path))
+
+
+def test_the_command_says_to_upgrade_and_exits_as_incomplete(path):
+    write_later(path, "policy version")
+    for result in (run("verify", path), run("show", path, "case")):
+        assert (result.status, "upgrade" in result.out + result.err) == (3, True)
 
 
 def test_evidence_that_is_packed_in_a_later_way_is_incomplete(path):
