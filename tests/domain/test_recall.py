@@ -83,6 +83,7 @@ def test_one_recall_is_bounded_by_the_policy(opened):
     assert text_of(window.advance(user(ASKED))).count(FACT) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", FORMATS)
 @pytest.mark.parametrize("by", ["number", "query"])
 @pytest.mark.parametrize("size", [200, 9000])

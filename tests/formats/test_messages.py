@@ -161,6 +161,7 @@ BAD = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", FORMATS)
 @pytest.mark.parametrize("fault", BAD)
 def test_an_invalid_message_stores_nothing_and_its_error_gives_the_place_but_no_text(form, fault, ledger):

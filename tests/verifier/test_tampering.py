@@ -68,6 +68,7 @@ def test_deleting_any_row_is_broken(original, changed):
         assert report.verdict == "broken", (stream, version)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("column", ["originator_id", "originator_version", "topic", "state"])
 def test_changing_any_field_of_any_row_is_never_verified(original, changed, column):
     for stream, version, name, data in original[1]:
