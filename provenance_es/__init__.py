@@ -37,6 +37,7 @@ from provenance_es.ledger import Ledger
 from provenance_es.record.note import Checkpoint
 from provenance_es.record.signing import LocalSigner, Signer, VerifierKey
 from provenance_es.store.anchors import Anchor
+from provenance_es.store.backup import Backup
 from provenance_es.store.keys import Keys
 from provenance_es.store.timestamps import TimestampAnchor
 from provenance_es.verifier.findings import Finding, Report
@@ -48,6 +49,7 @@ from provenance_es.writer.erasure import Erasure
 __all__ = [
     "Anchor",
     "AnchorError",
+    "Backup",
     "Bundle",
     "Checkpoint",
     "Claim",

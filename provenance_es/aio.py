@@ -136,6 +136,7 @@ class AsyncLedger(_Twin[Ledger]):
     """`await AsyncLedger.open(location)`, or `AsyncLedger(ledger)` to share one with sync code."""
 
     open = staticmethod(_opening(Ledger))
+    backup = _twin(Ledger.backup)
     checkpoint = _twin(Ledger.checkpoint)
     close = _twin(Ledger.close)
     erase = _twin(Ledger.erase)

@@ -16,8 +16,9 @@ from provenance_es.errors import CorruptLedgerError, KeysError, LaterReleaseErro
 from provenance_es.evidence.plugins import Plugins, Scorer, Summariser
 from provenance_es.record.note import Checkpoint
 from provenance_es.record.succession import Recovered
-from provenance_es.store import upkeep
+from provenance_es.store import recovery, rotation
 from provenance_es.store.anchors import held_at
+from provenance_es.store.backup import Backup, back_up
 from provenance_es.store.database import connect
 from provenance_es.store.files import CheckpointsGiven, read_checkpoints
 from provenance_es.store.keys import Keys
@@ -88,14 +89,14 @@ class Ledger:
         else:
             self._opened = self._serve(store)
             # Each `Window` keeps these alive, so this waits for the last of them, or for the program's end.
-            weakref.finalize(self._opened, store.checkpoint_or_warn)
+            weakref.finalize(self._opened, store.checkpointer.checkpoint_or_warn)
 
     @property
     def _current_keys(self) -> Keys:
         if isinstance(self._opened, ProvenanceError):
             return self._keys
         with suppress(ProvenanceError):
-            self._opened.store.follow()
+            self._opened.store.keyring.follow()
         return self._opened.store.keys
 
     @property
@@ -131,7 +132,15 @@ class Ledger:
 
     def checkpoint(self) -> Checkpoint:
         """Signs a checkpoint of every window, whoever wrote to it, and sends it to the anchors."""
-        return cast(Checkpoint, self._windows.store.checkpoint(everything=True))
+        store = self._windows.store
+        store.require_writable()
+        return cast(Checkpoint, store.checkpointer.checkpoint(store.chains()))
+
+    def backup(self, path: str | PathLike[str]) -> Backup:
+        """Copies the ledger, as it stands at one moment, to a new SQLite file. Writers go on. It holds no keys."""
+        if not isinstance(self._opened, CorruptLedgerError):
+            self._opened.store.checkpointer.checkpoint_or_warn()
+        return back_up(self._database.location, path)
 
     def export(
         self,
@@ -154,7 +163,7 @@ class Ledger:
 
         Keys that are given, from `Keys.rotated`, are yours to keep: save them first.
         """
-        upkeep.rotate(self._windows.store, keys, limits.check_name("an actor", actor))
+        rotation.rotate(self._windows.store, keys, limits.check_name("an actor", actor))
         return self.key
 
     def recover(self, *, actor: str, reason: str) -> Recovered:
@@ -167,7 +176,7 @@ class Ledger:
         report = verify_alone(self._database.location, store.keys.signer.key)
         if report.findings:
             raise CorruptLedgerError(f"this copy is damaged in itself ({report.findings[0].message}): restore another")
-        gap = upkeep.recover(store, actor, reason)
+        gap = recovery.recover(store, actor, reason)
         store.close()
         self._keys = store.keys
         self._open()

@@ -125,7 +125,7 @@ def export(
 
     extracts = [WindowWriter(windows, window).read(extract) for window in ids]
     if store.writable:
-        store.cover({EVENTS + each.window: each.head for each in extracts})
+        store.checkpointer.cover({EVENTS + each.window: each.head for each in extracts})
     return _write(store, extracts, "some" if chosen else "all" if content == "all" else "none", out, since)
 
 
@@ -189,7 +189,7 @@ def _proofs(
     for index, leaf in enumerate(log):
         if leaf.chain in heads and leaf.version <= heads[leaf.chain].version:
             logged[leaf.chain].append((index, leaf))
-    sizes = {checkpoint.size, *(held.size for held in since), *store.succession.retired.values()}
+    sizes = {checkpoint.size, *(held.size for held in since), *store.keyring.succession.retired.values()}
 
     end = checkpoint.size
 

@@ -8,16 +8,13 @@ from provenance_es.errors import CorruptLedgerError, StoreError
 from provenance_es.record import chain
 from provenance_es.record.chain import Commit, Row, Stamp
 from provenance_es.record.log import Leaf, salt_of, salted_id
-from provenance_es.record.note import Checkpoint
 from provenance_es.record.sealed import evidence_place
 from provenance_es.record.streams import EVENTS, EVIDENCE, LEDGER
-from provenance_es.record.succession import Succession
 from provenance_es.record.values import Event
 from provenance_es.store.anchors import Anchor, Anchors
 from provenance_es.store.checkpointer import Checkpointer
 from provenance_es.store.database import Database, Rows
 from provenance_es.store.keyring import Keyring, create_ledger
-from provenance_es.store.keyring import now as now
 from provenance_es.store.keys import Keys
 from provenance_es.store.log import Log
 
@@ -44,9 +41,6 @@ class Store:
         self.origin = self.keyring.succession.origin
         self.log = Log(database, self.origin)
         self.checkpointer = Checkpointer(self.log, self.keyring, self.anchors, self.head)
-        self.follow, self.authenticate = self.keyring.follow, self.keyring.authenticate
-        self.cover, self.is_pending = self.checkpointer.cover, self.checkpointer.is_pending
-        self.checkpoint_or_warn = self.checkpointer.checkpoint_or_warn
         if not recovering:
             self.checkpointer.check_anchors(writable)
 
@@ -57,19 +51,6 @@ class Store:
     @property
     def keys(self) -> Keys:
         return self.keyring.keys
-
-    @property
-    def succession(self) -> Succession:
-        return self.keyring.succession
-
-    @property
-    def checkpoint_due(self) -> bool:
-        return self.checkpointer.due
-
-    def checkpoint(self, everything: bool = False, also: str | None = None) -> Checkpoint | None:
-        """Anchors what this process wrote, `also` one chain, or everything."""
-        self.require_writable()
-        return self.checkpointer.checkpoint(self.chains() if everything else [also] if also else [])
 
     def require_writable(self) -> None:
         if not self.writable:

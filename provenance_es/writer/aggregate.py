@@ -35,7 +35,8 @@ from provenance_es.evidence.views import View, Views
 from provenance_es.record.chain import Commit, Row, Stamp, commits
 from provenance_es.record.log import Leaf, salted_id
 from provenance_es.record.streams import EVENTS
-from provenance_es.store.store import Store, now
+from provenance_es.store.keyring import now
+from provenance_es.store.store import Store
 from provenance_es.writer import snapshot
 from provenance_es.writer.arguments import stated
 from provenance_es.writer.idempotency import Call, Idempotency, tag_of
@@ -280,7 +281,7 @@ class Aggregate:
             evidence = {piece: data for piece, data in self.texts.pending.items() if piece < state.pieces}
             key = tag and Idempotency(self.store, self.id, self.texts, call).stamped(tag, events, evidence)
             stamp = Stamp(at=now(), actor=call.actor, key=key)
-            if self._wrote and not self.store.is_pending(self.stream):
+            if self._wrote and not self.store.checkpointer.is_pending(self.stream):
                 self.anchored = version
             destroy = list(state.destroyed) if Erased in kinds else None
             after = Leaf(salted_id(state.salt, self.stream), version, self.head)
@@ -303,7 +304,7 @@ class Aggregate:
     @property
     def unanchored_tokens(self) -> int:
         """What prunes have removed since the last checkpoint that covers this window."""
-        covered = self._wrote and not self.store.is_pending(self.stream)
+        covered = self._wrote and not self.store.checkpointer.is_pending(self.stream)
         return 0 if covered else self.state.removed_after(self.anchored)
 
     def records(self) -> list[Record]:
@@ -328,7 +329,7 @@ class Aggregate:
             for commit in commits(self._rows_after(state.version), head, state.version):
                 _fold(self.store, state, commit)
                 if state.turn > number:
-                    self.store.authenticate(commit)
+                    self.store.keyring.authenticate(commit)
                     head = commit.head
                     break
         if state.last_turn is None or state.last_turn.number != number:
@@ -391,7 +392,7 @@ def _fold(store: Store, state: State, commit: Commit) -> list[Event]:
         events, stamp = known_events(commit), commit.stamp()
     except LaterReleaseError:
         # Only its signature tells a later release's commit from an altered one.
-        store.authenticate(commit)
+        store.keyring.authenticate(commit)
         raise
     try:
         for event in events:

@@ -25,7 +25,7 @@ class Status:
 
 def status_of(aggregate: Aggregate) -> Status:
     state, mark = aggregate.state, aggregate.store.log.mark(aggregate.stream)
-    pending = aggregate.store.is_pending(aggregate.stream)
+    pending = aggregate.store.checkpointer.is_pending(aggregate.stream)
     return Status(
         events=state.version,
         messages=len(state.history),

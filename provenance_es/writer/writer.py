@@ -58,11 +58,11 @@ class WindowWriter:
         written = () if outcome.is_retry else outcome.records
         try:
             if outcome.orphan and self.store.writable:
-                self.store.cover({aggregate.stream: outcome.orphan})
+                self.store.checkpointer.cover({aggregate.stream: outcome.orphan})
             if overdrawn and halts and outcome.instead is None:
-                self.store.checkpoint(also=aggregate.stream)
-            elif overdrawn or self.store.checkpoint_due or any(_is_door(record.event) for record in written):
-                self.store.checkpoint_or_warn()
+                self.store.checkpointer.checkpoint([aggregate.stream])
+            elif overdrawn or self.store.checkpointer.due or any(_is_door(record.event) for record in written):
+                self.store.checkpointer.checkpoint_or_warn()
         finally:
             for record in written:
                 self._announce(record)

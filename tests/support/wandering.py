@@ -385,6 +385,14 @@ def checkpoint(w):
     w.checkpoints.append(w.ledger.checkpoint())
 
 
+@call("Ledger.backup", weight=1, sure=True)
+def backup(w):
+    made = w.ledger.backup(w.path.with_suffix(".backup"))
+    report = verify(made.path, key=w.ledger.key, checkpoint=made.checkpoint, depth="chain")
+    assert (report.verdict, made.windows) == ("verified", len(w.ledger.windows()))
+    made.path.unlink()
+
+
 @call("Ledger.rotate", "Ledger.key", weight=1, sure=True)
 def rotate(w):
     before = w.ledger.key
