@@ -138,7 +138,7 @@ class Ledger:
 
     def backup(self, path: str | PathLike[str]) -> Backup:
         """Copies the ledger, as it stands at one moment, to a new SQLite file. Writers go on. It holds no keys."""
-        if not isinstance(self._opened, CorruptLedgerError):
+        if isinstance(self._opened, OpenWindows):
             self._opened.store.checkpointer.checkpoint_or_warn()
         return back_up(self._database.location, path)
 
