@@ -267,7 +267,9 @@ class _Teller:
     def _recalled(self, event: ev.Recalled) -> str:
         part = f" (part {event.part[0]} of 0-{event.part[1] - 1})" if event.part and event.part[1] > 1 else ""
         if event.cause == "automatic":
-            score, queries = event.denominator.scores[self._key], _listed(event.denominator.queries)
+            score, queries = event.denominator.scores.get(self._key), _listed(event.denominator.queries)
+            if not score:
+                return f"It came back because it changes a rule that was recalled for {queries}"
             return f"It was recalled for {queries}, with a score of {score}"
         asked = f" for the query {self._quoted(event.query)}" if event.query else ""
         return f"It was {'read out' if event.cause == 'read' else 'recalled'} on request{asked}{part}"
