@@ -16,6 +16,7 @@ from provenance_es.formats import format_named
 from provenance_es.jsontext import Message
 from provenance_es.window import Window
 from provenance_es.writer.aggregate import Aggregate
+from provenance_es.writer.arguments import one_of
 from provenance_es.writer.editing import Proposal
 from provenance_es.writer.idempotency import SharedKey
 
@@ -140,9 +141,10 @@ class Tools:
     """A choice of tools. `outline` comes with those that need message numbers, which a view does not show."""
 
     def __init__(self, names: Iterable[str] = DEFAULT, *, actor: str = "model") -> None:
-        chosen = {names} if isinstance(names, str) else set(names)
+        given = names if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+        chosen = set(map(str, given))
         if unknown := chosen - set(ALL):
-            raise InputError(f"unknown tools {', '.join(sorted(map(str, unknown)))}: expected {', '.join(ALL)}")
+            raise InputError(f"unknown tools {', '.join(sorted(unknown))}: expected {', '.join(ALL)}")
         if chosen & {"propose", "justify"}:
             chosen.add("outline")
         self.names, self.actor = tuple(name for name in ALL if name in chosen), actor
@@ -153,11 +155,11 @@ class Tools:
 
     def definitions(self, format: str = "openai-chat") -> list[Message]:
         """The tools as a provider takes them, to be passed as `tools=` beside your own."""
-        return [definition(format_named(format).name, *each) for each in self.specifications()]
+        return [definition(format_named(one_of(str, format)).name, *each) for each in self.specifications()]
 
     def call(self, window: Window, name: str, arguments: str | dict[str, Any]) -> Result:
         """Runs one call. What the model got wrong is a result; a failure of the ledger is raised."""
-        turn, policy_hash = window.writer.read(_last_view)
+        turn, policy_hash = one_of(Window, window).writer.read(_last_view)
         try:
             if name not in self.names:
                 raise InputError(f"there is no such tool: use {', '.join(self.names)}")
@@ -170,7 +172,7 @@ class Tools:
 
     def answer(self, window: Window, *reply: Any) -> list[Message]:
         """The result message for each call to one of these tools in a model's reply. Other calls are left to you."""
-        form = format_named(window.format)
+        form = format_named(one_of(Window, window).format)
         blocks = (block for prepared in intake.prepare(form, reply) for block in prepared.reading.blocks)
         messages = []
         for block in (block for block in blocks if block.kind == "call" and block.name in self.names):
@@ -211,7 +213,7 @@ def _schema(name: str) -> dict[str, Any]:
 def _parsed(tool: type[_Tool], arguments: str | dict[str, Any]) -> _Tool:
     """Models write null for what they leave out, and nothing at all for no arguments."""
     try:
-        given = jsontext.arguments(arguments.strip() or "{}") if isinstance(arguments, str) else arguments
+        given = jsontext.arguments(arguments.strip() or "{}") if isinstance(arguments, str) else one_of(dict, arguments)
         return tool.model_validate({key: value for key, value in given.items() if value is not None})
     except ValidationError as error:
         causes = (f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}" for problem in error.errors()[:5])

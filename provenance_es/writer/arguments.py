@@ -1,6 +1,8 @@
 """Checks of what callers give, so that a wrong argument is an `InputError` that names it."""
 
+import os
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from typing import TypeVar
 
 from provenance_es import jsontext
@@ -36,6 +38,20 @@ def listed(what: str, given: Collection[T]) -> list[T]:
     if not isinstance(given, Collection) or isinstance(given, str | bytes | Mapping):
         raise InputError(f"expected a list of {what}, not {type(given).__name__}")
     return list(given)
+
+
+def named(what: str, given: Mapping[str, T] | None) -> dict[str, T]:
+    if not isinstance(given, Mapping | None):
+        raise InputError(f"{what} must be a dict of functions by name, not {type(given).__name__}")
+    return dict(given or {})
+
+
+def place(what: str, given: str | os.PathLike[str]) -> str:
+    """A path or a URL. The error does not repeat it, since a URL may hold a password."""
+    with suppress(TypeError, UnicodeError):
+        if isinstance(text := os.fspath(given), str) and b"\0" not in os.fsencode(text):
+            return text
+    raise InputError(f"{what} must be a path, with no character that a file name cannot hold")
 
 
 def cited(names: Names) -> Numbers:
