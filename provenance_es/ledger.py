@@ -12,7 +12,7 @@ from provenance_es import limits
 from provenance_es.audit.export import Bundle, export
 from provenance_es.audit.verify import verify, verify_alone
 from provenance_es.domain.policy import Policy
-from provenance_es.errors import CorruptLedgerError, KeysError, LaterReleaseError, ProvenanceError
+from provenance_es.errors import CorruptLedgerError, InputError, KeysError, LaterReleaseError, ProvenanceError
 from provenance_es.evidence.plugins import Plugins, Scorer, Summariser
 from provenance_es.record.note import Checkpoint
 from provenance_es.record.succession import Recovered
@@ -26,7 +26,7 @@ from provenance_es.store.store import Store
 from provenance_es.store.whereabouts import AnchorsGiven, KeysGiven, whereabouts
 from provenance_es.verifier.findings import Report
 from provenance_es.window import Window
-from provenance_es.writer.arguments import stated
+from provenance_es.writer.arguments import listed, named, one_of, place, stated, whole
 from provenance_es.writer.erasure import Erasure, erase
 from provenance_es.writer.open_windows import Listener, OpenWindows
 from provenance_es.writer.policies import open_window
@@ -54,16 +54,20 @@ class Ledger:
         create: bool = True,
         windows_in_memory: int = 64,
     ) -> None:
-        plugins = Plugins(dict(counters or {}), dict(scorers or {}), dict(summarisers or {}))
+        plugins = Plugins(named("counters", counters), named("scorers", scorers), named("summarisers", summarisers))
+        location, most = place("a ledger's location", location), max(1, whole("windows_in_memory", windows_in_memory))
+        for given in keys, *(anchors if isinstance(anchors, list | tuple) else [anchors]):
+            if isinstance(given, str | PathLike):
+                place("the folder of keys or of an anchor", given)
+        if on_commit is not None and not callable(on_commit):
+            raise InputError(f"on_commit must be a function, not {type(on_commit).__name__}")
         folder, found, self._anchors = whereabouts(location, keys, anchors)
         if not (folder or found) or not (self._anchors or read_only):
             raise KeysError("a PostgreSQL ledger needs keys=, as a folder, or as Keys together with anchors=")
         self._database = connect(location, "read" if read_only else "create" if create else "write")
         self._opened: OpenWindows | ProvenanceError
         self._folder, self._read_only = folder, read_only
-        self._serve = partial(
-            OpenWindows, plugins=plugins, listeners=[on_commit] if on_commit else [], most=max(1, windows_in_memory)
-        )
+        self._serve = partial(OpenWindows, plugins=plugins, listeners=[on_commit] if on_commit else [], most=most)
         try:
             # Keys come before a ledger's first row, so they are looked for again once that row has been seen.
             if found is None and folder and create and not read_only and self._is_new():
@@ -121,14 +125,14 @@ class Ledger:
 
     def verify(self, window: str | None = None, **options: Any) -> Report:
         """Replays the ledger, or one window, read-only. It takes the options of `provenance_es.verify`."""
-        return verify(self._database.location, window, keys=self._current_keys, anchors=self._anchors, **options)
+        return verify(self._database.location, _id(window), keys=self._current_keys, anchors=self._anchors, **options)
 
     def report(self, window: str | None = None, **options: Any) -> str:
         """Verifies the ledger, or one window, and draws it as one HTML page. It takes the options of `verify`."""
         from provenance_es.audit.report import report_page
 
         keys = self._current_keys
-        return report_page(self._database.location, window, keys=keys, anchors=self._anchors, **options).html
+        return report_page(self._database.location, _id(window), keys=keys, anchors=self._anchors, **options).html
 
     def checkpoint(self) -> Checkpoint:
         """Signs a checkpoint of every window, whoever wrote to it, and sends it to the anchors."""
@@ -140,7 +144,7 @@ class Ledger:
         """Copies the ledger, as it stands at one moment, to a new SQLite file. Writers go on. It holds no keys."""
         if isinstance(self._opened, OpenWindows):
             self._opened.store.checkpointer.checkpoint_or_warn()
-        return back_up(self._database.location, path)
+        return back_up(self._database.location, place("path", path))
 
     def export(
         self,
@@ -154,15 +158,21 @@ class Ledger:
 
         It proves that the ledger extends each `checkpoint`, for a reader who holds one.
         """
-        ids = [self.window(each).id for each in dict.fromkeys([windows] if isinstance(windows, str) else windows)]
+        ids = [self.window(each).id for each in ([windows] if isinstance(windows, str) else listed("windows", windows))]
         chosen = [content] if isinstance(content, int) else content
-        return export(self._windows, ids, Path(out), chosen, read_checkpoints(checkpoint))
+        chosen = (
+            chosen if isinstance(chosen, str) else listed("message numbers, or 'none' or 'all', as content", chosen)
+        )
+        return export(
+            self._windows, [*dict.fromkeys(ids)], Path(place("out", out)), chosen, read_checkpoints(checkpoint)
+        )
 
     def rotate(self, keys: Keys | None = None, *, actor: str) -> str:
         """Goes over to new keys, and gives the verifier key. By default they are made, and saved in the keys folder.
 
         Keys that are given, from `Keys.rotated`, are yours to keep: save them first.
         """
+        keys = None if keys is None else one_of(Keys, keys)
         rotation.rotate(self._windows.store, keys, limits.check_name("an actor", actor))
         return self.key
 
@@ -205,3 +215,7 @@ class Ledger:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _id(window: str | None) -> str | None:
+    return None if window is None else limits.check_name("a window id", window)

@@ -3,7 +3,7 @@
 This is the list of public calls. Each hands its work to a module of `writer/` or `audit/`.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from provenance_es.audit.commuting import Conflict, conflicts
@@ -83,8 +83,7 @@ class Window:
         What follows the messages that the window knows is taken as new conversation. If the whole conversation
         has been appended already, say `complete`, and every unknown message counts as the pruner's own.
         """
-        request = listed("messages", [*messages] if isinstance(messages, Iterator) else messages)
-        given = turns.turn_input(self.writer, request, system, tools)
+        given = turns.turn_input(self.writer, listed("messages", messages), system, tools)
         return turns.observe(self.writer, given, complete, actor, key)
 
     def view(self, turn: int = -1) -> View:

@@ -4,10 +4,11 @@ import errno
 import os
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from os import PathLike
 from pathlib import Path
+from typing import cast
 
 from provenance_es import limits
 from provenance_es.errors import InputError, StoreError
@@ -130,6 +131,8 @@ def read_checkpoint(given: CheckpointGiven) -> Checkpoint:
     """A checkpoint, given as itself, as its text, or as a file. Spaces around its lines are no part of it."""
     if isinstance(given, Checkpoint):
         return given
+    if not isinstance(given, str | PathLike):
+        raise InputError(f"expected a checkpoint, its text or its file, not {type(given).__name__}")
     source = "the checkpoint" if isinstance(given, str) and "\n" in given else None
     try:
         text = str(given) if source else read_small(given)
@@ -139,4 +142,5 @@ def read_checkpoint(given: CheckpointGiven) -> Checkpoint:
 
 
 def read_checkpoints(given: CheckpointsGiven) -> list[Checkpoint]:
-    return list(map(read_checkpoint, [given] if isinstance(given, str | PathLike | Checkpoint) else given))
+    is_one = isinstance(given, str | PathLike | Checkpoint) or not isinstance(given, Iterable)
+    return list(map(read_checkpoint, cast(Iterable[CheckpointGiven], [given] if is_one else given)))

@@ -1,7 +1,7 @@
 """Checks of what callers give, so that a wrong argument is an `InputError` that names it."""
 
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import TypeVar
 
@@ -34,8 +34,8 @@ def one_of(kind: type[T], given: T) -> T:
     return given
 
 
-def listed(what: str, given: Collection[T]) -> list[T]:
-    if not isinstance(given, Collection) or isinstance(given, str | bytes | Mapping):
+def listed(what: str, given: Iterable[T]) -> list[T]:
+    if not isinstance(given, Iterable) or isinstance(given, str | bytes | Mapping):
         raise InputError(f"expected a list of {what}, not {type(given).__name__}")
     return list(given)
 

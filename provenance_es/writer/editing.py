@@ -1,6 +1,6 @@
 """A model's edits to its own context, and a person's say in them."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -81,7 +81,8 @@ def summarise(
     """The summariser runs outside the lock, and again if its input changed in the meantime."""
     if summariser is not None and not callable(summariser):
         raise InputError(f"a summariser must be a function, not {type(summariser).__name__}")
-    named = sorted(map(_key, listed("message numbers", targets)))
+    targets = listed("message numbers", targets)
+    named = sorted(map(_key, targets))
     call = Call((ev.Proposed, ev.SummaryFailed), actor, key, ("summarise", named))
     written: summaries.Written | None = None
 
@@ -146,6 +147,9 @@ def _key(name: int | str) -> int:
 
 
 def _keys(state: State, names: Names) -> ev.Numbers:
+    if isinstance(names, Iterator):
+        # A proposal is read more than once.
+        raise InputError(f"expected a list of message numbers, not {type(names).__name__}")
     return tuple(sorted({state.key(_key(name)) for name in listed("message numbers", names)}))
 
 
