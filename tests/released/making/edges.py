@@ -5,6 +5,8 @@ from tests.released.calls import WHY
 from tests.released.making import texts
 from tests.released.making.texts import assistant, user
 
+REMINDER = {"role": "system", "content": "Be brief."}
+
 
 def _exchange(author, name, arguments, result):
     call = f"c{len(author.calls)}"
@@ -245,8 +247,9 @@ def built_on(author):
 
 def every_length(author):
     """Texts of each length in a row, so that one gains nothing from a cut, and arguments that are just too long."""
-    author.turn(*_exchange(author, "read", {}, [texts.text(author.form, "." * length) for length in range(41, 161)]))
-    author.do("amend", [], False, budget=160)
+    texts_in_a_row = [texts.text(author.form, "." * length) for length in (*range(75, 136), 20_000)]
+    author.turn(*_exchange(author, "read", {}, texts_in_a_row))
+    author.do("amend", [], False, budget=290)
     for length in range(1, 30):
         author.turn(*_exchange(author, "fill", {"n": [0] * 168, "m": 10**length}, "." * 2000))
 
@@ -263,3 +266,15 @@ def beginnings(author):
         author.do("propose", turn=turn, keep=[3])
     for number in (10**9 - 1, 10**9):
         author.do("justify", "Because.", [number])
+
+
+def kept_already(author):
+    """A late summary of the only message that a prune cut; then a failure and a pin that a prune meets twice."""
+    author.turn(assistant(author.prose.words(400)))
+    author.do("append", user("Go on"))
+    author.do("propose", turn=-1, summarise=[0], summary=[{"text": author.prose.words(140)}])
+    for _ in range(4):
+        author.turn(*_exchange(author, "run", {}, "Error: the table is locked by another job"))
+        author.turn(assistant(author.prose.words(200)), *_exchange(author, "run", {}, "Error: again"))
+        author.turn(assistant(author.prose.words(400)), {"message": user("Pin"), "pin": True}, REMINDER)
+        author.turn(assistant(author.prose.words(400)), *_exchange(author, "run", {}, "Error: again"))
