@@ -1,7 +1,6 @@
 """A write may be interrupted anywhere. Memory and snapshots still equal the store, and the retry stores it once."""
 
 import sys
-from contextlib import suppress
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -74,12 +73,15 @@ def interrupted(call, entered, error=KeyboardInterrupt):
             raise error
 
     tracer = sys.gettrace()
-    with suppress(error):
-        try:
-            sys.settrace(hook)
-            call()
-        finally:
-            sys.settrace(tracer)
+    try:
+        sys.settrace(hook)
+        call()
+    except BaseException as raised:
+        # Pydantic wraps whatever a serialiser raises.
+        if not isinstance(raised, error) and not isinstance(raised.__cause__, error):
+            raise
+    finally:
+        sys.settrace(tracer)
     return len(entered) > before
 
 
