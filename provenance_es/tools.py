@@ -164,8 +164,7 @@ class Tools:
             if name not in self.names:
                 raise InputError(f"there is no such tool: use {', '.join(self.names)}")
             tool = _parsed(_TOOLS[name], arguments)
-            jsontext.encode(tool.model_dump())  # Refuses what is not JSON, or is past a limit.
-            key = SharedKey(f"{name} at turn {turn}")
+            key = SharedKey.of(f"{name} at turn {turn}", [turn, name, tool.model_dump()])
             return tool.run(_Call(window, self.actor, turn, policy_hash, key))
         except (InputError, RefusedError, ErasedError) as error:
             return Result(f"Error: {error}", error=True)

@@ -70,8 +70,10 @@ class Verdict:
 
 
 def propose(writer: WindowWriter, proposal: Proposal, actor: str | None, key: str | None) -> Verdict:
-    bare = writer.read(lambda aggregate: _bare(aggregate.state, proposal)).model_dump_json()
-    call = Call((ev.Proposed,), actor, SharedKey(bare) if key is None else key, (bare, *_texts(proposal)))
+    bare = writer.read(lambda aggregate: _bare(aggregate.state, proposal))
+    arguments = [bare, *_texts(proposal)]
+    key = SharedKey.of(bare.model_dump_json(), arguments) if key is None else key
+    call = Call((ev.Proposed,), actor, key, arguments)
     return _verdict(writer.write(call, lambda a: a.decide(ev.Proposed(request=_request(a, proposal)))))
 
 

@@ -6,10 +6,11 @@ as first-last pairs. Erasure destroys a salt with its text, so not even the ledg
 Release 1.0 stored the tag alone.
 """
 
+import hashlib
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import count
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from provenance_es import jsontext
 from provenance_es.domain import events as ev
@@ -37,7 +38,16 @@ class SharedKey(str):
     """A key under which different calls are all stored, and only the same call is a retry.
 
     It serves where a call is its own key. A key made from the call's text would outlive the text's erasure.
+    Release 1.0 made such keys, so `former` is looked for, and never stored.
     """
+
+    former: str
+
+    @classmethod
+    def of(cls, name: str, call: Sequence[Any]) -> Self:
+        key = cls(name)
+        key.former = hashlib.sha256(jsontext.encode(call)).hexdigest()
+        return key
 
 
 def tag_of(stamped: str) -> str:
@@ -52,9 +62,16 @@ class Idempotency:
 
     def tags(self) -> Iterator[str]:
         """The tags that the call may go by. It takes the first that no other call has."""
-        key, window = self._call.key, self._window
-        names = (f"{window}\0{key}\n{n}" for n in count()) if isinstance(key, SharedKey) else [f"{window}\n{key}"]
-        return (self._store.keys.tag(jsontext.utf8(name)) for name in names)
+        key = self._call.key
+        if not isinstance(key, SharedKey):
+            yield self._tag(f"\n{key}")
+            return
+        if (former := self._tag(f"\n{key.former}")) in self._texts.state.keys:
+            yield former
+        yield from (self._tag(f"\0{key}\n{n}") for n in count())
+
+    def _tag(self, name: str) -> str:
+        return self._store.keys.tag(jsontext.utf8(self._window + name))
 
     def stamped(self, tag: str, events: Sequence[ev.Event], evidence: Mapping[int, bytes]) -> str:
         """The key for the stamp of a commit, whose events have been applied."""
@@ -73,7 +90,7 @@ class Idempotency:
         pieces = list(unspan(tuple(map(int, bounds))))
         if digest and self._texts.state.destroyed.keys().isdisjoint(pieces):
             return digest == self._digest(pieces, {})
-        return not isinstance(self._call.key, SharedKey) and self._fits(events)
+        return not (digest and isinstance(self._call.key, SharedKey)) and self._fits(events)
 
     def _digest(self, pieces: Sequence[int], in_hand: Mapping[int, bytes]) -> str:
         call, stored = self._call, [piece for piece in pieces if piece not in in_hand]
