@@ -192,7 +192,9 @@ class Postgres(Database):
                 statement = f"SELECT provenance_erase(ARRAY(SELECT given {_NEW}), %s, %s::bigint[])"
                 connection.execute(statement, (stored, window, list(evidence)))
 
-        self._write(rows, send)
+        # A retry brings no rows, and has nothing to finish: the evidence was deleted with the commit.
+        if rows:
+            self._write(rows, send)
 
     def snapshot(self, window: str) -> Row | None:
         statement = "SELECT version, topic, state FROM provenance_snapshots WHERE window_id = %s AND state IS NOT NULL"
