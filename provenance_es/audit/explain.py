@@ -24,6 +24,8 @@ REASONS: dict[ev.Reason, str] = {
     "size": "it was too large to stay whole",
     "proposal": "a proposal to drop it was accepted",
     "summary": "a summary took its place",
+    "outdated": "a later message had outdated it",
+    "once": "it was a note for one turn",
 }
 _DECISION = re.compile(r"d([0-9]{1,18})")
 _QUOTED_CHARACTERS = 200

@@ -47,12 +47,22 @@ def open_window(state: State, event: ev.Opened) -> Decision:
         raise RefusedError("the window is already open")
     parse_policy(event.policy)
     yield event
+    yield from _declare_format(state)
+
+
+def _declare_format(state: State) -> Decision:
+    if state.stored_format < state.policy.version:
+        yield ev.FormatDeclared(number=state.policy.version)
 
 
 def append(state: State, event: ev.Appended) -> Decision:
     number = len(state.history)
     if event.number != number or event.text.n != state.pieces or (event.joins and not state.open_segment):
         raise RefusedError(f"expected message {number}, and found {event.number} out of place")
+    if event.label == "once" and (
+        not event.brief or event.joins or event.pin or event.traits & (h.CALLS | h.FROM_TOOL)
+    ):
+        raise InputError("a note for one turn needs policy version 2, and cannot be pinned or hold a call or a result")
     if not 0 <= event.thinking <= event.text.tokens or event.words < 0:
         raise RefusedError(f"message {number} has impossible token counts")
     yield event
@@ -166,6 +176,15 @@ def amend(
     yield ev.Amended(
         parent=old.hash, policy=policy, diff=old.diff(new), reason=reason, cites=cites, draft=drafted, approval=approval
     )
+    yield from _declare_format(state)
+
+
+def reread(state: State, inputs: Inputs) -> Decision:
+    """Follows an amendment that changes how text is read. `inputs` read it the new way."""
+    if state.must_reread:
+        for number in filter(state.known, range(len(state.history))):
+            yield ev.Reread(message=inputs.reread(number))
+        yield inputs.recount()
 
 
 def _successor(state: State, policy: str, cites: ev.Numbers) -> Policy:
@@ -173,8 +192,10 @@ def _successor(state: State, policy: str, cites: ev.Numbers) -> Policy:
     require_known(state, cites)
     if new == state.policy:
         raise InvalidPolicyError("the new policy is the same as the pinned one")
-    if new.counter != state.policy.counter:
-        raise InvalidPolicyError("a window's counter cannot change, since it counted every stored message")
+    if new.version < state.policy.version:
+        raise InvalidPolicyError(f"the window is under version {state.policy.version}, and cannot go back")
+    if new.counter != state.policy.counter and new.version == 1:
+        raise InvalidPolicyError("under version 1 a window's counter cannot change: move it to version 2 as well")
     return new
 
 

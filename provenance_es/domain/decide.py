@@ -37,11 +37,13 @@ COMMANDS: dict[type[ev.Event], Callable[[State, Inputs, Any], Decision]] = {
     ev.Resolved: lambda state, inputs, e: proposals.resolve(state, inputs, e),
     ev.Drafted: lambda state, _, e: commands.draft(state, e.policy, e.reason, e.cites),
     ev.Amended: lambda state, _, e: commands.amend(state, e.policy, e.reason, e.cites, e.draft, e.approval),
+    ev.Reread: lambda state, inputs, _: commands.reread(state, inputs),
+    ev.Recounted: lambda state, inputs, _: commands.reread(state, inputs),
     ev.HoldSet: lambda state, _, e: iter([commands.with_reason(state, e)]),
     ev.Erased: lambda state, _, e: commands.erase(state, e.messages, e.reason),
 }
 # A turn is the one command that has no first event of its own: `take_turn` can begin with any of these.
-_OF_A_TURN = {ev.TurnTaken, ev.Pruned, ev.Repaired, ev.Stripped, ev.Repeated, ev.TurnRefused}
+_OF_A_TURN = {ev.TurnTaken, ev.Pruned, ev.Repaired, ev.Stripped, ev.Repeated, ev.Expired, ev.TurnRefused}
 
 
 def begins_turn(event: ev.Event) -> bool:

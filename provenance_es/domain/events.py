@@ -12,8 +12,8 @@ from provenance_es.record.values import Value
 
 Numbers = tuple[int, ...]
 Role = Literal["system", "user", "assistant", "tool"]
-Label = Literal["presumed", "negative", "load-bearing", "fact"]
-Reason = Literal["score", "floor", "share", "duplicate", "size", "proposal", "summary"]
+Label = Literal["presumed", "negative", "load-bearing", "fact", "once"]
+Reason = Literal["score", "floor", "share", "duplicate", "size", "proposal", "summary", "outdated", "once"]
 Guard = Literal["pinned-text", "load-bearing", "last-negative", "unsupported-decision", "user-words"]
 Objection = Literal[
     "policy", "stale", "unknown", "absent", "newest", "empty", "too-large", "no-gain", "assertion", "order"
@@ -94,13 +94,27 @@ class Denominator(Value):
         return tuple(match.query for match in self.applied.matches)
 
 
+class Note(Value):
+    """Our own words in a view. They go at the end of the results of segment `after`, or with None open the view."""
+
+    text: Piece
+    after: int | None = None
+
+
 class Layout(Value):
-    """A view laid out afresh: what it keeps, new excerpts, each gap marker's tokens, and the receipt."""
+    """A view laid out afresh: what it keeps, and new excerpts.
+
+    Version 1 gives each gap marker's tokens, and a receipt. Later ones mark no gap: they give the answers that are
+    newly cut to their opening sentence, the excerpts that are `whole` again, and a few notes.
+    """
 
     kept: Numbers
     excerpts: tuple[tuple[int, Piece], ...] = ()
-    gaps: Numbers = ()
+    gaps: Numbers | None = ()
     receipt: Piece | None = None
+    openings: Numbers = ()
+    whole: Numbers = ()
+    notes: tuple[Note, ...] = ()
 
 
 class ClaimFacts(Value):
@@ -183,6 +197,44 @@ class Appended(Event):
     pin: bool = False
     label: Label | None = None
     attachment: Piece | None = None
+    # From version 2 on. The first message that differs from this one only in its numbers and ids.
+    like: int | None = None
+    # Earlier messages that mislead without this one, and those that it ends as working state or as a pin.
+    outdates: Numbers = ()
+    replaces: Numbers = ()
+    # The tokens of its shortest form in a view, and the count and size of its images and documents.
+    brief: int = 0
+    images: int = 0
+    kilobytes: int = 0
+
+
+class Reread(Event):
+    """An amendment changed how text is read or counted, so a message was read again."""
+
+    name = "reread.1"
+    message: Appended
+
+
+class Recounted(Event):
+    """Ends such a reading, with the tokens of the system prompt and tools, and of each summary in the view."""
+
+    name = "recounted.1"
+    frame: int
+    summaries: tuple[tuple[int, int], ...] = ()
+
+
+class FormatDeclared(Event):
+    """Later events may use this stored format. A release that does not know this event checks none of them."""
+
+    name = "format-declared.1"
+    number: int
+
+
+class Expired(Event):
+    """Notes that were given for one turn left the view."""
+
+    name = "expired.1"
+    segments: Numbers
 
 
 class Framed(Event):
@@ -217,12 +269,15 @@ class Repeated(Event):
     count: int
     reason: Reason
     receipt: Piece | None = None
+    note: Piece | None = None
 
 
 class Recalled(Event):
     """Segments came back, whole or as part i of n of their text. A `read` leaves the view as it is.
 
-    `markers` holds the tokens of the lines that enclose them.
+    `markers` holds the tokens of the lines that enclose them. From version 2 on they come back either in their
+    places, in a `layout`, or as copies `before` a segment, with the `openings` of their answers. `kept` are matches
+    that the view holds already.
     """
 
     name = "recalled.1"
@@ -233,6 +288,10 @@ class Recalled(Event):
     part: tuple[int, int] | None = None
     text: Piece | None = None
     markers: Numbers = ()
+    layout: Layout | None = None
+    before: int | None = None
+    openings: Numbers = ()
+    kept: Numbers = ()
 
 
 class Pruned(Event):
@@ -331,12 +390,13 @@ class SummaryFailed(Event):
 
 
 class Escalated(Event):
-    """Something for a person to look at. It goes by its own version in the chain."""
+    """Something for a person to look at. It goes by its own version in the chain, unless it `joins` an open one."""
 
     name = "escalated.1"
     cause: Literal["door", "halt", "guard", "assertion"]
     subjects: tuple[tuple[int, str], ...]
     request: Request | None = None
+    joins: int | None = None
 
 
 class Resolved(Event):

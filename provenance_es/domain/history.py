@@ -6,12 +6,18 @@ from typing import NamedTuple
 
 # Traits of a message. Those in FROM_TEXT are read off its text, and are the bits of `Appended.traits`.
 CALLS, NEGATIVE, COMMITMENT, REPLY, CUED, FROM_TOOL, SURROGATES = (1 << bit for bit in range(7))
-FROM_TEXT = (1 << 7) - 1
 SYSTEM, USER, ASSISTANT, TOOL, PRESUMED, CLASH, ATTACHED, ERASED, RETRACTED = (1 << bit for bit in range(7, 16))
+# From version 2 on, a message may be a program's text in the user's role, working state, the result of a call with a
+# side effect, or the user's answer to a tool that asks.
+INJECTED, STANDING, EFFECT, ASKED = (1 << bit for bit in range(16, 20))
+FROM_TEXT = (1 << 7) - 1 | INJECTED | STANDING | EFFECT | ASKED
+# The caller meant it for one turn, or pinned it; a view had to repair it.
+ONCE, PINNED, MENDED = (1 << bit for bit in range(20, 23))
 
 # Ranks of the user's words, for when they overflow their share. Cues and brevity add to STATEMENT.
 ACKNOWLEDGEMENT = 10
 QUESTION = 20
+ONE_OFF = 25
 PASTED = 30
 STATEMENT = 40
 RULE = 50
@@ -22,6 +28,7 @@ class Segment(NamedTuple):
     """Messages `first` to `last`, or one message. `prev` is the message before them, or -1.
 
     `same` is the first message with the same content. `piece` is the evidence of message `first`.
+    The fields from `like` on are those of `Facts`.
     """
 
     first: int
@@ -35,6 +42,10 @@ class Segment(NamedTuple):
     same: int
     piece: int
     turn: int
+    like: int = -1
+    brief: int = 0
+    images: int = 0
+    kilobytes: int = 0
 
     @property
     def numbers(self) -> range:
@@ -53,6 +64,10 @@ class Segment(NamedTuple):
             message.same,
             self.piece,
             self.turn,
+            message.like,
+            self.brief + message.brief,
+            self.images + message.images,
+            self.kilobytes + message.kilobytes,
         )
 
 
@@ -85,6 +100,11 @@ class History:
     @staticmethod
     def cell(number: int, field: str) -> int:
         return number * WIDTH + Segment._fields.index(field)
+
+
+def is_prose(segment: Segment) -> bool:
+    """Whether the assistant speaks and calls nothing, as it does when it answers."""
+    return segment.traits & (ASSISTANT | CALLS | FROM_TOOL | USER) == ASSISTANT
 
 
 def spans(numbers: Iterable[int]) -> tuple[int, ...]:

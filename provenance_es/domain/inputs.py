@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Protocol
 
-from provenance_es.domain.events import Denominator, Event, Numbers, Piece, Scoring
+from provenance_es.domain.events import Appended, Denominator, Event, Layout, Note, Numbers, Piece, Recounted, Scoring
 from provenance_es.domain.state import Line, Slot
 
 # A decision yields its events one at a time, and each is applied before the decision goes on.
@@ -25,6 +25,9 @@ class Inputs(Protocol):
     def receipt(self, lines: Sequence[Line], limit: int) -> Piece | None:
         """As many of the lines as fit."""
 
+    def notes(self, layout: Layout, lines: Sequence[Line], limit: int) -> tuple[Note, ...]:
+        """What a view with no gap markers says about all that left it, in at most `limit` tokens."""
+
     def markers(self, markers: Sequence[tuple[int, int, int]]) -> Numbers:
         """The tokens of some markers, each given as its kind and its first and last message."""
 
@@ -33,6 +36,15 @@ class Inputs(Protocol):
 
     def score(self, keys: Numbers, kept: frozenset[int]) -> Scoring:
         """Scores for some segments, supposing that `kept` are the ones that remain."""
+
+    def rules_reached(self) -> Numbers:
+        """The user's rules, out of the view, whose subject the newest messages have turned to."""
+
+    def reread(self, number: int) -> Appended:
+        """A message as the pinned policy reads and counts it. Messages are asked for in order."""
+
+    def recount(self) -> Recounted:
+        """The system prompt, the tools and the summaries as the pinned policy counts them."""
 
     def search(self, query: Piece | None) -> Denominator | None:
         """Segments that match a query, or else the newest user text, and their scores."""

@@ -1,13 +1,27 @@
-"""Lays a view out in the order of the conversation, with a marker in every gap."""
+"""Builds the view that a layout describes, in the order of the conversation."""
 
 import hashlib
 from base64 import b64decode
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from provenance_es.domain.events import Layout, Piece
-from provenance_es.domain.history import Segment
+from provenance_es.domain.history import SYSTEM, Segment
 from provenance_es.domain.inputs import Inputs
-from provenance_es.domain.state import EXCERPT, GAP, NOTES, RECEIPT, Slot, State, blank
+from provenance_es.domain.state import (
+    ANNOTATION,
+    COPY,
+    EXCERPT,
+    GAP,
+    NOTES,
+    OPENING,
+    RECALL_END,
+    RECALL_START,
+    RECEIPT,
+    RENAMED,
+    Slot,
+    State,
+    blank,
+)
 from provenance_es.record.signing import b64
 
 
@@ -50,17 +64,45 @@ def arrange(state: State, layout: Layout, extra: Mapping[int, Slot] | None = Non
         showing(state, slot.key, EXCERPT, slot.segment, shortened[slot.key]) if slot.key in shortened else slot
         for slot in gather(state, layout.kept, extra)
     ]
+    newest = 2 * state.newest
+    places = {slot.key: 2 * slot.key + 1 if slot.key >= 0 else min(2 * slot.segment.last + 1, newest) for slot in slots}
+    if layout.gaps is None:
+        return _with_notes(state, layout, sorted(slots, key=lambda slot: places[slot.key]))
     markers = [
         state.slot(NOTES - 1 - place, GAP, blank(first, last), tokens)
         for place, ((first, last), tokens) in enumerate(zip(gaps(slots), layout.gaps, strict=True))
     ]
-    newest = 2 * state.newest
-    places = {slot.key: 2 * slot.key + 1 if slot.key >= 0 else min(2 * slot.segment.last + 1, newest) for slot in slots}
     places |= {marker.key: 2 * marker.segment.first for marker in markers}
     if layout.receipt:
         places[NOTES] = places[markers[-1].key] if markers else newest
         markers.append(showing(state, NOTES, RECEIPT, blank(-1, -1), layout.receipt))
     return sorted(markers + slots, key=lambda slot: places[slot.key])
+
+
+def _with_notes(state: State, layout: Layout, slots: list[Slot]) -> list[Slot]:
+    """A note that opens the view comes after the system messages that do. This turn's recall stays where it is."""
+    openings = set(layout.openings)
+    view = [state.slot(s.key, OPENING, s.segment, s.segment.brief) if s.key in openings else s for s in slots]
+    view = [state.whole(slot.segment, bare=True) if slot.key in layout.whole else slot for slot in view]
+
+    def first(wanted: Callable[[Slot], object]) -> int:
+        return next((place for place, slot in enumerate(view) if wanted(slot)), len(view))
+
+    if state.carried:
+        at = first(lambda slot: slot.key >= state.carried_before)
+        view[at:at] = state.carried
+    for place, note in enumerate(layout.notes):
+        if note.after is None:
+            at, kind = first(lambda slot: not slot.segment.traits & SYSTEM), RECEIPT
+        else:
+            at, kind = [slot.key for slot in view].index(note.after) + 1, ANNOTATION
+        view.insert(at, showing(state, NOTES - place, kind, blank(-1, -1), note.text))
+    return view
+
+
+def is_of_a_recall(slot: Slot) -> bool:
+    """Whether a slot is a recalled copy, or one of the notes around such copies."""
+    return slot.key < NOTES and slot.kind in (RECALL_START, RECALL_END, OPENING, COPY, RENAMED)
 
 
 def showing(state: State, key: int, kind: int, segment: Segment, piece: Piece) -> Slot:

@@ -82,10 +82,13 @@ class Shares(_Section):
     negative: Fraction = Field(default=0.1, description="Kept for the last copies of negative results.")
     newest: Fraction = Field(default=0.35, description="What an oversized newest segment is excerpted to.")
     scored: Fraction = Field(default=0.1, description="Left to scored segments in a tool loop, even above the mark.")
-    recall: Fraction = Field(default=0.5, description="The most that one automatic recall brings back.")
+    recall: Fraction = Field(default=0.38, description="The most that one automatic recall brings back.")
     part: Fraction = Field(default=0.25, description="The size of one part of a large message.")
     receipts: Fraction = Field(default=0.06, description="The most that receipts take, of the room before them.")
     summary: Fraction = Field(default=0.2, description="The largest summary.")
+    state: Fraction = Field(default=0.25, description="Kept for working state, such as a to-do list.")
+    recent: Fraction = Field(default=0.2, description="Kept for the last few exchanges, whole.")
+    finished: Fraction = Field(default=0.1, description="Kept for one-off requests that were answered.")
 
 
 class Costs(_Section):
@@ -103,8 +106,8 @@ class Costs(_Section):
 
 class Recall(_Section):
     automatic: Switch = Field(default=True, description="Bring pruned material back when new user text needs it.")
-    segments: Annotated[int, Field(ge=1, le=32, strict=True), _WHOLE] = Field(
-        default=8, description="The most per recall."
+    segments: Annotated[int, Field(ge=1, le=256, strict=True), _WHOLE] = Field(
+        default=96, description="The most per recall."
     )
     terms: Annotated[int, Field(ge=1, le=256, strict=True), _WHOLE] = Field(
         default=16, description="Rarest terms per query."
@@ -142,16 +145,42 @@ class Guards(_Section):
     user_words: Switch = True
 
 
+class Limits(_Section):
+    """What providers take in one request, beside its tokens."""
+
+    images: Annotated[int, Field(ge=4, le=10**6, strict=True), _WHOLE] = Field(
+        default=100, description="Images and documents in a view."
+    )
+    megabytes: Annotated[int, Field(ge=4, le=10**6, strict=True), _WHOLE] = Field(
+        default=28, description="The size of the messages that hold them."
+    )
+
+
+Names = Annotated[tuple[Name, ...], Field(max_length=1000), AfterValidator(lambda names: tuple(sorted(set(names))))]
+
+
+class ToolRoles(_Section):
+    """What your tools are for, by name. The usual names of well-known agents need not be listed."""
+
+    state: Names = Field(default=(), description="Its latest call is working state, such as a to-do list or a plan.")
+    instructions: Names = Field(default=(), description="It loads instructions, such as a skill. Each one stays.")
+    asks: Names = Field(default=(), description="Its result is the user's answer.")
+    effects: Names = Field(default=(), description="Its call changes something, whatever its name suggests.")
+    reads: Names = Field(default=(), description="Its call changes nothing, whatever its name suggests.")
+
+
 # For each version but the newest: the fields that came after it, and its defaults where the newest has others.
-_LATER_FIELDS: dict[int, frozenset[str]] = {1: frozenset()}
-_DEFAULTS: dict[int, dict[str, Any]] = {1: {}}
-VERSIONS = (1,)
+_LATER_FIELDS = {
+    1: ("alternate", "failure_turns", "limits", "tools", "shares.state", "shares.recent", "shares.finished")
+}
+_DEFAULTS: dict[int, dict[str, Any]] = {1: {"shares": {"recall": 0.5}, "recall": {"segments": 8}, "low_water": 0.45}}
+VERSIONS = (1, 2)
 
 
 class Policy(_Section):
     """How a window is kept within its budget. `Policy(budget=...)` alone is a good policy."""
 
-    version: Literal[1] = Field(default=1, description="The version of the rules and of these defaults.")
+    version: Literal[1, 2] = Field(default=2, description="The version of the rules and of these defaults.")
     budget: Annotated[int, Field(ge=1, le=10**9, strict=True), _WHOLE] = Field(description="Tokens in a view.")
     counter: Name = Field(default="estimate", description="estimate, chars/4, or a counter given to the Ledger.")
     scorer: Name = Field(default="relevance", description="relevance, or a scorer given to the Ledger.")
@@ -159,6 +188,10 @@ class Policy(_Section):
     low_water: Fraction = Field(default=0.45, description="The part of the room that a prune cuts to.")
     floor: Fraction = Field(default=0.0, description="The least share of the kept total that a survivor may have.")
     horizon: Annotated[tuple[Text, ...], Field(max_length=32)] = Field(default=(), description="Expected queries.")
+    failure_turns: Count = Field(default=60, description="For how many turns a tool's failure is kept. 0 is for ever.")
+    alternate: Switch = Field(default=False, description="Keep the strict order of roles that some templates demand.")
+    tools: ToolRoles = ToolRoles()
+    limits: Limits = Limits()
     shares: Shares = Shares()
     costs: Costs = Costs()
     recall: Recall = Recall()
@@ -176,7 +209,7 @@ class Policy(_Section):
 
     def __init__(self, /, **fields: Any) -> None:
         version = fields["version"] if fields.get("version") in VERSIONS else VERSIONS[-1]
-        if later := sorted(_LATER_FIELDS.get(version, set[str]()) & fields.keys()):
+        if later := _too_new(fields, version):
             raise InvalidPolicyError(f"invalid policy: version {version} has no {', '.join(later)}")
         try:
             super().__init__(**_merged(_DEFAULTS.get(version, {}), fields))
@@ -223,8 +256,10 @@ class Policy(_Section):
     @model_serializer(mode="wrap")
     def _own_fields(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
         """A field of a later version must not reach the stored text, which the pinned hash is of."""
-        later = _LATER_FIELDS.get(self.version, ())
-        return {name: value for name, value in dump(self).items() if name not in later}
+        fields: dict[str, Any] = dump(self)
+        for section, _, name in (each.rpartition(".") for each in _too_new(fields, self.version)):
+            del (fields[section] if section else fields)[name]
+        return fields
 
     def changed(self, /, **fields: Any) -> Self:
         """This policy with some fields changed. A section is merged, not replaced.
@@ -239,9 +274,18 @@ class Policy(_Section):
 
     def under(self, version: int) -> Self:
         """A policy that names no version, read as one of this version if it can be. Any other is itself."""
-        if "version" in self.model_fields_set or _LATER_FIELDS.get(version, set[str]()) & self.model_fields_set:
-            return self
-        return type(self)(**self.model_dump(mode="json", exclude_unset=True), version=version)
+        chosen = self.model_dump(mode="json", exclude_unset=True)
+        return self if "version" in chosen or _too_new(chosen, version) else type(self)(**chosen, version=version)
+
+    @property
+    def reading(self) -> object:
+        """The fields that decide what is read off a message."""
+        return self.version, self.counter, self.tools
+
+    @property
+    def failure_age(self) -> int:
+        """The turns after which a tool's failure is no longer protected, or 0 in a version where none ages."""
+        return 0 if "failure_turns" in _LATER_FIELDS.get(self.version, ()) else self.failure_turns
 
     def canonical(self) -> str:
         """The RFC 8785 form, which is what is stored and hashed."""
@@ -281,6 +325,12 @@ def _merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, An
         both = isinstance(value, dict) and isinstance(base.get(name), dict)
         merged[name] = {**base[name], **value} if both else value
     return merged
+
+
+def _too_new(fields: Mapping[str, Any], version: int) -> list[str]:
+    """The dotted names of the fields that a version does not have."""
+    names = {*fields, *(f"{name}.{key}" for name, value in fields.items() if isinstance(value, dict) for key in value)}
+    return [name for name in _LATER_FIELDS.get(version, ()) if name in names]
 
 
 def _differing(fields: Mapping[str, Any], usual: Mapping[str, Any]) -> dict[str, Any]:

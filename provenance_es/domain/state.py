@@ -9,14 +9,17 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from provenance_es.domain.events import Drafted, Escalated, Numbers, Piece, Reason, Request, TurnRefused
+from provenance_es.domain.events import Drafted, Escalated, Label, Numbers, Piece, Reason, Request, TurnRefused
 from provenance_es.domain.history import ERASED, NEGATIVE, REPLY, RETRACTED, History, Segment, unspan
 from provenance_es.domain.policy import Policy, part
 from provenance_es.errors import ErasedError, NotFoundError, RefusedError
 from provenance_es.record.signing import b64
 
-# The kinds of slot. Those up to PART hold content, and are keyed by its number.
+# The kinds of slot. Those up to PART, and openings, hold content and are keyed by its number.
 WHOLE, REPAIRED, EXCERPT, SUMMARY, PART, ADDED, RECEIPT, GAP, RECALL_START, RECALL_END = range(10)
+# From version 2 on: an answer's opening sentence; a recalled copy, with its call ids or under others; and a note of
+# ours at the end of the result before it.
+OPENING, COPY, RENAMED, ANNOTATION = range(10, 14)
 # Slots without content are keyed from here down.
 NOTES = -(2**40)
 # What a proposal names when it targets the system prompt or the policy's instructions.
@@ -58,6 +61,7 @@ class Turn(NamedTuple):
     frame: Frame
     slots: tuple[Slot, ...]
     tokens: int
+    version: int
 
 
 class Removal(NamedTuple):
@@ -147,11 +151,30 @@ class State:
     # Each message of an observed pruner's own in its last request, with the lost messages that it quotes whole.
     quoting: tuple[tuple[int, Numbers], ...] = ()
     on_hold: bool = False
+    # The copies that this turn recalled, with the notes around them, and the segment that they stand before.
+    carried: tuple[Slot, ...] = ()
+    carried_before: int = -1
+    # The segments that were last brought back to their places, and the last results of calls with a side effect.
+    restored: Numbers = ()
+    effects: Numbers = ()
+    has_media: bool = False
+    # The notes in the view that were given for one turn.
+    once: Numbers = ()
+    # After an amendment that changes how text is read: all of it is read again, and then the view is laid out again.
+    must_reread: bool = False
+    must_prune: bool = False
+    stored_format: int = 1
     # Tables changed through `put`.
     failures: dict[int, Numbers] = field(default_factory=dict)
     calls: dict[int, Call] = field(default_factory=dict)
     latest: dict[int, int] = field(default_factory=dict)
     revised: dict[int, int] = field(default_factory=dict)
+    # By segment, the later ones that it misleads without. By message, the one that ended it as working state.
+    outdated: dict[int, Numbers] = field(default_factory=dict)
+    replaced: dict[int, int] = field(default_factory=dict)
+    # How many messages are like a first one.
+    recurrences: dict[int, int] = field(default_factory=dict)
+    labels: dict[int, Label] = field(default_factory=dict)
     doors: dict[int, int] = field(default_factory=dict)
     summaries: dict[int, Summary] = field(default_factory=dict)
     escalations: dict[int, Escalated] = field(default_factory=dict)
@@ -270,7 +293,11 @@ class State:
             raise RefusedError("this window observes another pruner, so its view is not its own to change")
 
     def content(self) -> list[Slot]:
-        return [slot for slot in self.slots.values() if slot.kind <= PART]
+        return [slot for slot in self.slots.values() if slot.key > NOTES]
+
+    def shown_whole(self) -> set[int]:
+        """The segments that the view holds whole, in their places or as copies."""
+        return {slot.segment.first for slot in self.slots.values() if slot.kind in (WHOLE, REPAIRED, COPY, RENAMED)}
 
     def known(self, number: int) -> bool:
         """Whether a number names a message that is part of the conversation and has its text."""
@@ -313,7 +340,9 @@ class State:
         return [row.same for row in rows if self.unresolved(row)]
 
     def unresolved(self, row: Segment) -> bool:
-        calls = self.failures.get(row.last)
+        calls, age = self.failures.get(row.last), self.policy.failure_age
+        if calls and age and self.turn - row.turn > age:
+            return False
         successes = (self.calls[call].success for call in calls or ())
         still_fails = calls is None or any(n < row.last or self.history[n].traits & RETRACTED for n in successes)
         return bool(row.traits & NEGATIVE) and still_fails
@@ -323,7 +352,7 @@ class State:
         identity = _IDENTITY.pack(kind, bare, segment.first, segment.last)
         if piece >= 0:
             identity += self.commitment(piece)
-        elif kind == WHOLE:
+        elif kind in (WHOLE, OPENING, COPY, RENAMED):
             identity += self.commitment(segment.piece)
             if segment.first < segment.last:
                 identity += b"".join([self.commitment(self.history[n].piece) for n in segment.numbers[1:]])

@@ -20,6 +20,8 @@ def take_turn(state: State, inputs: Inputs, stored: int) -> Decision:
         raise InputError("a turn needs a message, and the window has none")
     if state.frame.instructions != state.policy.instructions:
         raise RefusedError("the policy's instructions have not been counted")
+    if state.must_reread:
+        raise RefusedError("the messages have not been read again under the amended policy")
     rules = rules_of(state)
     yield from rules.begin_turn(state, inputs)
     for key in state.fresh:

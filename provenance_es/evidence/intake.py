@@ -79,15 +79,6 @@ def append(reader: Reader, messages: Iterable[Prepared]) -> Decision:
         reader.text_index.remember(reader.state.history[event.number], prints)
 
 
-def frame_tokens(reader: Reader, system: Any, tools: Any) -> int:
-    instructions, meter = reader.state.policy.instructions, reader.meter
-    blocks = reader.texts.format.content({"system": system}, "system", "system")
-    tokens = meter.reading(Reading("system", blocks)) if system else 0
-    return tokens + sum(
-        map(meter.note, filter(None, (instructions and f"\n\n{instructions}", tools and jsontext.dumps(tools))))
-    )
-
-
 def reframe(reader: Reader, system: Any, tools: Any) -> Decision:
     """None leaves the system prompt or the tools as they are, and an empty value removes them."""
     state, texts = reader.state, reader.texts
@@ -111,4 +102,4 @@ def reframe(reader: Reader, system: Any, tools: Any) -> Decision:
         pieces.append(old)
         values.append(value)
     if (*pieces, state.policy.instructions) != frame[:3]:
-        yield from commands.frame(state, pieces[0], pieces[1], frame_tokens(reader, *values))
+        yield from commands.frame(state, pieces[0], pieces[1], reader.frame_tokens(*values))

@@ -3,8 +3,9 @@
 from provenance_es.evidence.plugins import Plugins
 from provenance_es.evidence.texts import Texts
 from provenance_es.evidence.v1.reader import Reader as Reader
+from provenance_es.evidence.v2.reader import Reader as SecondReader
 
-READERS: dict[int, type[Reader]] = {1: Reader}
+READERS: dict[int, type[Reader]] = {1: Reader, 2: SecondReader}
 
 
 def reader_of(texts: Texts, plugins: Plugins) -> Reader:

@@ -3,15 +3,14 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from provenance_es.domain.state import GAP, REPAIRED, WHOLE, Slot, Turn
+from provenance_es.domain.state import ANNOTATION, Slot, Turn
+from provenance_es.evidence.readers import READERS
 from provenance_es.evidence.texts import Texts
 from provenance_es.evidence.v1 import wording
-from provenance_es.evidence.v1.reader import mended
-from provenance_es.formats import FORMATS
+from provenance_es.evidence.v1.reader import Shown
+from provenance_es.formats import BY_VERSION, FORMATS
 from provenance_es.jsontext import Message, clone
 
-# A message of a view, and its number if it stands there as it was given.
-Shown = tuple[Message, int | None]
 _CONTAINERS = frozenset({dict, list})
 
 
@@ -41,6 +40,7 @@ class View:
 class Views:
     def __init__(self, texts: Texts) -> None:
         self._texts = texts
+        self._version = 0
         self._slots: tuple[Slot, ...] = ()
         self._shown: dict[bytes, list[Shown]] = {}
         self._messages: list[Message] = []
@@ -48,26 +48,41 @@ class Views:
         # The places of the messages for which a shallow copy is not enough.
         self._nested: list[int] = []
 
-    def _assemble(self, slots: tuple[Slot, ...]) -> None:
+    def _assemble(self, slots: tuple[Slot, ...], version: int) -> None:
         """Most views are the one before with a few slots more, and only those are looked at."""
         known, done = self._shown, len(self._slots)
-        if slots[:done] != self._slots:
+        if version != self._version:
+            known, done, self._version = {}, 0, version
+        elif slots[:done] != self._slots:
             done = 0
-        added = [(slot.identity, known.get(slot.identity) or self.slot(slot)) for slot in slots[done:]]
+        added = [(slot, known.get(slot.identity) or self.slot(slot, version)) for slot in slots[done:]]
         if not done:
             self._shown, self._messages, self._numbers, self._nested = {}, [], [], []
         self._slots = slots
-        self._shown.update(added)
-        for _, shown in added:
+        for slot, shown in added:
+            self._shown[slot.identity] = shown
+            if slot.kind == ANNOTATION and self._annotate(shown, version):
+                continue
             for message, number in shown:
                 if not _CONTAINERS.isdisjoint(map(type, message.values())):
                     self._nested.append(len(self._messages))
                 self._messages.append(message)
                 self._numbers.append(number)
 
+    def _annotate(self, note: list[Shown], version: int) -> bool:
+        """Adds a note to the end of the last message, if that has a result with text. Else it stands by itself."""
+        form = BY_VERSION[version][self._texts.state.format]
+        message = clone(self._messages[-1]) if self._messages else None
+        blocks = form.read(message).blocks if message else []
+        texts = [block for block in blocks if block.kind == "text" and block.trust == "tool" and block.holder]
+        if message and texts:
+            form.rewrite(texts[-1], f"{texts[-1].text}\n\n{form.read(note[-1][0]).text()}")
+            self._messages[-1], self._numbers[-1] = message, None
+        return bool(texts)
+
     def view(self, turn: Turn) -> View:
         texts, form, frame = self._texts, self._texts.format, turn.frame
-        self._assemble(turn.slots)
+        self._assemble(turn.slots, turn.version)
         messages, numbers = list(map(dict.copy, self._messages)), self._numbers.copy()
         for place in self._nested:
             messages[place] = clone(messages[place])
@@ -90,21 +105,6 @@ class Views:
             numbers=numbers,
         )
 
-    def slot(self, slot: Slot) -> list[Shown]:
-        texts, form, segment = self._texts, self._texts.format, slot.segment
-        if slot.kind >= GAP:
-            return [(form.say("user", wording.marker(slot.kind, segment.first, segment.last)), None)]
-        if slot.kind != WHOLE:
-            stored = texts.get(slot.piece)
-            if stored is None and slot.kind == REPAIRED:
-                stored = mended(texts, segment)
-            tombstone = [form.say("user", wording.tombstone(-1, -1))]
-            return [(message, None) for message in stored or tombstone]
-        shown: list[Shown] = []
-        for number in segment.numbers:
-            message = texts.message(number)
-            if message is None:
-                return [(each, None) for each in mended(texts, segment)]
-            bare = form.without_thinking([message]) if slot.bare else [message]
-            shown += ((each, number) for each in bare)
-        return shown
+    def slot(self, slot: Slot, version: int) -> list[Shown]:
+        """A past turn is shown as the version of its own time showed it."""
+        return READERS[version].shown(self._texts, BY_VERSION[version][self._texts.state.format], slot)

@@ -7,7 +7,8 @@ from provenance_es.formats.v1.openai_chat import OpenAIChat
 from provenance_es.formats.v1.openai_responses import OpenAIResponses
 
 BY_VERSION: dict[int, dict[str, Format]] = {
-    1: {each.name: each for each in (OpenAIChat(), OpenAIResponses(), Anthropic())}
+    1: {each.name: each for each in (OpenAIChat(), OpenAIResponses(), Anthropic())},
+    2: {each.name: each for each in (OpenAIChat(), OpenAIResponses(), Anthropic())},
 }
 # As a new window reads them.
 FORMATS = BY_VERSION[max(BY_VERSION)]

@@ -172,6 +172,17 @@ class Format(ABC):
     def text_part(self, text: str) -> Message:
         return {"type": "text", "text": text}
 
+    def rewrite(self, block: Block, text: str) -> None:
+        """Changes the text of a block, in the message that it was read from."""
+        block.holder[block.key] = text
+
+    def rewrite_arguments(self, block: Block, arguments: Message) -> None:
+        block.holder[block.key] = dumps(arguments) if isinstance(block.holder[block.key], str) else arguments
+
+    def rewrite_media(self, block: Block, text: str) -> None:
+        block.holder.clear()
+        block.holder.update(self.text_part(text))
+
     def without_thinking(self, messages: list[Message]) -> list[Message]:
         """Signed thinking is refused after an edit. A message that held nothing else goes with it."""
         bare = []

@@ -5,7 +5,6 @@ decision asks on its way are answered in `recomputed.py`.
 """
 
 from collections.abc import Collection, Sequence
-from typing import Any
 
 from provenance_es import jsontext
 from provenance_es.domain import events as ev
@@ -33,8 +32,6 @@ class Recheck(Replay):
         self._fetch = fetch
         self.texts = StoredTexts(self.state, fetch)
         self._prints: Prints | None = None
-        # The first copies of messages whose segment lost its start, so that they may now read like other messages.
-        self._cut_off: set[int] = set()
 
     def is_fatal(self, error: Exception) -> bool:
         return isinstance(error, StoreError | KeysError | LaterReleaseError)
@@ -89,7 +86,7 @@ class Recheck(Replay):
                 return self._message(event)
             case ev.Framed() if self._recomputed.can_recompute((), event.system, event.tools):
                 values = (piece and self.texts.value(piece) for piece in (event.system, event.tools))
-                return event.model_copy(update={"tokens": intake.frame_tokens(self._recomputed.reader, *values)})
+                return event.model_copy(update={"tokens": self._recomputed.reader.frame_tokens(*values)})
             case ev.Proposed():
                 return event.model_copy(update={"request": self._request(event.request)})
             case ev.SummaryFailed() if self._is_whole(event):
@@ -112,20 +109,17 @@ class Recheck(Replay):
         if event.text.n not in texts.opened or (event.joins and not before and texts.gone):
             self.report.not_recomputed[ERASED_TEXT] += 1
             if event.joins:
-                self._cut_off.add(event.number if event.same is None else event.same)
+                recomputed.cut_off.add(event.number if event.same is None else event.same)
             return event
         data = texts.opened[event.text.n][SALT:]
         message = jsontext.decode(data)
         prepared = intake.Prepared(data, message, texts.format.read(message), event.label, event.pin)
         again, self._prints = intake.described(recomputed.reader, prepared, before)
-        taken: dict[str, Any] = recomputed.excused_links(texts, event, again, self._cut_off) if texts.gone else {}
         if event.attachment:
             own = (event.number, event.number)
-            taken["attachment"] = ev.Piece(n=event.text.n + 1, commitment=event.attachment.commitment, of=own)
-        if recomputed.counted_by_user and not recomputed.can_recompute():
-            taken |= {"text": again.text.model_copy(update={"tokens": event.text.tokens}), "thinking": event.thinking}
-            taken["words"] = event.words if bool(event.words) == bool(again.words) else again.words
-        return again.model_copy(update=taken) if taken else again
+            attachment = ev.Piece(n=event.text.n + 1, commitment=event.attachment.commitment, of=own)
+            again = again.model_copy(update={"attachment": attachment})
+        return recomputed.allowing(event, again)
 
     def _is_whole(self, value: object) -> bool:
         """Whether a summary's evidence is there. An erasure takes all of it, and it is then taken as recorded."""

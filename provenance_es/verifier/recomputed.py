@@ -28,24 +28,25 @@ T = TypeVar("T")
 class Recomputed:
     def __init__(self, texts: StoredTexts, recorded: Recorded, report: Report) -> None:
         self._texts, self._recorded, self._skipped, self._state = (texts, recorded, report.not_recomputed, texts.state)
-        self._reading_by: tuple[int, str] | None = None
+        self._reading_by: object = None
+        # The first copies of messages whose segment lost its start, so that they may now read like other messages.
+        self.cut_off: set[int] = set()
         self.follow_policy()
 
     def follow_policy(self) -> None:
-        """Takes a new reader if the version or the counter changed. It reads the history again, as a writer's does."""
+        """Takes a new reader if text is now read otherwise. It reads the history again, as a writer's does."""
         policy, texts = self._state.policy, self._texts
-        if self._reading_by == (policy.version, policy.counter):
+        if self._reading_by == policy.reading:
             return
-        self._reading_by = policy.version, policy.counter
+        self._reading_by = policy.reading
         self.counted_by_user = policy.counter not in READERS[policy.version].counters
         # Stand-ins for the user's own. What they give is never used.
         counters = {policy.counter: estimate} if self.counted_by_user else {}
         scorers = defaultdict[str, Scorer](lambda: lambda request: [0] * len(request.candidates))
         texts.forget_readings()
         self.reader = reader_of(texts, Plugins(counters, scorers))
-        self.reader.text_index.catch_up()
         allowances = ALLOWANCES[policy.version]
-        self._rescoring = allowances.rescoring(texts, self.reader.text_index, self._recorded, self._count_erased)
+        self._rescoring = allowances.rescoring(texts, self.reader, self._recorded, self._count_erased)
         self.excused_links = allowances.excused_links
 
     def _count_erased(self) -> None:
@@ -72,7 +73,8 @@ class Recomputed:
         return self._ask(slot.segment.numbers, lambda inputs: inputs.repair(slot))
 
     def excerpt(self, slot: Slot, limit: int) -> ev.Piece:
-        return self._ask(slot.segment.numbers, lambda inputs: inputs.excerpt(slot, limit))
+        numbers = (*slot.segment.numbers, *(self.reader.context() if self._texts.gone else ()))
+        return self._ask(numbers, lambda inputs: inputs.excerpt(slot, limit))
 
     def part(self, keys: ev.Numbers, index: int, limit: int) -> tuple[ev.Piece, int]:
         return self._ask(self._state.originals(keys), lambda inputs: inputs.part(keys, index, limit))
@@ -80,6 +82,37 @@ class Recomputed:
     def receipt(self, lines: Sequence[Line], limit: int) -> ev.Piece | None:
         numbers = self._state.originals(line.number for line in lines) if self._texts.gone else ()
         return self._ask(numbers, lambda inputs: inputs.receipt(lines, limit))
+
+    def notes(self, layout: ev.Layout, lines: Sequence[Line], limit: int) -> tuple[ev.Note, ...]:
+        numbers = self.reader.sources_of_notes(layout, lines) if self._texts.gone else ()
+        return self._ask(numbers, lambda inputs: inputs.notes(layout, lines, limit))
+
+    def rules_reached(self) -> ev.Numbers:
+        return self._rescoring.rules_reached() if self._texts.gone else self.reader.rules_reached()
+
+    def reread(self, number: int) -> ev.Appended:
+        recorded, texts = self._recorded.reread(number), self._texts
+        if not texts.readable(range(self._state.key(number), number + 1)):
+            self._count_erased()
+            self.cut_off.add(number if recorded.same is None else recorded.same)
+            return recorded
+        return self.allowing(recorded, self.reader.reread(number))
+
+    def allowing(self, recorded: ev.Appended, again: ev.Appended) -> ev.Appended:
+        """A message as it was read again, with those recorded fields that erased text or a user's counter decided."""
+        taken = self.excused_links(self._texts, recorded, again, self.cut_off) if self._texts.gone else {}
+        if self.counted_by_user and not self.can_recompute():
+            taken["text"] = again.text.model_copy(update={"tokens": recorded.text.tokens})
+            taken["thinking"] = recorded.thinking
+            taken["words"] = recorded.words if bool(recorded.words) == bool(again.words) else again.words
+            taken["brief"] = recorded.brief if bool(recorded.brief) == bool(again.brief) else again.brief
+        return again.model_copy(update=taken) if taken else again
+
+    def recount(self) -> ev.Recounted:
+        self.reader.text_index.catch_up()
+        frame, summaries = self._state.frame, (key for key in self._state.slots if key in self._state.summaries)
+        can = self.can_recompute(self._state.originals(summaries), frame.system, frame.tools)
+        return (self.reader if can else self._recorded).recount()
 
     def markers(self, markers: Sequence[tuple[int, int, int]]) -> ev.Numbers:
         return (self.reader if self.can_recompute() else self._recorded).markers(markers)

@@ -50,13 +50,30 @@ class Recorded:
 
     def receipt(self, lines: Sequence[Line], limit: int) -> ev.Piece | None:
         event = self.next
-        piece = event.receipt if isinstance(event, ev.Repeated) else self._layout.receipt
+        piece = event.receipt or event.note if isinstance(event, ev.Repeated) else self._layout.receipt
         return piece if piece and piece.tokens <= limit else None
+
+    def notes(self, layout: ev.Layout, lines: Sequence[Line], limit: int) -> tuple[ev.Note, ...]:
+        notes = self._layout.notes
+        return notes if len(notes) <= 2 and sum(note.text.tokens for note in notes) <= limit else ()
+
+    def rules_reached(self) -> ev.Numbers:
+        event = self.next
+        return event.segments if type(event) is ev.Recalled and event.layout else ()
+
+    def reread(self, number: int) -> ev.Appended:
+        event, piece = self.next, self._state.history[number].piece
+        if not (type(event) is ev.Reread and (event.message.number, event.message.text.n) == (number, piece)):
+            raise Divergence(f"message {number} was not read again under the amended policy")
+        return event.message.model_copy(update={"label": self._state.labels.get(number), "pin": False})
+
+    def recount(self) -> ev.Recounted:
+        return self.next if type(self.next) is ev.Recounted else ev.Recounted(frame=0)
 
     def markers(self, markers: Sequence[tuple[int, int, int]]) -> ev.Numbers:
         event = self.next
         recalled = isinstance(event, ev.Recalled) and markers and markers[0][0] != GAP
-        tokens = event.markers if isinstance(event, ev.Recalled) and recalled else self._layout.gaps
+        tokens = event.markers if isinstance(event, ev.Recalled) and recalled else self._layout.gaps or ()
         return tokens if len(tokens) == len(markers) else (0,) * len(markers)
 
     def _prune(self) -> ev.Pruned | ev.TurnRefused:

@@ -137,12 +137,17 @@ class Aggregate:
 
     def _forget_text(self) -> None:
         """Drops all that was read off text, which an erasure destroys and an amendment may read otherwise."""
-        self.texts = Texts(
-            self.state, partial(self.store.evidence, self.id), partial(self.store.picked_evidence, self.id)
-        )
+        self.texts = self._new_texts()
         self.views = Views(self.texts)
         self._reader: Reader | None = None
         self._past: tuple[State, bytes] | None = None
+
+    def _new_texts(self) -> Texts:
+        return Texts(self.state, partial(self.store.evidence, self.id), partial(self.store.picked_evidence, self.id))
+
+    def new_reader(self) -> Reader:
+        """One that has read nothing yet, for a policy that the commit in hand has just pinned."""
+        return reader_of(self._new_texts(), self.plugins)
 
     @property
     def reader(self) -> Reader:

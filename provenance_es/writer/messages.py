@@ -61,7 +61,8 @@ def conversation(state: State, start: int) -> list[int]:
 def is_whole_in_view(state: State, number: int) -> bool:
     first = state.row(number).first
     slot = state.slots.get(number if state.observing and number in state.slots else first)
-    return bool(slot and slot.kind <= REPAIRED and number in slot.segment.numbers and state.known(number))
+    in_place = slot and slot.kind <= REPAIRED and number in slot.segment.numbers
+    return bool(in_place or (not state.observing and state.key(number) in state.shown_whole())) and state.known(number)
 
 
 def recall(

@@ -102,7 +102,9 @@ def _amendment(
         draft=drafted,
         approval=(str(approver.key), b64(approver.sign(statement))) if approver else None,
     )
-    return aggregate.decide(asked)
+    yield from aggregate.decide(asked)
+    if state.must_reread:
+        yield from commands.reread(state, aggregate.new_reader())
 
 
 def _key_of(approver: Signer | None) -> str | None:

@@ -13,6 +13,7 @@ from provenance_es.evidence.texts import Fetch, MissingEvidenceError, Texts
 from provenance_es.evidence.views import Views
 from provenance_es.formats.base import Block, Reading
 
+_LIKE = {st.OPENING: st.EXCERPT, st.COPY: st.WHOLE, st.RENAMED: st.REPAIRED, st.ANNOTATION: st.RECEIPT}
 _KINDS = {
     st.WHOLE: "whole",
     st.REPAIRED: "repaired",
@@ -58,13 +59,16 @@ class Contents:
 
     def slot(self, slot: Slot) -> dict[str, Any]:
         def shown() -> list[Item]:
-            return [(self._held(message, self._read), number) for message, number in self._views.slot(slot)]
+            return [
+                (self._held(message, self._read), number)
+                for message, number in self._views.slot(slot, self._state.policy.version)
+            ]
 
         items = self._or_absent(shown)
         if slot.kind == st.WHOLE and any("absent" in self.texts[text] for text, _ in items):
             items = [(self.original(number), number) for number in slot.segment.numbers]
         return {
-            "kind": _KINDS[slot.kind],
+            "kind": _KINDS[_LIKE.get(slot.kind, slot.kind)],
             "name": name_of(slot.key) if slot.kind == st.SUMMARY else None,
             "span": (slot.segment.first, slot.segment.last),
             "bare": slot.bare,
@@ -76,7 +80,7 @@ class Contents:
         """The system prompt is a message in a format that has no place for it apart."""
 
         def system() -> Any:
-            view = self._views.view(Turn(0, "", frame._replace(tools=None), (), 0))
+            view = self._views.view(Turn(0, "", frame._replace(tools=None), (), 0, self._state.policy.version))
             return view.messages[0] if view.messages else view.system
 
         def read_system(value: Any) -> Reading:

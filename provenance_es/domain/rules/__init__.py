@@ -7,6 +7,11 @@ from provenance_es.domain import events as ev
 from provenance_es.domain.inputs import Decision, Inputs
 from provenance_es.domain.policy import Door
 from provenance_es.domain.rules.v1 import guards, markers, plan, recall, turn
+from provenance_es.domain.rules.v2 import doors as doors_2
+from provenance_es.domain.rules.v2 import notes as notes_2
+from provenance_es.domain.rules.v2 import plan as plan_2
+from provenance_es.domain.rules.v2 import recall as recall_2
+from provenance_es.domain.rules.v2 import turn as turn_2
 from provenance_es.domain.scene import Plan, Scene
 from provenance_es.domain.state import Line, Slot, State
 
@@ -43,7 +48,16 @@ _FIRST = Rules(
     tripped=guards.tripped,
     objection=guards.objection,
 )
-RULES = {1: _FIRST}
+_SECOND = _FIRST._replace(
+    begin_turn=turn_2.begin_turn,
+    is_full=turn_2.is_full,
+    plan=plan_2.plan,
+    doors=doors_2.doors,
+    escalation=doors_2.escalation,
+    lay_out=notes_2.lay_out,
+    recall=recall_2.recall,
+)
+RULES = {1: _FIRST, 2: _SECOND}
 
 
 def rules_of(state: State) -> Rules:

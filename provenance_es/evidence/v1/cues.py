@@ -6,7 +6,7 @@ from provenance_es.domain import history as h
 from provenance_es.evidence.v1.terms import folded
 
 
-class _Phrases:
+class Phrases:
     """Adds up the points of the phrases in a text. A phrase is looked for only if its longest word is there.
 
     Those in scripts without spaces follow a semicolon, and count once for their whole group.
@@ -36,7 +36,7 @@ class _Phrases:
 _WIDE = re.compile("[\u3040-\ud7af]")
 # The points from which the user's words count as cued, so that losing them is a one-way door.
 _CUE = 8
-_RULES = _Phrases(
+_RULES = Phrases(
     (
         _CUE,  # A rule that stands.
         "from now on, going forward, moving forward, always, never, whenever, every time, under no circumstances,"
@@ -66,7 +66,7 @@ _RULES = _Phrases(
         "i want you, i'd like you, i need you, all your, in the future; ください 下さい 请 주세요",
     ),
 )
-_FAILURES = _Phrases(
+_FAILURES = Phrases(
     (
         _CUE,
         "failed because, fails because, failing because, failed due to, fails due to, failed since, did not work,"
@@ -74,7 +74,7 @@ _FAILURES = _Phrases(
         "falló porque, échoué; 失敗しました 失敗した 失败了",
     )
 )
-_COMMITMENTS = _Phrases(
+_COMMITMENTS = Phrases(
     (
         _CUE,
         "i promise, i will not, i won't, i will never, i will always, i'll always, i'll never, from now on,"
@@ -135,7 +135,7 @@ def user_cues(text: str) -> tuple[int, int]:
     if points > 0:
         # A rule that quotes a name or a value is the hardest to guess again.
         return h.STATEMENT + brevity + min(points, 2 * _CUE) + (12 if _LITERAL.search(text) else 0), traits
-    if _asks(text) and not any(statements(text)):
+    if asks(text) and not any(statements(text)):
         return h.QUESTION, traits
     return h.STATEMENT + (brevity if _PLEASANTRIES.isdisjoint(words[:2]) else 0), traits
 
@@ -179,17 +179,17 @@ def _cued_sentences(text: str, size: int) -> list[tuple[int, int]]:
     return picks
 
 
-def _sentences(text: str) -> list[tuple[int, int]]:
+def sentences(text: str) -> list[tuple[int, int]]:
     ends = [match.end() for match in _SENTENCE_END.finditer(text, 0, _LONGEST)]
     return list(zip([0, *ends], [*ends, len(text)], strict=True))
 
 
 def statements(text: str) -> list[str]:
     """The sentences that are not questions."""
-    return [sentence for start, stop in _sentences(text) if not _asks(sentence := text[start:stop])]
+    return [sentence for start, stop in sentences(text) if not asks(sentence := text[start:stop])]
 
 
-def _asks(text: str) -> bool:
+def asks(text: str) -> bool:
     return text.rstrip(" \t\r\n").endswith(("?", "？"))
 
 
@@ -199,7 +199,7 @@ def rule_sentences(text: str) -> str:
 
 def _sentences_by_strength(text: str) -> list[tuple[int, int, int]]:
     found = []
-    for start, stop in _sentences(text):
+    for start, stop in sentences(text):
         sentence = text[start:stop][:_LONGEST]
         words = folded(sentence).split()
         if (strength := _RULES.points(sentence, words) + _FAILURES.points(sentence, words)) > 0:

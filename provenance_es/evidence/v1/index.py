@@ -4,7 +4,7 @@ from array import array
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from functools import partial
-from itertools import chain
+from itertools import accumulate, chain, pairwise
 
 from provenance_es.evidence.v1.terms import is_identifier
 
@@ -14,6 +14,9 @@ Weights = dict[bytes, int]
 
 
 class Index:
+    # How many of a term's newest postings are read.
+    newest = POSTINGS
+
     def __init__(self) -> None:
         self.postings: defaultdict[bytes, array[int]] = defaultdict(partial(array, "i"))
 
@@ -36,16 +39,24 @@ class Index:
     def sweep(self) -> None:
         """Forgets postings that will never be read again. No result depends on when this is done."""
         for postings in self.postings.values():
-            del postings[:-POSTINGS]
+            del postings[: -self.newest]
+
+    def dump(self) -> list[bytes]:
+        self.sweep()
+        return [b" ".join(self.postings), bytes(map(len, self.postings.values())), b"".join(self.postings.values())]
+
+    def load(self, words: bytes, lengths: bytes, postings: bytes) -> None:
+        cells, bounds = array("i", postings), pairwise(accumulate(lengths, initial=0))
+        self.postings.update(zip(words.split(), (cells[first:last] for first, last in bounds), strict=True))
 
     def weights(self, query: Iterable[bytes], own: int, messages: int, most: int) -> Weights:
         """The rarest terms of a query that some segment other than its own holds, with their rarity in quarter bits.
 
         A common term's rate is taken over the stretch that its newest postings cover. An identifier counts double.
         """
-        get, before = self.postings.get, -messages - 1
+        get, before, newest = self.postings.get, -messages - 1, self.newest
         gaps = [
-            (16 * before // count if count < POSTINGS else 16 * (before + postings[-POSTINGS]) // POSTINGS, term)
+            (16 * before // count if count < newest else 16 * (before + postings[-newest]) // newest, term)
             for term in query
             if (postings := get(term)) and ((count := len(postings)) > 1 or postings[0] != own)
         ]
@@ -55,15 +66,15 @@ class Index:
     def bounds(self, term: bytes, messages: int, unread: int) -> tuple[int, int]:
         """The least and the most that a term can weigh, if some messages could not be indexed."""
         weights = []
-        for holding in (min(unread, POSTINGS), 0):
-            supposed = Index()
-            supposed.postings[term].extend([*self.postings.get(term, ())[-POSTINGS:], *[messages] * holding] or [0])
+        for holding in (min(unread, self.newest), 0):
+            supposed = type(self)()
+            supposed.postings[term].extend([*self.postings.get(term, ())[-self.newest :], *[messages] * holding] or [0])
             weights.append(supposed.weights([term], -1, messages, 1)[term])
         return weights[0], weights[1]
 
     def holders(self, weights: Mapping[bytes, int], least: int) -> dict[int, int]:
         """The segments whose terms weigh at least `least`, with that weight."""
-        newest = [self.postings[term][-POSTINGS:] for term in weights]
+        newest = [self.postings[term][-self.newest :] for term in weights]
         # Counting is far cheaper than weighing, and rules out every segment that holds too few terms.
         fewest = total = 0
         for weight in sorted(weights.values(), reverse=True):

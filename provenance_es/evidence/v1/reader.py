@@ -3,12 +3,14 @@
 import re
 from collections.abc import Sequence
 from functools import lru_cache, partial
+from typing import Any
 
 from provenance_es import jsontext
 from provenance_es.domain import history as h
-from provenance_es.domain.events import Denominator, Numbers, Piece, Role, Scoring
+from provenance_es.domain.events import Appended, Denominator, Layout, Note, Numbers, Piece, Recounted, Role, Scoring
 from provenance_es.domain.history import Segment
-from provenance_es.domain.state import GAP, WHOLE, Line, Slot
+from provenance_es.domain.state import GAP, REPAIRED, SUMMARY, WHOLE, Line, Slot
+from provenance_es.errors import RefusedError
 from provenance_es.evidence.plugins import Meter, Plugins
 from provenance_es.evidence.texts import Texts
 from provenance_es.evidence.v1 import wording
@@ -18,15 +20,17 @@ from provenance_es.evidence.v1.excerpt import Excerpter
 from provenance_es.evidence.v1.relevance import best_match
 from provenance_es.evidence.v1.scores import Scores
 from provenance_es.evidence.v1.text_index import TextIndex
-from provenance_es.formats.base import Block, Pairing
+from provenance_es.formats.base import Block, Format, Pairing, Reading
 from provenance_es.jsontext import Message
 
 _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
+# A message of a view, and its number if it stands there as it was given.
+Shown = tuple[Message, int | None]
 
 
-def mended(texts: Texts, segment: Segment, bare: bool = True) -> list[Message]:
+def mended(texts: Texts, segment: Segment, bare: bool = True, form: Format | None = None) -> list[Message]:
     """A segment as the provider accepts it, after a tombstone for any message of it that was erased."""
-    form = texts.format
+    form = form or texts.format
     found = [(number, texts.message(number)) for number in segment.numbers]
     erased = [number for number, message in found if message is None]
     messages = [message for _, message in found if message is not None]
@@ -56,16 +60,39 @@ class Reader:
 
     # Every version has counters of these names, so a new one never takes a name that a user chose.
     counters = BUILT_IN
+    index_type, scores_type = TextIndex, Scores
+    marker = staticmethod(wording.marker)
 
     def __init__(self, texts: Texts, plugins: Plugins) -> None:
-        self.state, self.texts, self.text_index = texts.state, texts, TextIndex(texts)
+        self.state, self.texts, self.text_index = texts.state, texts, self.index_type(texts)
         self.meter = Meter(texts.format, plugins.counter(self.state.policy.counter, self.counters))
-        self.scores = Scores(texts, self.text_index, plugins)
+        self.scores = self.scores_type(texts, self.text_index, plugins)
         self._excerpter = Excerpter(texts.format, self.meter.messages, _choose)
         # The parts of a large message are read one after another.
         self._split_once = lru_cache(maxsize=1)(self.split)
         # The identity of the slot whose tools were last named, and those tools.
         self._named: tuple[bytes, list[str]] = b"", []
+
+    @classmethod
+    def shown(cls, texts: Texts, form: Format, slot: Slot) -> list[Shown]:
+        """The messages that a slot stands for."""
+        segment = slot.segment
+        if slot.kind >= GAP:
+            return [(form.say("user", cls.marker(slot.kind, segment.first, segment.last)), None)]
+        if slot.kind != WHOLE:
+            stored = texts.get(slot.piece)
+            if stored is None and slot.kind == REPAIRED:
+                stored = mended(texts, segment, form=form)
+            tombstone = [form.say("user", wording.tombstone(-1, -1))]
+            return [(message, None) for message in stored or tombstone]
+        shown: list[Shown] = []
+        for number in segment.numbers:
+            message = texts.message(number)
+            if message is None:
+                return [(each, None) for each in mended(texts, segment, form=form)]
+            bare = form.without_thinking([message]) if slot.bare else [message]
+            shown += ((each, number) for each in bare)
+        return shown
 
     def _put(self, messages: list[Message], numbers: Sequence[int]) -> Piece:
         return self.texts.put(messages, self.meter.messages(messages), h.spans(filter(self.state.known, numbers)))
@@ -149,8 +176,42 @@ class Reader:
         sources = self.state.originals(line.number for line in lines[:low] if line.kind in ("tool", "repeat"))
         return self._put([self.texts.format.say("user", text)], sources)
 
+    def notes(self, layout: Layout, lines: Sequence[Line], limit: int) -> tuple[Note, ...]:
+        """Version 1 has markers and a receipt in their place."""
+        return ()
+
+    def rules_reached(self) -> Numbers:
+        """Version 1 recalls only for the user's words."""
+        return ()
+
+    def sources_of_notes(self, layout: Layout, lines: Sequence[Line]) -> Sequence[int]:
+        return ()
+
+    def context(self) -> Sequence[int]:
+        """The messages that an excerpt rests on, beside its own."""
+        return ()
+
+    def frame_tokens(self, system: Any, tools: Any) -> int:
+        instructions, meter = self.state.policy.instructions, self.meter
+        blocks = self.texts.format.content({"system": system}, "system", "system")
+        tokens = meter.reading(Reading("system", blocks)) if system else 0
+        return tokens + sum(
+            map(meter.note, filter(None, (instructions and f"\n\n{instructions}", tools and jsontext.dumps(tools))))
+        )
+
+    def reread(self, number: int) -> Appended:
+        raise RefusedError("version 1 reads each message once")
+
+    def recount(self) -> Recounted:
+        frame, get = self.state.frame, self.texts.get
+        summaries = (slot for slot in self.state.content() if slot.kind == SUMMARY)
+        return Recounted(
+            frame=self.frame_tokens(*(piece and get(piece.n) for piece in (frame.system, frame.tools))),
+            summaries=tuple((slot.key, self.meter.messages(get(slot.piece))) for slot in summaries),
+        )
+
     def markers(self, markers: Sequence[tuple[int, int, int]]) -> Numbers:
-        return tuple([self.meter.note(wording.marker(*marker)) for marker in markers])
+        return tuple([self.meter.note(self.marker(*marker)) for marker in markers])
 
     def marker_price(self) -> int:
         widest = 10 ** len(str(self.state.tip)) - 1

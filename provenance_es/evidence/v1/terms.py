@@ -1,6 +1,7 @@
 """Splits text into search terms, by bytes, so that no Unicode table or library version has a say."""
 
 import re
+from collections.abc import Callable
 from itertools import chain
 
 from provenance_es.jsontext import utf8
@@ -64,7 +65,7 @@ def _word_terms(word: bytes) -> tuple[bytes, ...]:
     return _IDENTIFIER + word.lower(), *(stem for part in parts for stem in _stem(part.lower()))
 
 
-class _Names(dict[bytes, tuple[bytes, ...]]):
+class Names(dict[bytes, tuple[bytes, ...]]):
     """The terms of each name, which is one word or several with joints. A dict is the cheapest cache to look in."""
 
     def __missing__(self, name: bytes) -> tuple[bytes, ...]:
@@ -79,16 +80,20 @@ class _Names(dict[bytes, tuple[bytes, ...]]):
         return found
 
 
-_terms_of = _Names().__getitem__
+_terms_of = Names().__getitem__
 
 
 def terms(text: str) -> set[bytes]:
     """Stems of words; identifiers whole and in their parts; pairs of characters in unspaced scripts."""
     if len(text) > _LONGEST:
         text = text[: _LONGEST // 2] + " " + text[-_LONGEST // 2 :]
+    return all_terms(text, _terms_of)
+
+
+def all_terms(text: str, terms_of: Callable[[bytes], tuple[bytes, ...]]) -> set[bytes]:
     runs = () if text.isascii() else _UNSPACED.findall(text)
     names = _narrowed(_UNSPACED.sub(" ", text) if runs else text).translate(_TO_NAMES).split()
-    found = set(chain.from_iterable(map(_terms_of, names)))
+    found = set(chain.from_iterable(map(terms_of, names)))
     for run in runs:
         found.update([utf8(run[at : at + 2]) for at in range(max(1, len(run) - 1))])
     return found

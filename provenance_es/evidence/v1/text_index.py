@@ -4,12 +4,12 @@ import hashlib
 from array import array
 from collections.abc import Collection, Sequence
 from heapq import nlargest
-from itertools import accumulate, islice, pairwise
+from itertools import islice
 from typing import Any, NamedTuple
 
 from provenance_es import jsontext
 from provenance_es.domain import history as h
-from provenance_es.domain.apply import RESULTS_PER_MESSAGE
+from provenance_es.domain.apply_message import RESULTS_PER_MESSAGE
 from provenance_es.domain.events import Outcome
 from provenance_es.domain.history import Segment
 from provenance_es.evidence.lookalikes import Lookalikes
@@ -38,19 +38,21 @@ class Prints(NamedTuple):
     calls: list[int | None]
 
 
-def _fingerprint(*parts: str) -> int:
+def fingerprint_of(*parts: str) -> int:
     return int.from_bytes(hashlib.sha256(jsontext.utf8("\0".join(parts))).digest()[:8], "big", signed=True)
 
 
 def _call_print(call: Block) -> int:
     try:
-        return _fingerprint("call", call.name, jsontext.canonical(jsontext.arguments(call.text)))
+        return fingerprint_of("call", call.name, jsontext.canonical(jsontext.arguments(call.text)))
     except ValueError:
-        return _fingerprint("call", call.name, call.text)
+        return fingerprint_of("call", call.name, call.text)
 
 
 class TextIndex:
     """Derived from the text alone, so it is built when first needed, and again after an erasure."""
+
+    terms_in = staticmethod(terms)
 
     def __init__(self, texts: Texts) -> None:
         self._texts, self._state = texts, texts.state
@@ -70,13 +72,13 @@ class TextIndex:
         self._open = range(0), SoFar()
         self.lookalikes = Lookalikes(texts)
 
-    def catch_up(self) -> None:
+    def catch_up(self, upto: int | None = None) -> None:
         history = self._state.history
         while True:
             if self.messages - self._swept >= _SWEEP_EVERY:
-                self.index.sweep()
+                self._sweep()
                 self._swept = self.messages
-            if self.messages == len(history):
+            if self.messages == (len(history) if upto is None else upto):
                 return
             row = history[self.messages]
             if reading := self._texts.reading(row.last, _READ_AHEAD):
@@ -85,18 +87,17 @@ class TextIndex:
             else:
                 self.messages, self.unread = self.messages + 1, self.unread + 1
 
+    def _sweep(self) -> None:
+        self.index.sweep()
+
     def dump(self) -> list[bytes]:
         """What a snapshot keeps. The index has caught up."""
-        self.index.sweep()
         self.unsaved_bytes = 0
-        postings = self.index.postings
-        tables = b" ".join(postings), bytes(map(len, postings.values())), b"".join(postings.values())
-        return [*tables, array("q", self.seen).tobytes(), array("q", self.seen.values()).tobytes()]
+        return [*self.index.dump(), array("q", self.seen).tobytes(), array("q", self.seen.values()).tobytes()]
 
     def load(self, sections: Sequence[bytes]) -> None:
-        words, lengths, postings, fingerprints, firsts = sections
-        cells, bounds = array("i", postings), pairwise(accumulate(lengths, initial=0))
-        self.index.postings.update(zip(words.split(), (cells[first:last] for first, last in bounds), strict=True))
+        *postings, fingerprints, firsts = sections
+        self.index.load(*postings)
         self.seen.update(zip(array("q", fingerprints), array("q", firsts), strict=True))
         self.messages = len(self._state.history)
 
@@ -117,7 +118,7 @@ class TextIndex:
         """`before` is the part of its segment that precedes the message."""
         text = reading.text()
         if len(reading.blocks) == 1 and reading.blocks[0].kind == "text" and before is None:
-            return Prints(terms(text), _fingerprint(reading.role, text), [], [])
+            return Prints(self.terms_in(text), fingerprint_of(reading.role, text), [], [])
         earlier = self.so_far(before)
         calls = [_call_print(call) if call else None for call in earlier.answered_by(reading)]
         # A segment is a duplicate only if all its results and user's words are, so a print covers the one before.
@@ -125,12 +126,12 @@ class TextIndex:
         run = [self._state.history[before.last].same] if before and covers else []
         media = [jsontext.dumps(message)] if any(block.kind == "media" for block in reading.blocks) else []
         failed = ["failed" for block in reading.blocks if block.error]
-        content = _fingerprint(reading.role, text, *map(str, calls + run), *media, *failed)
+        content = fingerprint_of(reading.role, text, *map(str, calls + run), *media, *failed)
         named = reading.ids("call") + [
             call for call, known in zip(reading.ids("result"), calls, strict=True) if not known
         ]
-        ids = [_fingerprint("id", call) for call in named] if self._texts.format.unique_ids else []
-        return Prints(terms(text), content, ids, calls)
+        ids = [fingerprint_of("id", call) for call in named] if self._texts.format.unique_ids else []
+        return Prints(self.terms_in(text), content, ids, calls)
 
     def remember(self, row: Segment, prints: Prints) -> None:
         state, number = self._state, row.last
@@ -168,7 +169,7 @@ class TextIndex:
         found = self._terms.get(number)
         if found is None:
             reading = self._texts.reading(number)
-            self._cache(number, found := terms(reading.text()) if reading else set())
+            self._cache(number, found := self.terms_in(reading.text()) if reading else set())
         return found
 
     def describe(

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 from typing import Any
 
 from provenance_es.domain import events as ev
-from provenance_es.domain.apply import RESULTS_PER_MESSAGE
+from provenance_es.domain.apply_message import RESULTS_PER_MESSAGE
 from provenance_es.domain.history import RULE
 from provenance_es.verifier.stored_texts import StoredTexts
 

@@ -10,18 +10,18 @@ from collections.abc import Callable, Sequence
 from provenance_es.domain.events import Denominator, Match, Numbers, Piece, Scoring, piece_of_key
 from provenance_es.domain.history import Segment
 from provenance_es.evidence.plugins import Plugins
+from provenance_es.evidence.v1.reader import Reader
 from provenance_es.evidence.v1.scores import Query, Scores
 from provenance_es.evidence.v1.terms import is_identifier
-from provenance_es.evidence.v1.text_index import TextIndex
 from provenance_es.verifier.recorded import Divergence, Recorded
 from provenance_es.verifier.stored_texts import StoredTexts
 
 
 class Rescoring(Scores):
     def __init__(
-        self, texts: StoredTexts, text_index: TextIndex, recorded: Recorded, count_skipped: Callable[[], None]
+        self, texts: StoredTexts, reader: Reader, recorded: Recorded, count_skipped: Callable[[], None]
     ) -> None:
-        super().__init__(texts, text_index, Plugins())
+        super().__init__(texts, reader.text_index, Plugins())
         self._recorded, self._readable, self._count_skipped = recorded, texts.readable, count_skipped
         self._keys: Numbers = ()
         self._theirs = Scoring(scores=())
@@ -39,6 +39,9 @@ class Rescoring(Scores):
         self._keys, self._theirs = recorded.segments, recorded.applied
         found = self.search(query)
         return found and recorded.model_copy(update={"passes": (self._with_erased(found.applied),)})
+
+    def rules_reached(self) -> Numbers:
+        return ()
 
     def nominate(self, queries: Sequence[Query], automatic: bool) -> Numbers:
         return self._keys

@@ -1,7 +1,7 @@
 """What happens in a turn before its prune, when a prune is due, and what it escalates."""
 
 from provenance_es.domain import events as ev
-from provenance_es.domain.apply import REASONS
+from provenance_es.domain.changes import REASONS
 from provenance_es.domain.inputs import Decision, Inputs
 from provenance_es.domain.policy import Door
 from provenance_es.domain.rules.v1.recall import recall_for_new_text

@@ -1,0 +1,169 @@
+"""Brings pruned segments back: as copies before a question, or to their own places."""
+
+from collections.abc import Callable, Iterable
+from typing import Literal
+
+from provenance_es.domain import events as ev
+from provenance_es.domain import history as h
+from provenance_es.domain.apply_recall import part_slot
+from provenance_es.domain.history import is_prose, spans
+from provenance_es.domain.inputs import Decision, Inputs
+from provenance_es.domain.layout import gather, in_order
+from provenance_es.domain.policy import part
+from provenance_es.domain.rules.v2.notes import lay_out
+from provenance_es.domain.rules.v2.ties import least, outdating
+from provenance_es.domain.state import RECALL_END, RECALL_START, REPAIRED, Slot, State
+from provenance_es.errors import NotFoundError
+
+# How many messages after a request its answer is looked for, and the most segments that come back for the sake of one.
+_FURTHEST_ANSWER = 200
+_LARGEST_GROUP = 16
+
+
+def recall_room(state: State) -> int:
+    """The most that one automatic recall may take. It leaves room for the turn's own messages."""
+    new = sum(state.slots[key].tokens for key in state.fresh)
+    return min(part(state.policy.shares.recall, state.room), (state.room - new) * 2 // 3)
+
+
+def _size(state: State, keys: Iterable[int]) -> int:
+    return sum(segment.tokens - segment.thinking for segment in map(state.history.segment, keys))
+
+
+def _with_outdating(state: State, key: int) -> set[int]:
+    """A segment with all that it would mislead without. Past `_LARGEST_GROUP`, the search for those stops."""
+    group, waiting = set[int](), [key]
+    while waiting and len(group) <= _LARGEST_GROUP:
+        key = waiting.pop()
+        if key not in group:
+            group.add(key)
+            waiting += outdating(state, key)
+            asked = state.answered(state.history.segment(key))
+            waiting += [asked] if state.known(asked) else []
+    return group
+
+
+def _answers(state: State, keys: Iterable[int]) -> set[int]:
+    """The answers that close the exchanges of some requests and steps."""
+    found = set()
+    for segment in map(state.history.segment, keys):
+        end = min(segment.last + _FURTHEST_ANSWER, state.tip)
+        while segment.last < end and not (is_prose(segment) and state.known(segment.first)):
+            segment = state.history.segment(segment.last + 1)
+        if is_prose(segment) and segment.brief and state.known(segment.first):
+            found.add(segment.first)
+    return found
+
+
+def _ranking(found: ev.Denominator) -> list[int]:
+    return [key for _, key in sorted(((score, key) for key, score in found.scores.items()), reverse=True)]
+
+
+def recall_for_new_words(state: State, inputs: Inputs) -> Decision:
+    """Copies the best matches to just before the person's newest words, which leaves the cached start of the view."""
+    found = inputs.search(None)
+    if found is None:
+        return
+    before, markers = _place(state), inputs.markers([(RECALL_START, -1, -1), (RECALL_END, -1, -1)])
+    shown, room = state.shown_whole(), recall_room(state) - sum(markers)
+    copies, openings, kept = set[int](), set[int](), list[int]()
+    for key in filter(state.known, _ranking(found)):
+        if key in shown and key in state.slots:
+            kept += [key] * (_size(state, [key]) <= room // 2)
+        # What outdates a copy is copied too, even if the view has it: there it would come before the copy.
+        elif key not in shown and len(group := _with_outdating(state, key)) <= _LARGEST_GROUP:
+            group = {each for each in group if each < before} - copies
+            answers = {each for each in _answers(state, group) if each < before} - copies - group - openings
+            size = _size(state, group) + sum(state.history.segment(each).brief for each in answers)
+            size -= sum(state.history.segment(each).brief for each in group & openings)
+            if size <= room and len(copies) < state.policy.recall.segments and _can_be_copied(state, group):
+                copies, openings, room = copies | group, (openings | answers) - group, room - size
+    yield ev.Recalled(
+        cause="automatic",
+        segments=tuple(sorted(copies)),
+        denominator=found,
+        markers=markers if copies else (),
+        before=before if copies else None,
+        openings=tuple(sorted(openings)),
+        kept=tuple(sorted(kept)),
+    )
+
+
+def _can_be_copied(state: State, keys: Iterable[int]) -> bool:
+    """A copy is made of messages as they were given. A step that has a copy already would repeat its call ids."""
+    copied = {slot.segment.first for slot in state.slots.values() if slot.key < 0 and slot.segment.traits & h.CALLS}
+    unfit = h.MENDED | h.ERASED | h.SYSTEM
+    return not any(state.history.segment(key).traits & unfit or key in copied for key in keys)
+
+
+def _place(state: State) -> int:
+    """Nothing may come between a "yes" and what it answers, so copies then go before that whole exchange."""
+    key = state.key(state.queries[0])
+    if state.history.segment(key).traits & h.REPLY:
+        earlier = (slot.key for slot in state.content() if 0 <= slot.key < key and slot.segment.traits & h.PRESUMED)
+        return max(earlier, default=min(slot.key for slot in state.content() if slot.key >= 0))
+    return key
+
+
+def restore_rules(state: State, inputs: Inputs) -> Decision:
+    """A rule goes back to its own place, since the user's role cannot follow a tool's result."""
+    if keys := _fitting(state, inputs.rules_reached()):
+        yield ev.Recalled(cause="automatic", segments=keys, layout=_restoring(state, inputs, keys))
+
+
+def _fitting(state: State, best: Iterable[int]) -> ev.Numbers:
+    """The best that fit the share for recall, in the order of the conversation."""
+    room, keys = part(state.policy.shares.recall, state.room), list[int]()
+    for key in filter(state.known, best):
+        size = _size(state, [key])
+        if size <= room and len(keys) < min(state.policy.recall.segments, 8):
+            keys, room = [*keys, key], room - size
+    return tuple(sorted(keys))
+
+
+def _restoring(state: State, inputs: Inputs, keys: ev.Numbers, extra: Iterable[Slot] = ()) -> ev.Layout:
+    """The view with some segments whole in their places, and with what those are tied to."""
+    tied = {each for key in keys for each in _with_outdating(state, key)}
+    companions = gather(state, sorted((tied | _answers(state, tied)) - {*keys, *state.slots}))
+    restored = [state.whole(state.history.segment(key), bare=True) for key in keys if not extra]
+    others = gather(state, (slot.key for slot in state.content() if extra or slot.key not in keys))
+    allowances = {slot.key: least(slot) for slot in companions if not slot.segment.traits & h.PRESUMED}
+    slots = in_order([*others, *companions, *restored, *extra])
+    layout = lay_out(state, inputs, slots, state.lines, state.receipt_room, allowances)
+    return layout.model_copy(update={"whole": tuple(slot.key for slot in restored if slot.key in state.slots)})
+
+
+def recall(
+    state: State,
+    inputs: Inputs,
+    wanted: int | ev.Piece,
+    index: int | None,
+    cause: Literal["request", "read"],
+    locate: Callable[[ev.Numbers, int], int],
+) -> Decision:
+    """Recalls a message's segment, or what matches a query. What is too large comes back in parts.
+
+    Where no part is asked for, `locate` chooses one. Its choice is recorded, and replays as the caller's.
+    """
+    query, found = (wanted, inputs.search(wanted)) if isinstance(wanted, ev.Piece) else (None, None)
+    best = [state.surviving(wanted)] if isinstance(wanted, int) else _ranking(found or ev.Denominator())
+    if query:
+        query = query.model_copy(update={"of": spans(state.originals(best))})
+    if cause == "request":
+        state.require_managed()
+        best = [key for key in best if key not in state.slots or state.slots[key].kind > REPAIRED]
+    whole = _fitting(state, (key for key in best if key != state.newest))
+    keys = whole if best and best[0] in whole else tuple(best[:1])
+    event = ev.Recalled(cause=cause, segments=keys, query=query, denominator=found or ev.Denominator())
+    if not keys:
+        yield from [event] if query else []
+    elif cause == "request" and keys == whole and index is None:
+        yield event.model_copy(update={"layout": _restoring(state, inputs, keys)})
+    else:
+        limit = part(state.policy.shares.part, state.room)
+        index = locate(keys, limit) if index is None else index
+        text, count = inputs.part(keys, index, limit)
+        if not 0 <= index < count:
+            raise NotFoundError(f"there are {count} parts, numbered from 0: there is no part {index}")
+        layout = _restoring(state, inputs, keys, part_slot(state, text).values()) if cause == "request" else None
+        yield event.model_copy(update={"part": (index, count), "text": text, "layout": layout})

@@ -1,0 +1,84 @@
+"""Scores segments for a prune. A score rests on the segment and the last few messages, and on nothing else."""
+
+from collections.abc import Sequence
+
+from provenance_es.domain import history as h
+from provenance_es.domain.events import Numbers, Scoring
+from provenance_es.domain.history import Segment
+from provenance_es.domain.policy import BUILT_IN_SCORER
+from provenance_es.domain.rules.v2.ties import outdating
+from provenance_es.evidence.v1 import relevance, scores
+from provenance_es.evidence.v1.terms import is_identifier
+from provenance_es.evidence.v2 import calls
+from provenance_es.evidence.v2.search import named_queries
+from provenance_es.evidence.v2.terms import terms
+
+# How many of the last messages say what the agent is working on.
+LATELY = 24
+_RECENCY, _HALF_LIFE = 1500, 3
+_SAME_FILE = 1500
+_RELEVANCE = 1600
+_WORD, _IDENTIFIER, _PRIOR = 1, 4, 8
+# The percentage of its score that a segment gets if it is only the assistant's prose, or a step that names no file.
+_PROSE, _NO_FILE = 60, 60
+
+
+class Scores(scores.Scores):
+    def lately(self) -> list[int]:
+        """The last messages of the conversation, the newest first."""
+        numbers, number = list[int](), self.state.tip
+        while number >= 0 and len(numbers) < LATELY:
+            numbers.append(number)
+            number = self.state.history[number].prev
+        return numbers
+
+    def _files(self, numbers: Sequence[int]) -> list[tuple[str, str]]:
+        readings = (self.texts.reading(n) for n in numbers if self.state.history[n].traits & h.CALLS)
+        made = (block for reading in readings if reading for block in reading.blocks if block.kind == "call")
+        named = (target for block in made for target in calls.read_call(block, self.state.policy.tools).targets)
+        return [place for place in map(calls.place, named) if "." in place[1]]
+
+    def score(self, keys: Numbers, kept: frozenset[int]) -> Scoring:
+        state, horizon = self.state, relevance.horizon(self.state)
+        if state.policy.scorer != BUILT_IN_SCORER:
+            return super().score(keys, kept)
+        weights: dict[bytes, int] = {}
+        for number, say in horizon:
+            words = terms(self.query_text(number))
+            total = _PRIOR + _WORD * len(words) + (_IDENTIFIER - _WORD) * sum(map(is_identifier, words))
+            for term in words:
+                weights[term] = (
+                    weights.get(term, 0) + _RELEVANCE * say * (_IDENTIFIER if is_identifier(term) else _WORD) // total
+                )
+        ages = {file: (state.tip - n) // 2 for n in reversed(self.lately()) for file in self._files([n])}
+        found = (self._score(key, state.slots[key].segment, weights, ages) for key in keys)
+        return Scoring(scores=tuple(found), matches=named_queries(number for number, _ in horizon))
+
+    def _is_superseded(self, key: int, segment: Segment) -> bool:
+        """Whether the same content came again, or its one call was made again."""
+        later = map(self.state.history.segment, outdating(self.state, key))
+        again = segment.traits & (h.FROM_TOOL | h.EFFECT) == h.FROM_TOOL and any(not s.traits & h.EFFECT for s in later)
+        one = again and sum(len(reading.ids("call")) for reading in self.texts.readings(segment)) == 1
+        return bool(one) or relevance.superseded(self.state, segment)
+
+    def _score(self, key: int, segment: Segment, weights: dict[bytes, int], ages: dict[tuple[str, str], int]) -> int:
+        if segment.traits & h.ERASED or self._is_superseded(key, segment):
+            return 0
+        if key < 0:
+            held = weights.keys() & terms(self.texts.transcript(key))
+        else:
+            held = set[bytes]().union(*(weights.keys() & self.text_index.terms(n) for n in segment.numbers))
+        size = max(segment.tokens, 200)
+        score = _faded(_RECENCY, (self.state.tip - segment.last) // 2) + 50 * sum(map(weights.__getitem__, held)) // (
+            600 + size
+        )
+        percent = self._cost(key, segment)
+        if files := self._files(segment.numbers if key >= 0 else ()):
+            score += max((_faded(_SAME_FILE, ages[file]) for file in files if file in ages), default=0)
+        elif not segment.traits & (h.PRESUMED | h.COMMITMENT | h.NEGATIVE):
+            percent = percent * (_NO_FILE if segment.traits & h.FROM_TOOL else _PROSE) // 100
+        return score * percent // 100
+
+
+def _faded(worth: int, age: int) -> int:
+    return worth * _HALF_LIFE // (_HALF_LIFE + age)

@@ -1,0 +1,197 @@
+"""Finds the segments that the person's words, or a query, ask for."""
+
+from collections.abc import Iterable
+from heapq import nlargest
+from math import isqrt
+
+from provenance_es.domain import history as h
+from provenance_es.domain.events import Denominator, Match, Scoring
+from provenance_es.domain.rules.v2.recall import recall_room
+from provenance_es.evidence.texts import Texts
+from provenance_es.evidence.v1.index import Weights
+from provenance_es.evidence.v1.relevance import last_replies, superseded
+from provenance_es.evidence.v1.terms import is_identifier
+from provenance_es.evidence.v2 import speech
+from provenance_es.evidence.v2.terms import terms
+from provenance_es.evidence.v2.text_index import TextIndex
+
+# The percentage of a term's weight that a message gets when its neighbour at a distance holds the term.
+_NEIGHBOURS = ((1, 50), (2, 50), (3, 25), (4, 25))
+# A term of less weight than this is common, and says nothing about a neighbour.
+_COMMON = 10
+# A message that is only a question, of at most so many tokens, is searched for more freely than any other.
+_QUESTION = 64
+# For such a question and for any other message: the percentage of the query's weight that a segment out of the view
+# must hold, and of the weight that the view's best holds; and the percentage of the best score that is worth recalling.
+_BARS = {True: (15, 30, 20), False: (40, 100, 70)}
+_PRIOR = 16
+_SEEDS = 48
+_IN_VIEW = 8
+# A segment gains nothing from having fewer tokens than this.
+_SHORTEST = 16
+_UNWANTED = h.ERASED | h.RETRACTED | h.INJECTED | h.SYSTEM
+
+
+class Search:
+    def __init__(self, texts: Texts, text_index: TextIndex) -> None:
+        self._state, self._texts, self._text_index, self._index = texts.state, texts, text_index, text_index.index
+
+    def _query(self) -> tuple[list[int], set[bytes], bool]:
+        """The messages that make the query, its terms, and whether it is a bare question."""
+        state, number = self._state, self._state.queries[0]
+        row, words = state.history[number], self._text_index.words_of(number)
+        bare = row.words <= _QUESTION and speech.is_question(words) and not row.traits & h.REPLY
+        own = terms(words)
+        if bare and len(own) > 1:
+            return [number], own, not self._in_a_tool_loop()
+        # A reply, or a few words, lean on the message before them.
+        replies = last_replies(state, 1) if row.traits & h.REPLY or len(own) < 4 else []
+        borrowed = (term for reply in replies for term in self._text_index.terms(reply) if is_identifier(term))
+        return [number, *replies], own.union(borrowed), False
+
+    def _in_a_tool_loop(self) -> bool:
+        """An agent that is at work with tools looks things up itself, and needs the room for their results."""
+        state, number = self._state, self._state.queries[0]
+        return any(state.history[n].traits & h.FROM_TOOL for n in range(max(0, number - 8), number + 1))
+
+    def sources(self) -> list[int]:
+        """The messages whose text decides what is searched for."""
+        return [self._state.queries[0], *last_replies(self._state, 1)]
+
+    def _weights(self, words: Iterable[bytes], own: int) -> Weights:
+        return self._index.weights(words, own, len(self._state.history), 2 * self._state.policy.recall.terms)
+
+    def _holders(self, weights: Weights, newest: int) -> tuple[dict[int, int], dict[int, int]]:
+        """For each segment that holds a term: their weight, and which they are, as bits."""
+        hits, held = dict[int, int](), dict[int, int]()
+        for place, (term, weight) in enumerate(weights.items() if newest > 0 else ()):
+            bit = 1 << place
+            for key in self._index.postings[term][-newest:]:
+                if key in hits:
+                    hits[key] += weight
+                    held[key] |= bit
+                else:
+                    hits[key], held[key] = weight, bit
+        return hits, held
+
+    def _is_wanted(self, key: int) -> bool:
+        segment = self._state.history.segment(key)
+        return not segment.traits & _UNWANTED and not superseded(self._state, segment)
+
+    def _passes(self, low: dict[int, int], high: dict[int, int], total: int, bare: bool, own: set[int]) -> bool:
+        """Whether something out of the view matches well enough, by its `low` weights against the view's `high`."""
+        shown, (of_total, of_shown, _) = self._state.shown_whole(), _BARS[bare]
+        best = max((high[key] for key in shown - own if key in high and key not in self._state.pins), default=0)
+        bar = max(of_total * (total + _PRIOR), of_shown * best) // 100
+        return any(
+            hits > bar and key not in shown and key not in own and self._is_wanted(key) for key, hits in low.items()
+        )
+
+    def automatic(self) -> Denominator | None:
+        state = self._state
+        numbers, words, bare = self._query()
+        own, weights = {*map(state.key, numbers), state.newest}, self._weights(words, state.key(numbers[0]))
+        hits, held = self._holders(weights, self._index.newest)
+        if self._passes(hits, hits, sum(weights.values()), bare, own):
+            # Even a search whose finds are all too large is recorded, so that replay can tell it from none.
+            return self._ranked(numbers, weights, hits, held, own, bare) or Denominator(passes=(Scoring(scores=()),))
+        # What the view holds of the answer must not go in this turn's prune.
+        return self._ranked(numbers, weights, hits, held, own, bare) if bare and state.tokens > state.budget else None
+
+    def must_have_found(self, unread: int) -> bool:
+        """Whether `automatic` finds something, whatever some erased messages said. None of them is in the view."""
+        state, index = self._state, self._index
+        numbers, words, bare = self._query()
+        if len(words) > 2 * state.policy.recall.terms:
+            return False
+        own, messages = {*map(state.key, numbers), state.newest}, len(state.history)
+        high = self._weights(words, state.key(numbers[0]))
+        low = {term: index.bounds(term, messages, unread)[0] for term in high}
+        total = sum(index.bounds(term, messages, unread)[1] for term in words)
+        return self._passes(
+            self._holders(low, index.newest - unread)[0], self._holders(high, index.newest)[0], total, bare, own
+        )
+
+    def asked(self, query: str) -> Denominator | None:
+        """It also finds the newest segment, and a program's text."""
+        weights = self._weights(terms(query), -1)
+        hits, held = self._holders(weights, self._index.newest)
+        # The call that makes the query holds all of its terms.
+        calling = (
+            self._state.history.segment(self._state.tip).traits & (h.CALLS | h.FROM_TOOL) == h.CALLS if hits else False
+        )
+        own = {*self._state.pins, *[self._state.newest] * calling}
+        scores = self._scores(weights, hits, held, [key for key in hits if key not in own], near=False)
+        return _denominator(
+            dict(nlargest(12, ((k, s) for k, s in scores.items() if self._state.known(k)), key=_by_score)), [-1]
+        )
+
+    def _scores(
+        self, weights: Weights, hits: dict[int, int], held: dict[int, int], keys: Iterable[int], near: bool
+    ) -> dict[int, int]:
+        """The weight that each holds or borrows from its neighbours, over the fourth root of its length."""
+        segment, values = self._state.history.segment, list(weights.values())
+        rare = sum(1 << place for place, weight in enumerate(values) if weight >= _COMMON)
+        sums: dict[int, int] = {0: 0}
+        scores = {}
+        for key in keys:
+            score, have = 100 * hits.get(key, 0), held.get(key, 0)
+            for distance, percent in _NEIGHBOURS if near else ():
+                if new := (held.get(key - distance, 0) | held.get(key + distance, 0)) & rare & ~have:
+                    if new not in sums:
+                        sums[new] = sum(weight for place, weight in enumerate(values) if new >> place & 1)
+                    score, have = score + percent * sums[new], have | new
+            each = segment(key)
+            scores[key] = score * 64 // isqrt(isqrt(max(each.tokens - each.thinking, _SHORTEST) << 32))
+        return scores
+
+    def _ranked(
+        self,
+        numbers: list[int],
+        weights: Weights,
+        hits: dict[int, int],
+        held: dict[int, int],
+        own: set[int],
+        bare: bool,
+    ) -> Denominator | None:
+        room = recall_room(self._state)
+        state, shown, history = self._state, self._state.shown_whole(), self._state.history
+        seeds = nlargest(
+            max(_SEEDS, room // 32) if bare else 16,
+            (key for key in hits if key not in own),
+            key=lambda key: (hits[key], key),
+        )
+        around = {
+            history.first(n)
+            for key in seeds[: len(seeds) // 2]
+            for n in range(max(0, key - 2), min(key + 3, len(history)))
+        }
+        keys = sorted(
+            key for key in ({*seeds, *around} if bare else set(seeds)) - own - state.pins if self._is_wanted(key)
+        )
+        ranking = sorted(self._scores(weights, hits, held, keys, near=bare).items(), key=_by_score, reverse=True)
+        found, left, in_view = dict[int, int](), room + room // 4, 0
+        for key, score in ranking:
+            size = history.segment(key).tokens
+            if found and 100 * score < _BARS[bare][2] * ranking[0][1] and not found.keys() <= shown:
+                break
+            if key in shown and in_view < _IN_VIEW:
+                found[key], in_view = score, in_view + 1
+            elif key not in shown and size <= min(left, room):
+                found[key], left = score, left - size
+        return _denominator(found, numbers)
+
+
+def _by_score(item: tuple[int, int]) -> tuple[int, int]:
+    return item[1], item[0]
+
+
+def named_queries(numbers: Iterable[int]) -> tuple[Match, ...]:
+    """The record names the queries, and nothing about their words."""
+    return tuple(Match(query=number, terms=(), total=0, hits=()) for number in numbers)
+
+
+def _denominator(found: dict[int, int], queries: Iterable[int]) -> Denominator | None:
+    keys, total = tuple(sorted(found)), sum(found.values())
+    scoring = Scoring(scores=tuple(found[key] for key in keys), matches=named_queries(queries))
+    return Denominator(segments=keys, passes=(scoring,), before=total, after=total) if keys else None

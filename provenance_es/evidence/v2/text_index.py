@@ -1,0 +1,289 @@
+"""What version 2 reads off a new message: whose words they are, and which earlier messages it bears on."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import chain
+from typing import Any
+
+from provenance_es import jsontext
+from provenance_es.domain import history as h
+from provenance_es.domain.history import Segment
+from provenance_es.domain.rules.v2.ties import MANY
+from provenance_es.evidence.plugins import Meter
+from provenance_es.evidence.texts import Texts
+from provenance_es.evidence.v1 import index, text_index
+from provenance_es.evidence.v1.cues import assistant_traits, rule_sentences, statements, user_cues
+from provenance_es.evidence.v1.text_index import Prints, fingerprint_of
+from provenance_es.evidence.v2 import calls, speech
+from provenance_es.evidence.v2.excerpt import brief_tokens
+from provenance_es.evidence.v2.terms import terms
+from provenance_es.formats.base import Block, Reading
+
+# Shorter words are never linked to an equal message: the link would tell a "yes" from a "no" to anyone.
+_SHORTEST_LINKED = 32
+# A statement of at most this many characters may be a rule with no cue.
+_BRIEF = 200
+# The person's first messages, before any reply, set the task.
+_OPENING_MESSAGES = 4
+_RULES_COMPARED = 8
+# How many messages back "scratch that" reaches for a second rule.
+_NEAR = 40
+_CUE_TERMS = terms("never always must don mustn shouldn dont avoid make sure remember only stop going forward ever")
+_EVERY_RULE = b"rules"
+
+
+class Index(index.Index):
+    newest = 128
+
+
+def _trail(*parts: str) -> bytes:
+    return b"%x" % fingerprint_of(*parts)
+
+
+@dataclass
+class Survey:
+    """What one message says by itself. It joins the trails in `joins`: each is a list of messages with one subject."""
+
+    traits: int = 0
+    words: str = ""
+    rank: int = 0
+    failures: list[bool] = field(default_factory=list)
+    pattern: bytes = b""
+    joins: set[bytes] = field(default_factory=set)
+    # The trails whose last message it outdates, whose working state it ends, and each path that it writes to.
+    repeats: list[bytes] = field(default_factory=list)
+    ends: list[bytes] = field(default_factory=list)
+    writes: list[tuple[str, str]] = field(default_factory=list)
+
+
+def rule_terms(text: str) -> set[bytes]:
+    """The terms of the sentences that have a cue, or of a brief text that has none."""
+    return terms(rule_sentences(text) or (text if len(text) <= _BRIEF else "")) - _CUE_TERMS
+
+
+def _touching(kind: str, folder: str, file: str) -> set[bytes]:
+    return {_trail(kind, folder, file), _trail(kind, "*", file)}
+
+
+class TextIndex(text_index.TextIndex):
+    terms_in = staticmethod(terms)
+
+    def __init__(self, texts: Texts) -> None:
+        super().__init__(texts)
+        self.index, self.trails = Index(), Index()
+        self._survey = Survey()
+
+    def _sweep(self) -> None:
+        self.index.sweep()
+        self.trails.sweep()
+
+    def dump(self) -> list[bytes]:
+        return [*self.trails.dump(), *super().dump()]
+
+    def load(self, sections: Sequence[bytes]) -> None:
+        self.trails.load(*sections[:3])
+        super().load(sections[3:])
+
+    def prints(self, reading: Reading, message: Any, before: Segment | None) -> Prints:
+        prints, survey = super().prints(reading, message, before), Survey()
+        if reading.role == "system":
+            self._survey_system(survey, reading.text())
+        elif reading.role != "assistant" or len(reading.blocks) > 1:
+            self._survey_results(survey, reading, prints, before)
+        if reading.role == "user":
+            self._survey_user(survey, reading)
+        self._survey = survey
+        return prints
+
+    def remember(self, row: Segment, prints: Prints) -> None:
+        """It comes straight after `prints`, whose survey it uses."""
+        super().remember(row, prints)
+        if joins := self._survey.joins:
+            self.trails.add(row.last, joins, joins=False)
+            if self._state.undo is not None:
+                self._state.undo.append(lambda: self.trails.remove(joins))
+
+    def _survey_system(self, survey: Survey, text: str) -> None:
+        survey.traits = user_cues(text)[1] & h.CUED if text.strip() else 0
+        survey.pattern, survey.ends = _trail("system", speech.pattern(text).decode("latin-1")), [_trail("system", text)]
+        survey.joins = {survey.pattern, *survey.ends}
+
+    def _survey_user(self, survey: Survey, reading: Reading) -> None:
+        given = [block.text for block in reading.blocks if block.kind == "text" and block.trust == "user"]
+        words = "\n".join(filter(None, map(speech.persons_part, given)))
+        for topic in filter(None, map(speech.loaded_topic, given)):
+            survey.traits |= h.STANDING
+            survey.ends.append(_trail("state", topic))
+        if words:
+            rank, traits = speech.standing_of(words)
+            survey.words, survey.rank, survey.traits = (
+                survey.words + words,
+                max(rank, survey.rank),
+                survey.traits | traits,
+            )
+            if rank >= h.STATEMENT or traits & h.CUED:
+                survey.joins.update(b"r" + term for term in rule_terms(words))
+                survey.joins.update([_EVERY_RULE] if traits & h.CUED else [])
+        elif any(block.kind == "media" and block.trust == "user" for block in reading.blocks):
+            survey.words, survey.rank = survey.words or " ", max(survey.rank, h.ONE_OFF)
+        elif not survey.failures:
+            survey.traits |= h.INJECTED
+        if (words and survey.rank > h.ACKNOWLEDGEMENT) or survey.traits & h.INJECTED:
+            survey.pattern = _trail("user", speech.pattern(words or "\n".join(given)).decode("latin-1"))
+        survey.joins.update(survey.ends, filter(None, [survey.pattern]))
+
+    def _survey_results(self, survey: Survey, reading: Reading, prints: Prints, before: Segment | None) -> None:
+        made = self.so_far(before).answered_by(reading)
+        for block, known, (flagged, texts) in zip(made, prints.calls, _results(reading.blocks), strict=True):
+            call = calls.read_call(block, self._state.policy.tools) if block else None
+            survey.failures.append(calls.has_failed(call, flagged, texts))
+            if block is None or call is None:
+                continue
+            survey.repeats.append(b"%x" % (known or 0))
+            survey.joins.add(survey.repeats[-1])
+            if not survey.failures[-1]:
+                self._survey_call(survey, call, block, "\n".join(texts))
+
+    @staticmethod
+    def _survey_call(survey: Survey, call: calls.Call, block: Block, result: str) -> None:
+        if topic := calls.topic(call, result):
+            trail, stands, ends = _trail("state", topic[0]), topic[1], topic[2]
+            survey.traits |= h.STANDING if stands else 0
+            (survey.ends if ends else survey.repeats).append(trail)
+            survey.joins.add(trail)
+        elif call.purpose == "asks":
+            survey.traits, survey.rank = survey.traits | h.ASKED, h.RULE + 10
+            survey.words += f"{block.text}\n{result}\n"
+        else:
+            writes = call.purpose == "effects"
+            survey.traits |= h.EFFECT if writes else 0
+            for folder, file in map(calls.place, call.targets):
+                survey.joins |= _touching("write" if writes else "read", folder, file)
+                survey.writes += [(folder, file)] * writes
+
+    def along(self, trail: bytes, most: int = Index.newest) -> list[int]:
+        """The newest messages of a trail that are still part of the conversation, the oldest first."""
+        postings = self.trails.postings.get(trail)
+        return list(filter(self._state.known, postings[-most:])) if postings and most > 0 else []
+
+    def describe(
+        self, reading: Reading, message: Any, meter: Meter, before: Segment | None
+    ) -> tuple[dict[str, Any], int, Prints]:
+        state, form = self._state, self._texts.format
+        may_join = before is not None and before.traits & h.ASSISTANT and reading.role != "system"
+        if not (may_join and form.joins(self.so_far(before), reading)):
+            before = None
+        facts, tokens, prints = self.facts(self.messages, reading, message, meter, before)
+        facts["clash"] = next((self.seen[each] for each in prints.ids if state.known(self.seen.get(each, -1))), None)
+        return facts, tokens, prints
+
+    def facts(
+        self, number: int, reading: Reading, message: Any, meter: Meter, before: Segment | None
+    ) -> tuple[dict[str, Any], int, Prints]:
+        """As `describe`, for a message whose segment is settled."""
+        prints, tokens = self.prints(reading, message, before), meter.reading(reading)
+        survey, kinds = self._survey, Counter(block.kind for block in reading.blocks)
+        facts: dict[str, Any] = {"number": number, "role": reading.role, "joins": before is not None}
+        traits = survey.traits | (h.CALLS if kinds["call"] else 0)
+        if reading.role == "assistant":
+            traits |= assistant_traits(said) | speech.outcome(said) if (said := reading.text("assistant")) else 0
+        if survey.words:
+            alone = len(reading.blocks) == 1 and survey.words == reading.blocks[0].text
+            facts["words"] = max(1, tokens - meter.note("") if alone else meter.text(survey.words))
+            facts["rank"] = h.TASK if survey.rank > h.ACKNOWLEDGEMENT and self._opens(number) else survey.rank
+        if kinds["thinking"]:
+            facts["thinking"] = max(1, tokens - (meter.reading(reading, False) if len(kinds) > 1 else 0))
+        if kinds["media"]:
+            facts.update(images=kinds["media"], kilobytes=len(jsontext.dumps(message)) // 1000 + 1)
+        if any(block.trust == "tool" for block in reading.blocks):
+            traits |= h.FROM_TOOL | (h.NEGATIVE if any(survey.failures) else 0)
+            facts["outcomes"] = self._outcomes(number, prints, survey.failures)
+        telling = traits & h.ASKED or (
+            not traits & (h.FROM_TOOL | h.CUED) and reading.role != "system" and not kinds["media"]
+        )
+        if not (telling and (traits & h.ASKED or len(reading.text()) < _SHORTEST_LINKED)):
+            facts["same"] = self.seen.get(prints.content)
+        facts.update(self._links(survey, reading.role), traits=traits, brief=brief_tokens(reading, meter))
+        return facts, max(tokens, facts.get("thinking", 0)), prints
+
+    def _opens(self, number: int) -> bool:
+        history = self._state.history
+        return number < _OPENING_MESSAGES and not any(history[n].traits & h.ASSISTANT for n in range(number))
+
+    def _links(self, survey: Survey, role: str) -> dict[str, Any]:
+        state, alike = self._state, self.along(survey.pattern, 2 * MANY)
+        ended = [
+            n for trail in survey.ends for n in self.along(trail, 16) if not state.known(state.replaced.get(n, -1))
+        ]
+        if role == "system" and len(alike) + 1 >= MANY:
+            ended += (n for n in alike if n not in state.replaced)
+        outdates = {n for trail in survey.repeats for n in self.along(trail, 4)[-1:]}
+        outdates.update(ended if role != "system" else (), *map(self._touched, survey.writes))
+        if role == "user" and survey.rank >= h.STATEMENT:
+            outdates.update(n for n in self._rules_changed(survey.words) if n not in alike)
+        return {
+            "like": state.history[alike[-1]].like if alike else None,
+            "outdates": tuple(sorted(outdates)),
+            "replaces": tuple(sorted(n for n in set(ended) if self._only_state(n, survey))),
+        }
+
+    def _only_state(self, number: int, survey: Survey) -> bool:
+        """A message with the results of several calls stands until the last of its topics has ended."""
+        reading = self._texts.reading(number)
+        if reading is None or len(reading.ids("result")) < 2:
+            return True
+        row, trails = self._state.history[number], Survey()
+        before = row._replace(last=number - 1) if row.first < number else None
+        self._survey_results(trails, reading, Prints(set(), 0, [], [0] * len(reading.ids("result"))), before)
+        topics = {trail for trail in (*trails.ends, *trails.repeats) if trail != b"0"} - set(survey.ends)
+        history = self._state.history
+        last = [max(self.along(trail), default=number) for trail in sorted(topics)]
+        return all(
+            n > number and (trail in trails.ends or not history[n].traits & h.STANDING)
+            for trail, n in zip(sorted(topics), last, strict=True)
+        )
+
+    def _touched(self, place: tuple[str, str]) -> list[int]:
+        """The last write to a path, and every read of it since."""
+        folder, file = place
+        folders = (folder, "") if folder else ("*",)
+        written = max((n for each in folders for n in self.along(_trail("write", each, file), 4)), default=-1)
+        read = (n for each in folders for n in self.along(_trail("read", each, file)) if n >= written)
+        return [*read, *[written] * (written >= 0)]
+
+    def rules_sharing(self, words: Iterable[bytes], least: int, most: int = Index.newest) -> list[int]:
+        """The rules that hold at least so many of some terms, the newest first."""
+        get = self.trails.postings.get
+        found = Counter(chain.from_iterable(get(b"r" + term, ())[-most:] for term in words)) if most > 0 else {}
+        return sorted((n for n, shared in found.items() if shared >= least and self._state.known(n)), reverse=True)
+
+    def words_of(self, number: int) -> str:
+        reading = self._texts.reading(number)
+        return speech.persons_part(reading.text("user")) if reading else ""
+
+    def _rules_changed(self, text: str) -> list[int]:
+        """Those that one sentence is mostly about. A lift that names none may mean the last ones stated."""
+        lifts = speech.lifts(text)
+        if not (lifts or len(text) <= 5 * _BRIEF):
+            return []
+        said = [terms(sentence) - _CUE_TERMS for sentence in dict.fromkeys(statements(text))][:64]
+        found = []
+        for words in said:
+            found += self.rules_sharing(words, 2 if lifts else max(2, (len(words) + 1) // 2))[:_RULES_COMPARED]
+        if found or not lifts:
+            return found
+        last = self.along(_EVERY_RULE, 4)[-2:]
+        named = self.rules_sharing(set[bytes]().union(*said), 1)[:2]
+        return [*named, *last[-1:], *(n for n in last if self.messages - n <= _NEAR)]
+
+
+def _results(blocks: Sequence[Block]) -> list[tuple[bool, list[str]]]:
+    """Each result's own flag for an error, and its texts."""
+    results: list[tuple[bool, list[str]]] = []
+    for block in blocks:
+        if block.kind == "result":
+            results.append((block.error, []))
+        elif results and block.kind == "text" and block.trust == "tool":
+            results[-1][1].append(block.text)
+    return results
