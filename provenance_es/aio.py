@@ -14,6 +14,7 @@ from provenance_es.domain.policy import Policy
 from provenance_es.ledger import Ledger
 from provenance_es.window import Window
 from provenance_es.writer.summariser import HOME_LOOP
+from provenance_es.writer.tags import Tags
 
 __all__ = ["AsyncLedger", "AsyncWindow", "run", "verify"]
 P = ParamSpec("P")
@@ -128,6 +129,7 @@ class AsyncWindow(_Twin[Window]):
     rewind = _twin(Window.rewind)
     status = _twin(Window.status)
     summarise = _twin(Window.summarise)
+    tags = _twin(Window.tags)
     take_turn = _twin(Window.take_turn)
     view = _twin(Window.view)
 
@@ -152,9 +154,15 @@ class AsyncLedger(_Twin[Ledger]):
         return self.sync.key
 
     async def window(
-        self, id: str, policy: Policy | None = None, format: str | None = None, *, actor: str | None = None
+        self,
+        id: str,
+        policy: Policy | None = None,
+        format: str | None = None,
+        *,
+        actor: str | None = None,
+        tags: Tags | None = None,
     ) -> AsyncWindow:
-        return AsyncWindow(await run(self.sync.window, id, policy, format, actor=actor))
+        return AsyncWindow(await run(self.sync.window, id, policy, format, actor=actor, tags=tags))
 
     async def __aenter__(self) -> Self:
         return self

@@ -30,6 +30,7 @@ from provenance_es.writer.arguments import listed, named, one_of, place, stated,
 from provenance_es.writer.erasure import Erasure, erase
 from provenance_es.writer.open_windows import Listener, OpenWindows
 from provenance_es.writer.policies import open_window
+from provenance_es.writer.tags import Tags, pairs_of
 
 
 class Ledger:
@@ -118,10 +119,19 @@ class Ledger:
         return self._windows.store.database.windows()
 
     def window(
-        self, id: str, policy: Policy | None = None, format: str | None = None, *, actor: str | None = None
+        self,
+        id: str,
+        policy: Policy | None = None,
+        format: str | None = None,
+        *,
+        actor: str | None = None,
+        tags: Tags | None = None,
     ) -> Window:
-        """Reopens a window, or with a policy creates it. A policy must be one of the window's lineage."""
-        return Window(open_window(self._windows, id, policy, format, actor))
+        """Reopens a window, or with a policy creates it. A policy must be one of the window's lineage.
+
+        `tags`, such as a customer's number, are added to those that it has.
+        """
+        return Window(open_window(self._windows, id, policy, format, actor, pairs_of(tags)))
 
     def verify(self, window: str | None = None, **options: Any) -> Report:
         """Replays the ledger, or one window, read-only. It takes the options of `provenance_es.verify`."""

@@ -5,6 +5,7 @@ from provenance_es.errors import InputError
 MESSAGE_BYTES = 64 * 2**20
 NESTING = 100
 NAME_LENGTH = 200
+TAGS = 100
 # A checkpoint, a key file or the signature of a manifest, in characters.
 NOTE_LENGTH = 100_000
 # A bundle, zipped or unpacked, and its manifest or the index of its zip file.

@@ -14,7 +14,7 @@ from provenance_es.evidence.plugins import Summariser
 from provenance_es.evidence.views import View
 from provenance_es.jsontext import Message
 from provenance_es.record.signing import Signer
-from provenance_es.writer import editing, policies, turns
+from provenance_es.writer import editing, policies, tags, turns
 from provenance_es.writer import messages as stored
 from provenance_es.writer.aggregate import Aggregate, Record
 from provenance_es.writer.arguments import Names, listed
@@ -98,6 +98,10 @@ class Window:
 
     def status(self) -> Status:
         return self.writer.read(status_of)
+
+    def tags(self) -> dict[str, list[str]]:
+        """Each tag's name, with every value that it was given. Erasing the whole window destroys them."""
+        return tags.by_name(self.writer.read(tags.stored))
 
     def records(self) -> list[Record]:
         """Every event of the window, oldest first."""

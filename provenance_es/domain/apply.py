@@ -289,6 +289,18 @@ def _observed(state: State, event: ev.Observed) -> None:
 
 
 @_on
+def _tagged(state: State, event: ev.Tagged) -> None:
+    hold(state, event.tags)
+    state.tags = event.tags.n
+
+
+@_on
+def _adopted(state: State, event: ev.Adopted) -> None:
+    hold(state, event.reason)
+    state.roll_out = event.roll_out
+
+
+@_on
 def _hold_set(state: State, event: ev.HoldSet) -> None:
     hold(state, event.reason)
     state.on_hold = event.held

@@ -133,6 +133,10 @@ def justify(state: State, event: ev.Justified) -> Decision:
     yield ev.Justified(decision=placed(state, event.decision, event.cites), cites=event.cites)
 
 
+def tag(state: State, event: ev.Tagged) -> Decision:
+    yield ev.Tagged(tags=placed(state, event.tags))
+
+
 def draft(state: State, policy: str, reason: ev.Piece, cites: ev.Numbers) -> Decision:
     _successor(state, policy, cites)
     yield ev.Drafted(parent=state.policy.hash, policy=policy, reason=placed(state, reason, cites), cites=cites)

@@ -39,6 +39,7 @@ COMMANDS: dict[type[ev.Event], Callable[[State, Inputs, Any], Decision]] = {
     ev.Amended: lambda state, _, e: commands.amend(state, e.policy, e.reason, e.cites, e.draft, e.approval),
     ev.Reread: lambda state, inputs, _: commands.reread(state, inputs),
     ev.Recounted: lambda state, inputs, _: commands.reread(state, inputs),
+    ev.Tagged: lambda state, _, e: commands.tag(state, e),
     ev.HoldSet: lambda state, _, e: iter([commands.with_reason(state, e)]),
     ev.Erased: lambda state, _, e: commands.erase(state, e.messages, e.reason),
 }

@@ -440,6 +440,23 @@ class Observed(Event):
     view: str
 
 
+class Tagged(Event):
+    """`tags` holds all of the window's tags from here on, as pairs of a name and a value."""
+
+    name = "tagged.1"
+    tags: Piece
+
+
+class Adopted(Event):
+    """Opens the amendment that event `roll_out` of the ledger's own chain authorised, signed by `approver` if any."""
+
+    name = "adopted.1"
+    roll_out: int
+    policy: str
+    reason: Piece
+    approver: str | None = None
+
+
 class HoldSet(Event):
     name = "hold-set.1"
     held: bool

@@ -11,6 +11,7 @@ from provenance_es.domain.state import State
 from provenance_es.errors import InputError, NotFoundError, PolicyDriftError
 from provenance_es.formats import format_named
 from provenance_es.record.signing import Signer, VerifierKey, b64
+from provenance_es.writer import tags
 from provenance_es.writer.aggregate import Aggregate
 from provenance_es.writer.arguments import Names, cited, one_of, stated, whole
 from provenance_es.writer.idempotency import Call
@@ -19,7 +20,12 @@ from provenance_es.writer.writer import WindowWriter
 
 
 def open_window(
-    windows: OpenWindows, id: str, policy: Policy | None, format: str | None, actor: str | None
+    windows: OpenWindows,
+    id: str,
+    policy: Policy | None,
+    format: str | None,
+    actor: str | None,
+    pairs: tags.Pairs = frozenset(),
 ) -> WindowWriter:
     """Reopens a window, or with a policy creates it. A policy must be one that the window has pinned."""
     writer = WindowWriter(windows, limits.check_name("a window id", id))
@@ -33,6 +39,7 @@ def open_window(
             windows.plugins.require(policy)
             opened = ev.Opened(format=form.name, policy=policy.canonical(), salt=os.urandom(16).hex())
             yield from commands.open_window(aggregate.state, opened)
+            yield from tags.add(aggregate, pairs)
 
     lineage = writer.read(lambda aggregate: aggregate.state.lineage)
     lineage = lineage or writer.write_and_read(Call((ev.Opened,), actor), command, lambda a, _: a.state.lineage)
@@ -46,6 +53,8 @@ def open_window(
         )
     if format and format != writer.format:
         raise InputError(f"window {id!r} holds {writer.format} messages, not {format}")
+    if pairs and not pairs <= writer.read(tags.stored):
+        writer.write(Call((ev.Tagged,), actor), lambda aggregate: tags.add(aggregate, pairs))
     return writer
 
 

@@ -15,7 +15,7 @@ logger = logging.getLogger("provenance_es")
 T = TypeVar("T")
 _ANCHORED_AT_ONCE = {ev.Escalated, ev.Resolved, ev.Amended, ev.Erased, ev.HoldSet}
 # These neither count nor score, so an operator can make them without the user's plugins.
-_ADMINISTRATIVE = {ev.Opened, ev.Released, ev.Resolved, ev.Drafted, ev.Amended, ev.HoldSet, ev.Erased}
+_ADMINISTRATIVE = {ev.Opened, ev.Tagged, ev.Released, ev.Resolved, ev.Drafted, ev.Amended, ev.HoldSet, ev.Erased}
 
 
 class WindowWriter:

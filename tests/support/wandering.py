@@ -326,6 +326,12 @@ def hold(w):
     assert w.window.status().on_hold == held
 
 
+@call("Window.tags", sure=True)
+def tag(w):
+    value = f"c{w.rng.randrange(3)}"
+    assert value in w.ledger.window("w", tags={"customer": value}).tags()["customer"]
+
+
 @call("Window.observe", weight=4)
 def observe(w):
     """Another pruner keeps the newest messages, and sometimes puts a line of its own before them."""

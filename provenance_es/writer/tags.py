@@ -1,0 +1,57 @@
+"""Tags say whom a window is about. They are evidence: encrypted, and destroyed when the whole window is erased."""
+
+import unicodedata
+from collections.abc import Iterable, Mapping
+from uuid import UUID
+
+from provenance_es import limits
+from provenance_es.domain import commands
+from provenance_es.domain import events as ev
+from provenance_es.domain.inputs import Decision
+from provenance_es.errors import InputError
+from provenance_es.writer.aggregate import Aggregate
+
+Tags = Mapping[str, str | int | UUID]
+Pairs = frozenset[tuple[str, str]]
+
+
+def pairs_of(tags: Tags | None) -> Pairs:
+    """Checks a caller's tags. No error repeats a value."""
+    if not isinstance(tags, Mapping | None):
+        raise InputError(f"tags must be a dict of values by name, not {type(tags).__name__}")
+    return _limited(frozenset(_pair(name, value) for name, value in (tags or {}).items()))
+
+
+def _pair(name: str, value: object) -> tuple[str, str]:
+    if "=" in limits.check_name("a tag's name", name):
+        raise InputError("a tag's name must not hold '='")
+    if isinstance(value, bool) or not isinstance(value, str | int | UUID):
+        raise InputError(f"the tag {name!r} must be text, a whole number or a UUID, not {type(value).__name__}")
+    # A search must find a name however its accents were typed, and whatever space came with it.
+    text = unicodedata.normalize("NFC", value if isinstance(value, str) else str(value)).strip()
+    return unicodedata.normalize("NFC", name).strip(), limits.check_name(f"the tag {name!r}", text)
+
+
+def _limited(pairs: Pairs) -> Pairs:
+    if len(pairs) > limits.TAGS:
+        raise InputError(f"a window takes at most {limits.TAGS} tags, counting each value that a name has had")
+    return pairs
+
+
+def by_name(pairs: Iterable[tuple[str, str]]) -> dict[str, list[str]]:
+    named: dict[str, list[str]] = {}
+    for name, value in sorted(pairs):
+        named.setdefault(name, []).append(value)
+    return named
+
+
+def stored(aggregate: Aggregate) -> Pairs:
+    piece = aggregate.state.tags
+    return frozenset(map(tuple, aggregate.texts.get(piece) or ())) if piece >= 0 else frozenset()
+
+
+def add(aggregate: Aggregate, pairs: Pairs) -> Decision:
+    """A window keeps each value that it was ever given, so that no request for erasure misses it."""
+    if not pairs <= (old := stored(aggregate)):
+        listed = [list(pair) for pair in sorted(_limited(old | pairs))]
+        yield from commands.tag(aggregate.state, ev.Tagged(tags=aggregate.texts.put(listed)))
