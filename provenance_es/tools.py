@@ -155,7 +155,7 @@ class Tools:
 
     def definitions(self, format: str = "openai-chat") -> list[Message]:
         """The tools as a provider takes them, to be passed as `tools=` beside your own."""
-        return [definition(format_named(one_of(str, format)).name, *each) for each in self.specifications()]
+        return format_named(one_of(str, format)).definitions(self.specifications())
 
     def call(self, window: Window, name: str, arguments: str | dict[str, Any]) -> Result:
         """Runs one call. What the model got wrong is a result; a failure of the ledger is raised."""
@@ -176,19 +176,12 @@ class Tools:
         messages = []
         for block in (block for block in blocks if block.kind == "call" and block.name in self.names):
             result = self.call(window, block.name, block.text)
-            messages.append(form.exchange(block.call, block.name, result.text)[1])
-            if result.error and form.name == "anthropic":
-                messages[-1]["content"][0]["is_error"] = True
+            messages.append(form.answer(block, *result))
         return messages
 
 
 def definition(format: str, name: str, description: str | None, schema: dict[str, Any]) -> Message:
-    if format == "anthropic":
-        return {"name": name, "description": description, "input_schema": schema}
-    function = {"name": name, "description": description, "parameters": schema}
-    if format == "openai-chat":
-        return {"type": "function", "function": function}
-    return {"type": "function", **function, "strict": False}
+    return format_named(format).definitions([(name, description, schema)])[0]
 
 
 @cache

@@ -280,7 +280,7 @@ class Policy(_Section):
     @property
     def reading(self) -> object:
         """The fields that decide what is read off a message."""
-        return self.version, self.counter, self.tools
+        return self.version, self.counter, self.tools, self.alternate
 
     @property
     def failure_age(self) -> int:

@@ -79,6 +79,17 @@ def append(reader: Reader, messages: Iterable[Prepared]) -> Decision:
         reader.text_index.remember(reader.state.history[event.number], prints)
 
 
+def framing(form: Format, what: str, given: Any) -> Any:
+    """A private copy of the "system" prompt or the "tools"."""
+    data = jsontext.encode(given)
+    value = jsontext.decode(data)
+    if not isinstance(value, form.system_types if what == "system" else form.tools_types) or has_surrogates(data):
+        raise InvalidMessageError("expected a list, or text for a system prompt, with no lone surrogate")
+    if value and what == "tools":
+        form.tool_list(value)
+    return value
+
+
 def reframe(reader: Reader, system: Any, tools: Any) -> Decision:
     """None leaves the system prompt or the tools as they are, and an empty value removes them."""
     state, texts = reader.state, reader.texts
@@ -87,14 +98,11 @@ def reframe(reader: Reader, system: Any, tools: Any) -> Decision:
         return
     pieces: list[Piece | None] = []
     values = []
-    for what, given, old, kinds in (("system", system, frame.system, str | list), ("tools", tools, frame.tools, list)):
+    for what, given, old in (("system", system, frame.system), ("tools", tools, frame.tools)):
         value = old and texts.get(old.n)
         if given is not None and given != value:
             try:
-                data = jsontext.encode(given)
-                new = jsontext.decode(data)
-                if not isinstance(new, kinds) or has_surrogates(data):
-                    raise InvalidMessageError("expected a list, or text for a system prompt, with no lone surrogate")
+                new = framing(texts.format, what, given)
             except InvalidMessageError as error:
                 raise InvalidMessageError(f"{what}= is not valid: {error}") from None
             if new != value:

@@ -3,12 +3,14 @@
 import operator
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
 from provenance_es.domain.policy import BUILT_IN_SCORER, Policy
 from provenance_es.errors import InputError, PluginError
 from provenance_es.evidence.v1.counters import BUILT_IN, Counter
 from provenance_es.formats.base import Format, Reading
+from provenance_es.formats.order import FILLERS
 from provenance_es.jsontext import Message
 
 T = TypeVar("T")
@@ -83,11 +85,18 @@ def _given(kind: str, plugins: Mapping[str, T], name: str) -> T:
 
 
 class Meter:
-    """Counts messages of one format with one counter."""
+    """Counts messages of one format with one counter.
 
-    def __init__(self, form: Format, counter: Counter) -> None:
-        self._format = form
+    Where roles must `alternate`, each message but a result is charged for the filler that may come to stand before it.
+    """
+
+    def __init__(self, form: Format, counter: Counter, alternate: bool = False) -> None:
+        self._format, self._alternate = form, alternate
         self.text, self._overhead = counter
+
+    @cached_property
+    def _filler(self) -> int:
+        return self._overhead + max(map(self.text, FILLERS.values())) if self._alternate else 0
 
     def reading(self, reading: Reading, thinking: bool = True) -> int:
         texts, fixed = [], self._overhead
@@ -95,6 +104,8 @@ class Meter:
             if thinking or block.kind != "thinking":
                 texts.append(block.name + block.text)
                 fixed += block.cost + (self._overhead if block.kind in ("call", "result") else 0)
+        if self._alternate and (reading.role != "tool" or not reading.ids("result")):
+            fixed += self._filler + (self._overhead + 1 if reading.ids("result") else 0)
         return fixed + self.text(("\n" if self._overhead else "").join(texts))
 
     def messages(self, messages: Iterable[Message]) -> int:
@@ -102,4 +113,4 @@ class Meter:
 
     def note(self, text: str) -> int:
         """A message that holds nothing but this text."""
-        return self._overhead + self.text(text)
+        return self._overhead + self._filler + self.text(text)

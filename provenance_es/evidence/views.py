@@ -1,5 +1,6 @@
 """Assembles a turn's view from its slots. Nothing is decided here."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,6 +10,8 @@ from provenance_es.evidence.texts import Texts
 from provenance_es.evidence.v1 import wording
 from provenance_es.evidence.v1.reader import Shown
 from provenance_es.formats import BY_VERSION, FORMATS
+from provenance_es.formats.base import Format
+from provenance_es.formats.order import alternating, without_repeats
 from provenance_es.jsontext import Message, clone
 
 _CONTAINERS = frozenset({dict, list})
@@ -18,12 +21,13 @@ _CONTAINERS = frozenset({dict, list})
 class View:
     """What to hand to the model. It is the caller's own copy.
 
-    `numbers` gives each message's number in the window, or None for markers, receipts, excerpts and repairs.
+    `numbers` gives each message's number in the window, or None for markers, receipts, excerpts, repairs, and
+    messages that were merged or split to keep the order of roles.
     """
 
     messages: list[Message]
     system: Any
-    tools: list[Any] | None
+    tools: Any
     tokens: int
     turn: int
     policy_hash: str
@@ -33,8 +37,7 @@ class View:
     def request(self) -> dict[str, Any]:
         """The view as keyword arguments for the provider's SDK."""
         form = FORMATS[self.format]
-        optional = {form.system_key or "": self.system, "tools": self.tools}
-        return {form.messages_key: self.messages, **{key: value for key, value in optional.items() if value}}
+        return {form.messages_key: self.messages, **form.frame(self.system, self.tools)}
 
 
 class Views:
@@ -85,15 +88,15 @@ class Views:
         self._assemble(turn.slots, turn.version)
         messages, numbers = list(map(dict.copy, self._messages)), self._numbers.copy()
         for place in self._nested:
-            messages[place] = clone(messages[place])
+            messages[place] = form.hand_back(clone(messages[place]))
         system = frame.system and (clone(texts.get(frame.system.n)) or wording.tombstone(-1, -1))
-        if frame.instructions and isinstance(system, list):
-            system.append(form.text_part(frame.instructions))
-        elif frame.instructions:
-            system = f"{system}\n\n{frame.instructions}" if system else frame.instructions
+        system = form.system_prompt(system, frame.instructions)
         if system and form.system_key is None:
             messages.insert(0, {"role": "system", "content": system})
             numbers.insert(0, None)
+        if order := self._order(turn):
+            ordered = order(form, zip(messages, numbers, strict=True))
+            messages, numbers = [message for message, _ in ordered], [number for _, number in ordered]
         return View(
             messages=messages,
             system=system if form.system_key else None,
@@ -104,6 +107,14 @@ class Views:
             format=form.name,
             numbers=numbers,
         )
+
+    def _order(self, turn: Turn) -> Callable[[Format, Iterable[Shown]], list[Shown]] | None:
+        """Another pruner's request is shown as it was sent."""
+        state = self._texts.state
+        policy = next((each for each in reversed(state.lineage) if each.hash == turn.policy), None)
+        if state.observing or policy is None:
+            return None
+        return alternating if policy.alternate else without_repeats if self._texts.format.never_twice else None
 
     def slot(self, slot: Slot, version: int) -> list[Shown]:
         """A past turn is shown as the version of its own time showed it."""

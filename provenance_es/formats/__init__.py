@@ -5,10 +5,12 @@ from provenance_es.formats.base import Format
 from provenance_es.formats.v1.anthropic import Anthropic
 from provenance_es.formats.v1.openai_chat import OpenAIChat
 from provenance_es.formats.v1.openai_responses import OpenAIResponses
+from provenance_es.formats.v2.bedrock import BedrockConverse
+from provenance_es.formats.v2.gemini import Gemini
 
 BY_VERSION: dict[int, dict[str, Format]] = {
     1: {each.name: each for each in (OpenAIChat(), OpenAIResponses(), Anthropic())},
-    2: {each.name: each for each in (OpenAIChat(), OpenAIResponses(), Anthropic())},
+    2: {each.name: each for each in (OpenAIChat(), OpenAIResponses(), Anthropic(), BedrockConverse(), Gemini())},
 }
 # As a new window reads them.
 FORMATS = BY_VERSION[max(BY_VERSION)]
@@ -18,3 +20,8 @@ def format_named(name: str) -> Format:
     if name not in FORMATS:
         raise InputError(f"unknown format {name!r}: expected one of {', '.join(FORMATS)}")
     return FORMATS[name]
+
+
+def require_format(name: str, version: int) -> None:
+    if name not in BY_VERSION[version]:
+        raise InputError(f"policy version {version} has no format {name!r}: use version {max(BY_VERSION)}")

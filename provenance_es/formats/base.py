@@ -2,6 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections import deque
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 
 from provenance_es.domain.events import Role
@@ -13,6 +15,8 @@ NO_RESULT = "[No result was recorded]"
 EMPTY = "[empty]"
 UNKNOWN_TOOL = "unrecorded_call"
 T = TypeVar("T")
+# A tool's name, description and JSON Schema.
+Specification = tuple[str, str | None, dict[str, Any]]
 # Anthropic's signed thinking, which frameworks carry in chat messages too, and the field that holds its text.
 THINKING = {"thinking": "thinking", "redacted_thinking": "data"}
 # Read as unknown parts, a tool's text would pass for the user's.
@@ -23,6 +27,7 @@ class Block(NamedTuple):
     """Part of a message. `holder[key]` is where its text stands, so that an excerpt can replace it.
 
     A `result` block has no text: it opens a tool result, whose content follows with the same `call`.
+    Where ids are optional, a result has its tool's `name`, which is also the `call` of whatever has no id.
     """
 
     kind: Literal["text", "call", "result", "thinking", "media", "opaque"]
@@ -47,7 +52,7 @@ class Reading(NamedTuple):
         """What the message says, or only what one party says in it in prose."""
         if trust:
             return "\n".join([b.text for b in self.blocks if b.kind == "text" and b.trust == trust])
-        said = (b for b in self.blocks if b.kind != "thinking" and (b.text or b.name))
+        said = (b for b in self.blocks if b.kind not in ("thinking", "result") and (b.text or b.name))
         return "\n".join([f"{b.name} {b.text}" if b.kind == "call" else b.text for b in said])
 
 
@@ -81,16 +86,33 @@ class SoFar:
         for block in reading.blocks:
             if block.kind == "call":
                 self.unanswered.setdefault(block.call, deque()).append(block)
-            elif block.kind == "result" and (calls := self.unanswered.get(block.call)):
-                calls.popleft()
-                if not calls:
-                    del self.unanswered[block.call]
+            elif (
+                block.kind == "result"
+                and (call := next(filter(self.unanswered.get, self._ids(block)), None)) is not None
+            ):
+                self.unanswered[call].popleft()
+                if not self.unanswered[call]:
+                    del self.unanswered[call]
+
+    def _ids(self, result: Block) -> Iterator[str]:
+        """The ids of the calls that a result may answer. If either has no id, they pair by the tool's name."""
+        yield result.call
+        if result.name == result.call:
+            yield from [
+                call for call, blocks in self.unanswered.items() if result.name and blocks[0].name == result.name
+            ]
+        elif result.name:
+            yield result.name
 
     def answered_by(self, reading: Reading) -> list[Block | None]:
         """The call behind each result of the next message."""
-        results = reading.ids("result")
-        calls = {call: iter(self.unanswered.get(call, ())) for call in results}
-        return [next(calls[call], None) for call in results]
+        left: dict[str, Iterator[Block]] = {}
+
+        def behind(result: Block) -> Block | None:
+            queues = (left.setdefault(call, iter(self.unanswered.get(call, ()))) for call in self._ids(result))
+            return next(chain.from_iterable(queues), None)
+
+        return [behind(block) for block in reading.blocks if block.kind == "result"]
 
 
 class Pairing:
@@ -133,6 +155,12 @@ class Format(ABC):
     # Whether a request takes the system prompt apart from the messages, and under which keys it takes both.
     system_key: ClassVar[str | None] = None
     messages_key: ClassVar[str] = "messages"
+    content_key: ClassVar[str] = "content"
+    # What the system prompt and the tools may be given as.
+    system_types: ClassVar[tuple[type, ...]] = (str, list)
+    tools_types: ClassVar[tuple[type, ...]] = (list,)
+    # The roles that the provider does not take twice running.
+    never_twice: ClassVar[frozenset[str]] = frozenset()
     # Whether a tool-call id may stand only once in a request.
     unique_ids: ClassVar[bool] = True
     _texts: ClassVar[dict[str, str]] = {"text": "text"}
@@ -165,6 +193,53 @@ class Format(ABC):
         if not isinstance(value, dict):
             raise InvalidMessageError(f"expected an object, not {type(value).__name__}")
         return [(data if each is value else encode(each), each, self.read(each)) for each in self.unwrap(value)]
+
+    def hand_back(self, message: Message) -> Message:
+        """A private copy of a stored message, as its caller gave it."""
+        return message
+
+    def read_system(self, system: Any) -> list[Block]:
+        return self.content({"system": system}, "system", "system")
+
+    def system_prompt(self, given: Any, instructions: str) -> Any:
+        """The system prompt to send, with the policy's instructions at its end."""
+        if instructions and isinstance(given, list):
+            return [*given, self.text_part(instructions)]
+        return f"{given}\n\n{instructions}" if given and instructions else instructions or given
+
+    def tool_list(self, tools: Any) -> list[Any]:
+        return list(tools)
+
+    def definitions(self, tools: Iterable[Specification]) -> list[Message]:
+        """Some tools as the provider takes them."""
+        functions = ({"name": name, "description": text, "parameters": schema} for name, text, schema in tools)
+        return [{"type": "function", "function": function} for function in functions]
+
+    def frame(self, system: Any, tools: Any) -> dict[str, Any]:
+        """The SDK's keyword arguments beside the messages."""
+        return {key: value for key, value in ((self.system_key or "", system), ("tools", tools)) if value}
+
+    def answer(self, call: Block, text: str, error: bool) -> Message:
+        """The result of a model's call."""
+        return self.exchange(call.call, call.name, text)[1]
+
+    def is_result(self, part: Message) -> bool:
+        """Of a part of a message that holds both results and the user's words."""
+        return part.get("type") == "tool_result"
+
+    def merged(self, first: Message, second: Message) -> Message | None:
+        """Two messages of one role as one, or None if a field of one would be lost or said of the other."""
+        key, both = self.content_key, {name: value for name, value in first.items() if value is not None}
+        for name, value in second.items():
+            if value is not None and name not in (key, "role") and both.setdefault(name, value) != value:
+                return None
+        if first.get("name") != second.get("name"):
+            return None
+        said = [content for content in (first.get(key), second.get(key)) if content]
+        if all(isinstance(content, str) for content in said):
+            return {**both, key: "\n\n".join(said)}
+        parts = ([self.text_part(content)] if isinstance(content, str) else content for content in said)
+        return {**both, key: list(chain.from_iterable(parts))}
 
     def say(self, role: Role, text: str) -> Message:
         return {"role": role, "content": text}

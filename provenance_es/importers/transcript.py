@@ -15,6 +15,13 @@ from provenance_es.jsontext import Message
 
 LARGEST = 2**30
 _VALUE = re.compile(r"[^ \t\r\n]")
+_KEYS = {
+    "input": "openai-responses",
+    "instructions": "openai-responses",
+    "contents": "gemini",
+    "toolConfig": "bedrock-converse",
+}
+_PROMPTS = ("system", "instructions", "systemInstruction", "system_instruction")
 _PARTS = {
     "anthropic": ("tool_use", "tool_result", "thinking", "redacted_thinking", "server_tool_use", "document"),
     "openai-chat": ("image_url", "file"),
@@ -111,20 +118,29 @@ def _unwrapped(value: Any) -> Any:
 
 def _is_request(value: Any) -> bool:
     if isinstance(value, dict):
-        return "role" not in value and ("messages" in value or ("input" in value and "type" not in value))
+        return "role" not in value and (
+            "messages" in value or "contents" in value or ("input" in value and "type" not in value)
+        )
     return isinstance(value, list)
 
 
 def _request(place: str, value: Any) -> Request:
     if not _is_request(value):
-        raise InputError(f"{place}expected a request like the first: a list, or an object with 'messages' or 'input'")
+        raise InputError(
+            f"{place}expected a request like the first: a list, or an object with 'messages', 'input' or 'contents'"
+        )
     body = value if isinstance(value, dict) else {"messages": value}
-    if "messages" in body and "input" in body:
-        raise InputError(f"{place}a request has 'messages' or 'input', and this has both")
+    key, *others = (key for key in ("messages", "input", "contents") if key in body)
+    if others:
+        raise InputError(f"{place}a request has {key!r} or {others[0]!r}, and this has both")
     if body.get("previous_response_id"):
         raise InputError(f"{place}the request has 'previous_response_id', so it holds only part of what the model saw")
-    key = "messages" if "messages" in body else "input"
+    if key == "contents" and isinstance(config := body.get("config"), dict):
+        body = {**config, **body}
+    if body.get("cachedContent") or body.get("cached_content"):
+        raise InputError(f"{place}the request has cached content, so it holds only part of what the model saw")
     items = [{"role": "user", "content": body[key]}] if key == "input" and isinstance(body[key], str) else body[key]
+    items = [items] if key == "contents" and isinstance(items, str | dict) else items
     if not isinstance(items, list) or not items:
         raise InputError(f"{place}{key!r} must be a list of at least one message")
     return Request(place, [(f"{place}message {number}", item) for number, item in enumerate(items)], body)
@@ -150,8 +166,12 @@ def _objects(value: Any) -> list[dict[str, Any]]:
 
 
 def _signs_around(body: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    for key, name in (("system", "anthropic"), ("input", "openai-responses"), ("instructions", "openai-responses")):
-        if body.get(key):
+    if system := body.get("system"):
+        untyped = any("type" not in block for block in _objects(system))
+        yield "bedrock-converse" if untyped else "anthropic", "the request has 'system'"
+    for key, name in _KEYS.items():
+        # Gemini has a `toolConfig` too, with no tools in it.
+        if body.get(key) and (key != "toolConfig" or "contents" not in body):
             yield name, f"the request has {key!r}"
     for tool in _objects(body.get("tools")):
         for key, name in (("input_schema", "anthropic"), ("function", "openai-chat")):
@@ -168,7 +188,12 @@ def _signs(item: Message) -> Iterator[tuple[str, str]]:
         yield ("anthropic", "'usage'") if "usage" in item else ("openai-responses", "the type 'message'")
     elif kind == "reasoning" or str(kind).endswith("_call") or "call_id" in item or item.get("object") == "response":
         yield "openai-responses", "the shape of an item"
+    yield from (("gemini", repr(key)) for key in ("parts", "candidates") if key in item)
+    if isinstance(item.get("output"), dict) and "stopReason" in item:
+        yield "bedrock-converse", "'stopReason'"
     for part in _objects(item.get("content")):
+        if len(part) == 1 and "type" not in part:
+            yield "bedrock-converse", "a block with no 'type'"
         yield from ((name, f"a {part['type']} part") for name, kinds in _PARTS.items() if part.get("type") in kinds)
         if part.get("type") == "image" and "source" in part:
             yield "anthropic", "an image with a 'source'"
@@ -186,17 +211,22 @@ def validated(request: Request, form: Format) -> Conversation:
             raise InvalidMessageError(f"{place} is not valid {form.name}: {error}") from None
     if not messages:
         raise InputError(f"{request.place}it holds no message")
-    prompts = [request.body[key] for key in ("system", "instructions") if request.body.get(key)]
+    prompts = [key for key in _PROMPTS if request.body.get(key)]
     if len(prompts) > 1:
-        raise InputError(f"{request.place}a request has 'system' or 'instructions', and this has both")
-    system, tools = next(iter(prompts), None), request.body.get("tools") or None
-    for what, value, kinds in (("system prompt", system, str | list), ("tools", tools, list)):
+        raise InputError(f"{request.place}a request has {prompts[0]!r} or {prompts[1]!r}, and this has both")
+    system = request.body[prompts[0]] if prompts else None
+    tools = (
+        request.body.get("tools") or (None if "contents" in request.body else request.body.get("toolConfig")) or None
+    )
+    for what, value, kinds in (("system prompt", system, form.system_types), ("tools", tools, form.tools_types)):
         try:
             if value is not None and not isinstance(value, kinds):
                 raise InvalidMessageError(f"expected a list, not {type(value).__name__}")
             jsontext.encode(value).decode()
             if value is system:
-                form.content({"system": system}, "system", "system")
+                form.read_system(system)
+            elif value:
+                form.tool_list(value)
         except (InvalidMessageError, UnicodeError) as error:
             cause = "it holds a lone surrogate" if isinstance(error, UnicodeError) else error
             raise InvalidMessageError(f"{request.place}the {what} cannot be used: {cause}") from None

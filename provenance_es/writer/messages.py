@@ -35,7 +35,7 @@ def original(aggregate: Aggregate, number: int) -> Message:
     message: Message | None = clone(aggregate.texts.message(number))
     if message is None:
         raise ErasedError(f"message {number} was erased", number=number)
-    return message
+    return aggregate.texts.format.hand_back(message)
 
 
 def attachment(aggregate: Aggregate, number: int) -> Any:

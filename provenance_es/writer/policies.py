@@ -9,7 +9,7 @@ from provenance_es.domain.inputs import Decision
 from provenance_es.domain.policy import Policy
 from provenance_es.domain.state import State
 from provenance_es.errors import InputError, NotFoundError, PolicyDriftError
-from provenance_es.formats import format_named
+from provenance_es.formats import format_named, require_format
 from provenance_es.record.signing import Signer, VerifierKey, b64
 from provenance_es.writer import tags
 from provenance_es.writer.aggregate import Aggregate
@@ -37,6 +37,7 @@ def open_window(
             if policy is None:
                 raise NotFoundError(f"there is no window {id!r}: give a policy to create it", window=id)
             windows.plugins.require(policy)
+            require_format(form.name, policy.version)
             opened = ev.Opened(format=form.name, policy=policy.canonical(), salt=os.urandom(16).hex())
             yield from commands.open_window(aggregate.state, opened)
             yield from tags.add(aggregate, pairs)

@@ -6,8 +6,14 @@ import re
 
 def check_request(form, messages):
     assert messages, "a request needs a message"
-    json.dumps(messages, ensure_ascii=False, allow_nan=False).encode()
-    {"openai-chat": _chat, "openai-responses": _responses, "anthropic": _anthropic}[form](messages)
+    json.dumps(messages, ensure_ascii=False, allow_nan=False, default=bytes.hex).encode()
+    {
+        "openai-chat": _chat,
+        "openai-responses": _responses,
+        "anthropic": _anthropic,
+        "bedrock-converse": _bedrock,
+        "gemini": _gemini,
+    }[form](messages)
 
 
 def _chat(messages):
@@ -64,6 +70,62 @@ def _anthropic(messages):
     assert not waiting, "a call is unanswered"
 
 
+def _bedrock(messages):
+    seen, waiting = set(), []
+    for place, message in enumerate(messages):
+        assert message["role"] == ("user", "assistant")[place % 2], "the roles must alternate, from the user"
+        blocks = message["content"]
+        assert any("cachePoint" not in block for block in blocks), "a message is empty"
+        results = [block["toolResult"] for block in blocks if "toolResult" in block]
+        inner = [block for result in results for block in result["content"]]
+        assert all(block["text"].strip() for block in blocks + inner if "text" in block), "a text is blank"
+        assert sorted(result["toolUseId"] for result in results) == sorted(waiting), "calls and results do not pair"
+        assert all("toolResult" in block for block in blocks[: len(results)]), "results must come first"
+        waiting = [block["toolUse"]["toolUseId"] for block in blocks if "toolUse" in block]
+        assert all(re.fullmatch(r"[A-Za-z0-9_.:-]{1,64}", call) for call in waiting)
+        assert len(set(waiting)) == len(waiting) and seen.isdisjoint(waiting), "a call id is reused"
+        seen.update(waiting)
+    assert not waiting, "a call is unanswered"
+
+
+def _gemini(contents):
+    def named(parts, *keys):
+        return sorted(part[key]["name"] for part in parts for key in keys if part.get(key))
+
+    waiting, last = [], None
+    for content in contents:
+        role, parts = content.get("role") or "user", content["parts"]
+        assert parts and {"text": ""} not in parts, "a content or a text is empty"
+        assert last or role == "user", "the first content must be the user's"
+        assert named(parts, "functionResponse", "function_response") == waiting, "calls and responses do not pair"
+        waiting = named(parts, "functionCall", "function_call")
+        if waiting:
+            assert role == "model" and last != "model", "a call must follow the user's words or a response"
+            first = next(part for part in parts if part.get("functionCall") or part.get("function_call"))
+            assert first.get("thoughtSignature") or first.get("thought_signature"), "a step has no signature"
+        last = role
+    assert not waiting, "a call is unanswered"
+
+
+def check_alternation(form, messages):
+    """The rule of Mistral's templates: with calls and results left out, the user and the assistant take turns."""
+    turns, after_result = [], False
+    for message in messages[messages[0].get("role") == "system" :]:
+        shape = json.dumps(_keys(message))
+        is_result = bool(re.search('tool_call_id|_output"|tool_result|toolResult|functionResponse', shape))
+        assert is_result or not (after_result and message.get("role") == "user"), "the user speaks after a result"
+        after_result = is_result
+        if "role" in message and not is_result and not re.search("tool_calls|tool_use|toolUse|functionCall", shape):
+            turns.append(message["role"])
+    assert turns == [("user", "model" if form == "gemini" else "assistant")[n % 2] for n in range(len(turns))]
+
+
+def _keys(message):
+    parts = message.get("content") or message.get("parts")
+    inner = [part.get("type") or list(part) for part in parts] if isinstance(parts, list) else []
+    return [[key for key in message if message[key]], message.get("type"), inner]
+
+
 def texts(value):
     """The text, tool names and arguments in a message."""
     if isinstance(value, list):
@@ -72,6 +134,10 @@ def texts(value):
         return [value] if isinstance(value, str) else []
     if value.get("type") == "tool_use":
         return [value["name"], json.dumps(value["input"], ensure_ascii=False, separators=(",", ":"))]
+    if call := value.get("toolUse") or value.get("functionCall"):
+        return texts({"type": "tool_use", "name": call["name"], "input": call.get("input", call.get("args"))})
+    if value.keys() & {"parts", "toolResult", "functionResponse", "response"}:
+        return texts([value.get(key) for key in ("parts", "toolResult", "functionResponse", "response")])
     named = ["name"] if "arguments" in value else []
     return texts(
         [value.get(k) for k in ("content", "text", "thinking", "output", "tool_calls", "function", "arguments", *named)]

@@ -4,14 +4,23 @@ import json
 import random
 
 FORMATS = ("openai-chat", "openai-responses", "anthropic")
+# In these, plain text is a part too, so `user` and `assistant` must be told the format.
+PARTED = ("bedrock-converse", "gemini")
+ALL_FORMATS = FORMATS + PARTED
 
 
-def user(text):
-    return {"role": "user", "content": text}
+def user(text, form=None):
+    return _said(form, "user", text)
 
 
-def assistant(text):
-    return {"role": "assistant", "content": text}
+def assistant(text, form=None):
+    return _said(form, "model" if form == "gemini" else "assistant", text)
+
+
+def _said(form, role, content):
+    if form in PARTED and isinstance(content, str):
+        content = [{"text": content}]
+    return {"role": role, "parts" if form == "gemini" else "content": content}
 
 
 def exchange(form, *calls):
@@ -22,6 +31,14 @@ def exchange(form, *calls):
         ]
         results = [{"role": "tool", "tool_call_id": i, "content": r} for i, _, _, r in calls]
         return [{"role": "assistant", "content": None, "tool_calls": made}, *results]
+    if form == "bedrock-converse":
+        made = [{"toolUse": {"toolUseId": i, "name": n, "input": a}} for i, n, a, _ in calls]
+        results = [{"toolResult": {"toolUseId": i, "content": [{"text": r}]}} for i, _, _, r in calls]
+        return [assistant(made), user(results)]
+    if form == "gemini":
+        made = [{"functionCall": {"id": i, "name": n, "args": a}, "thoughtSignature": "c2ln"} for i, n, a, _ in calls]
+        results = [{"functionResponse": {"id": i, "name": n, "response": {"output": r}}} for i, n, _, r in calls]
+        return [assistant(made, form), user(results, form)]
     if form == "anthropic":
         made = [{"type": "tool_use", "id": i, "name": n, "input": a} for i, n, a, _ in calls]
         return [
@@ -41,7 +58,7 @@ def filler(seed, characters):
 
 
 def from_model(message):
-    return message.get("role") == "assistant" or message.get("type") in ("function_call", "reasoning")
+    return message.get("role") in ("assistant", "model") or message.get("type") in ("function_call", "reasoning")
 
 
 def play(window, messages, **frame):

@@ -16,7 +16,7 @@ from provenance_es.audit.whatif import whatif
 from provenance_es.domain.policy import VERSIONS
 from provenance_es.formats import BY_VERSION
 from provenance_es.tools import ALL, Tools
-from tests.support.checker import check_request, quarter_tokens
+from tests.support.checker import check_alternation, check_request, quarter_tokens
 from tests.support.talk import assistant, exchange, filler, user
 
 KINDS = [(version, form) for version in VERSIONS for form in BY_VERSION[version]]
@@ -65,12 +65,15 @@ class Walk:
         self.erasing, self.erased, self.done = seed % 2, False, Counter()
         self.views, self.given, self.observed, self.checkpoints = [], {}, [], []
         options = rng.choice([{}, {}, {"floor": 0.02}, {"summaries": {"summariser": "s"}}, {"scorer": "s"}])
+        options |= {"alternate": True} if version > 1 and seed % 4 == 2 else {}
         policy = rng.choice([Policy, Policy, Policy.strict])(
             version=version, budget=900, counter=rng.choice(["chars/4", "estimate", "c"]), **options
         )
         self.open()
         self.first_key = self.ledger.key
-        self.ledger.window("w", policy, form).append(Entry(user("Migrate the billing schema."), attachment={"id": 1}))
+        self.ledger.window("w", policy, form).append(
+            Entry(user("Migrate the billing schema.", form), attachment={"id": 1})
+        )
         self.ledger.window("x", Policy(version=version, budget=100_000), form)
 
     def open(self):
@@ -112,14 +115,20 @@ class Walk:
     def messages(self):
         rng, form, roll = self.rng, self.form, self.rng.random()
         if roll < 0.35:
-            return [user(self.text())]
+            return [user(self.text(), form)]
         if roll < 0.45 and form == "anthropic":
             thinking = {"type": "thinking", "thinking": self.text(), "signature": "c2ln"}
             return [assistant([thinking, {"type": "text", "text": self.text()}][: rng.randint(1, 2)])]
         if roll < 0.45 and form == "openai-responses":
             return [{"type": "reasoning", "id": "rs", "summary": []}, assistant(self.text())][: rng.randint(1, 2)]
+        if roll < 0.45 and form == "bedrock-converse":
+            thinking = {"reasoningContent": {"reasoningText": {"text": self.text(), "signature": "c2ln"}}}
+            return [assistant([thinking, {"text": self.text()}][: rng.randint(1, 2)], form)]
+        if roll < 0.45 and form == "gemini":
+            parts = [{"text": self.text(), "thought": True}, {"text": self.text(), "thought_signature": b"sig"}]
+            return [assistant(parts[: rng.randint(1, 2)], form)]
         if roll < 0.6:
-            return [assistant(self.text())]
+            return [assistant(self.text(), form)]
         calls = [
             (f"c{rng.randrange(30)}", "read", {"path": rng.randrange(4)}, rng.choice(["Error: locked", self.text()]))
             for _ in range(rng.randint(1, 3))
@@ -127,6 +136,11 @@ class Walk:
         messages = exchange(form, *calls)
         if form == "anthropic" and rng.random() < 0.3:
             messages[1]["content"].append({"type": "text", "text": self.text()})
+        if form == "bedrock-converse" and rng.random() < 0.3:
+            messages[1]["content"][0]["toolResult"]["content"].append({"json": {"rows": [self.text()]}})
+            messages[1]["content"] += [{"text": self.text()}, {"cachePoint": {"type": "default"}}]
+        for part in (part for message in messages for part in message.get("parts", ()) if rng.random() < 0.4):
+            del (part.get("functionCall") or part["functionResponse"])["id"]
         return [message for message in messages if rng.random() < 0.93]
 
     def number(self):
@@ -150,6 +164,8 @@ class Walk:
         check_request(self.form, view.messages)
         policy = self.window.policy
         assert view.tokens <= policy.budget
+        if policy.alternate and self.form != "openai-responses":
+            check_alternation(self.form, view.messages)
         if policy.counter == "chars/4" and self.form != "openai-responses":
             assert quarter_tokens(view.messages) <= view.tokens
         self.views.append(view)
@@ -336,7 +352,7 @@ def tag(w):
 def observe(w):
     """Another pruner keeps the newest messages, and sometimes puts a line of its own before them."""
     w.observed += w.messages()
-    own = [user("Earlier: things happened.")] * w.rng.randrange(2)
+    own = [user("Earlier: things happened.", w.form)] * w.rng.randrange(2)
     w.write(w.ledger.window("x").observe, own + w.observed[-w.rng.choice([4, 100]) :])
 
 
@@ -412,7 +428,7 @@ def lose_a_message_and_recover(w):
     copy = shutil.copy(w.path, w.path.with_suffix(".copy"))
     w.open()
     before = w.window.status().messages
-    w.window.append(user("This is lost."))
+    w.window.append(user("This is lost.", w.form))
     w.ledger.close()
     shutil.move(copy, w.path)
     w.open()

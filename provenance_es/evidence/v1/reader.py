@@ -65,7 +65,8 @@ class Reader:
 
     def __init__(self, texts: Texts, plugins: Plugins) -> None:
         self.state, self.texts, self.text_index = texts.state, texts, self.index_type(texts)
-        self.meter = Meter(texts.format, plugins.counter(self.state.policy.counter, self.counters))
+        policy = self.state.policy
+        self.meter = Meter(texts.format, plugins.counter(policy.counter, self.counters), policy.alternate)
         self.scores = self.scores_type(texts, self.text_index, plugins)
         self._excerpter = Excerpter(texts.format, self.meter.messages, _choose)
         # The parts of a large message are read one after another.
@@ -193,7 +194,7 @@ class Reader:
 
     def frame_tokens(self, system: Any, tools: Any) -> int:
         instructions, meter = self.state.policy.instructions, self.meter
-        blocks = self.texts.format.content({"system": system}, "system", "system")
+        blocks = self.texts.format.read_system(system)
         tokens = meter.reading(Reading("system", blocks)) if system else 0
         return tokens + sum(
             map(meter.note, filter(None, (instructions and f"\n\n{instructions}", tools and jsontext.dumps(tools))))

@@ -1,6 +1,7 @@
 """Anthropic Messages: results come first in the next user message, which may also hold the user's words."""
 
 import re
+from collections.abc import Iterable
 from typing import Any
 
 from provenance_es.domain.events import Role
@@ -16,6 +17,7 @@ from provenance_es.formats.base import (
     Pairing,
     Reading,
     SoFar,
+    Specification,
     field,
 )
 from provenance_es.jsontext import Message, dumps
@@ -108,6 +110,12 @@ class Anthropic(Format):
             {"role": "assistant", "content": [_use(call, name)]},
             {"role": "user", "content": [_result(call, text)]},
         ]
+
+    def answer(self, call: Block, text: str, error: bool) -> Message:
+        return {"role": "user", "content": [_result(call.call, text) | ({"is_error": True} if error else {})]}
+
+    def definitions(self, tools: Iterable[Specification]) -> list[Message]:
+        return [{"name": name, "description": text, "input_schema": schema} for name, text, schema in tools]
 
 
 def _blocks(message: Message) -> list[Message]:

@@ -1,8 +1,21 @@
 """OpenAI Responses: items in a flat list, where calls and outputs pair by `call_id`."""
 
+from collections.abc import Iterable
+
 from provenance_es.domain.events import Role
 from provenance_es.errors import InvalidMessageError
-from provenance_es.formats.base import EMPTY, NO_RESULT, UNKNOWN_TOOL, Block, Format, Pairing, Reading, SoFar, field
+from provenance_es.formats.base import (
+    EMPTY,
+    NO_RESULT,
+    UNKNOWN_TOOL,
+    Block,
+    Format,
+    Pairing,
+    Reading,
+    SoFar,
+    Specification,
+    field,
+)
 from provenance_es.jsontext import Message, dumps
 
 _ROLES: dict[str, Role] = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
@@ -92,6 +105,14 @@ class OpenAIResponses(Format):
 
     def text_part(self, text: str) -> Message:
         return {"type": "input_text", "text": text}
+
+    def definitions(self, tools: Iterable[Specification]) -> list[Message]:
+        return [{"type": "function", **tool["function"], "strict": False} for tool in super().definitions(tools)]
+
+    def merged(self, first: Message, second: Message) -> Message | None:
+        """The model's own parts and plain text do not mix."""
+        mixed = first["role"] == "assistant" and type(first["content"]) is not type(second["content"])
+        return None if mixed else super().merged(first, second)
 
 
 def _drop_reasoning_at_end(items: list[Message]) -> None:
