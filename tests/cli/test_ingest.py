@@ -173,7 +173,7 @@ def test_a_bad_file_gets_its_place_and_cause_and_creates_nothing(data, cause, fi
         (["--budget", 0], "budget"),
         (["--budget", 900, "--policy", "p.toml"], "not both"),
         (["--policy", "absent.toml"], "absent.toml"),
-        (["--format", "gemini"], "unknown format"),
+        (["--format", "cohere"], "unknown format"),
         (["--window", "w" * 201], "1 to 200 characters"),
         (["--observe"], "--budget or --policy"),
     ],
