@@ -6,6 +6,7 @@ from typing import Any
 
 from provenance_es.domain import events as ev
 from provenance_es.domain import history as h
+from provenance_es.domain import losses
 from provenance_es.domain import state as st
 from provenance_es.domain.apply_message import appended, recounted, reread
 from provenance_es.domain.apply_recall import recalled
@@ -148,10 +149,17 @@ def _pruned(state: State, event: ev.Pruned) -> None:
     state.pruned_tokens.append(sum(state.pruned_tokens[-1:]) + max(0, tokens - state.tokens))
 
 
-def _end_turn(state: State, tokens: int) -> None:
-    state.last_turn = Turn(
-        state.turn, state.policy.hash, state.frame, tuple(state.slots.values()), tokens, state.policy.version
-    )
+def _count(state: State, lost: tuple[ev.Loss, ...]) -> None:
+    if lost:
+        state.losses, state.lost = lost, state.lost + sum(loss.count for loss in lost)
+
+
+def _end_turn(state: State, tokens: int, found: ev.Pairs = ()) -> None:
+    slots = tuple(state.slots.values())
+    lost, state.lingering = losses.compare(state, slots, lambda *_: found)
+    _count(state, lost)
+    state.viewed, state.asked = len(state.history), frozenset()
+    state.last_turn = Turn(state.turn, state.policy.hash, state.frame, slots, tokens, state.policy.version)
     state.turn += 1
     state.fresh = state.repeats = state.carried = ()
     state.recalled, state.edited_from, state.refusal = frozenset(), None, None
@@ -159,7 +167,7 @@ def _end_turn(state: State, tokens: int) -> None:
 
 @_on
 def _turn_taken(state: State, event: ev.TurnTaken) -> None:
-    _end_turn(state, event.tokens)
+    _end_turn(state, event.tokens, event.found)
 
 
 @_on
@@ -185,6 +193,7 @@ def _released(state: State, event: ev.Released) -> None:
 @_on
 def _rewound(state: State, event: ev.Rewound) -> None:
     hold(state, event.reason)
+    state.asked |= set(range(event.to, state.tip + 1) if event.asked else ())
     while state.tip >= event.to:
         add_trait(state, state.tip, h.RETRACTED)
         state.put(state.left, 2 * state.tip, state.version)
@@ -217,7 +226,7 @@ def _proposed(state: State, event: ev.Proposed) -> None:
     hold(state, request.reason, *request.shown, request.said, request.summary.text if request.summary else None)
     if event.accepted:
         state.request = request
-        _cite(state, request.keep)
+        _cite(state, request.keep + request.cites)
 
 
 @_on
@@ -243,7 +252,8 @@ def _resolved(state: State, event: ev.Resolved) -> None:
         state.approved |= {key for key, _ in escalation.subjects}
     if event.approved and escalation.request:
         state.request = escalation.request
-        _cite(state, escalation.request.keep)
+        state.asked |= set(state.originals(escalation.request.targets))
+        _cite(state, escalation.request.keep + escalation.request.cites)
 
 
 @_on
@@ -312,6 +322,7 @@ def _erased(state: State, event: ev.Erased) -> None:
     for piece in event.pieces:
         state.put(state.destroyed, piece, state.version)
     numbers = range(len(state.history)) if event.messages is None else event.messages
+    _count(state, losses.erased(state, numbers, with_prompt=event.messages is None))
     for number in numbers:
         kept = state.history[number].traits & (h.RETRACTED | h.SYSTEM | h.USER | h.ASSISTANT | h.TOOL)
         for name, value in (("traits", kept | h.ERASED), ("tokens", 0), ("thinking", 0), ("words", 0), ("brief", 0)):

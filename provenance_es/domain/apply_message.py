@@ -5,6 +5,7 @@ from provenance_es.domain import history as h
 from provenance_es.domain.changes import edit, hold
 from provenance_es.domain.history import Segment
 from provenance_es.domain.layout import in_order
+from provenance_es.domain.losses import kind_as_read
 from provenance_es.domain.state import Call, State
 
 # A result is named by its message's number and its place in that message.
@@ -30,6 +31,12 @@ def _labelled(event: ev.Appended) -> tuple[int, int, int]:
     return traits, event.rank, event.words
 
 
+def _kind_but_for_label(event: ev.Appended) -> ev.LossKind | None:
+    if event.label == "once":
+        return "rule" if event.traits & h.CUED else "note"
+    return kind_as_read(event.traits | (h.PRESUMED if event.words else 0), event.rank)
+
+
 def appended(state: State, event: ev.Appended) -> None:
     number, text = event.number, event.text
     if number != len(state.history):
@@ -51,6 +58,8 @@ def appended(state: State, event: ev.Appended) -> None:
         state.put(state.labels, number, event.label)
         state.once += (first,) * (event.label == "once")
         state.cited |= {first} if event.label == "load-bearing" else set()
+    if event.label in ("fact", "once") and (kind := _kind_but_for_label(event)):
+        state.put(state.demoted, number, (kind, event.asked))
     _link(state, event)
     state.refusal = None
 

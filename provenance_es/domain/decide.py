@@ -44,7 +44,7 @@ COMMANDS: dict[type[ev.Event], Callable[[State, Inputs, Any], Decision]] = {
     ev.Erased: lambda state, _, e: commands.erase(state, e.messages, e.reason),
 }
 # A turn is the one command that has no first event of its own: `take_turn` can begin with any of these.
-_OF_A_TURN = {ev.TurnTaken, ev.Pruned, ev.Repaired, ev.Stripped, ev.Repeated, ev.Expired, ev.TurnRefused}
+_OF_A_TURN = {ev.TurnTaken, ev.Pruned, ev.Repaired, ev.Stripped, ev.Repeated, ev.Expired, ev.TurnRefused, ev.Escalated}
 
 
 def begins_turn(event: ev.Event) -> bool:

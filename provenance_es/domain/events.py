@@ -11,6 +11,7 @@ from provenance_es.record.values import Event as Event
 from provenance_es.record.values import Value
 
 Numbers = tuple[int, ...]
+Pairs = tuple[tuple[int, int], ...]
 Role = Literal["system", "user", "assistant", "tool"]
 Label = Literal["presumed", "negative", "load-bearing", "fact", "once"]
 Reason = Literal["score", "floor", "share", "duplicate", "size", "proposal", "summary", "outdated", "once"]
@@ -20,6 +21,14 @@ Objection = Literal[
 ]
 Failure = Literal["error", "timeout", "empty", "echo"]
 Breach = Literal["lost-pin", "lost-user-words", "lost-negative", "uncited-text", "over-budget"]
+# What was lost, the gravest first, and how it left.
+LossKind = Literal[
+    "pin", "system-prompt", "rule", "task", "statement", "commitment", "cited", "failure", "working-state", "request",
+    "acknowledgement", "note", "reworded-prompt", "erased",
+]  # fmt: skip
+Way = Literal[
+    "prune", "summary", "proposal", "rewind", "release", "label", "new-prompt", "amendment", "other-pruner", "erasure"
+]
 
 
 def key_of_piece(piece: int) -> int:
@@ -145,6 +154,8 @@ class Request(Value):
     shown: tuple[Piece, ...] = ()
     said: Piece | None = None
     summary: SummaryFacts | None = None
+    # From version 2 on: what the reason rests on.
+    cites: Numbers = ()
 
     @property
     def targets(self) -> Numbers:
@@ -169,6 +180,23 @@ class Addition(Value):
     text: Piece
     verbatim: bool = False
     quotes: Numbers = ()
+
+
+class Loss(Value):
+    """Protected text of one kind that left the view one way: some messages, or the system `prompt`.
+
+    `asked` says that a named actor asked for this very removal, or approved it.
+    """
+
+    kind: LossKind
+    way: Way
+    messages: Numbers = ()
+    prompt: bool = False
+    asked: bool = False
+
+    @property
+    def count(self) -> int:
+        return len(self.messages) + self.prompt
 
 
 class Opened(Event):
@@ -206,6 +234,8 @@ class Appended(Event):
     brief: int = 0
     images: int = 0
     kilobytes: int = 0
+    # A named actor gave it a label that ends its protection.
+    asked: bool = False
 
 
 class Reread(Event):
@@ -310,10 +340,14 @@ class Pruned(Event):
 
 
 class TurnTaken(Event):
+    """From version 2 on it lists its losses. `found` pairs messages that left with slots that hold their words."""
+
     name = "turn-taken.1"
     turn: int
     tokens: int
     view: str
+    lost: tuple[Loss, ...] = ()
+    found: Pairs = ()
 
 
 class TurnRefused(Event):
@@ -328,6 +362,7 @@ class TurnRefused(Event):
     segments: Numbers = ()
     needed: int = 0
     escalation: int | None = None
+    found: Pairs = ()
 
 
 class Pinned(Event):
@@ -348,6 +383,8 @@ class Rewound(Event):
     name = "rewound.1"
     to: int
     reason: Piece
+    # From version 2 on: a named actor asked for it, and it does not just follow a framework's history.
+    asked: bool = False
 
 
 class Rearranged(Event):
@@ -404,6 +441,8 @@ class Resolved(Event):
     escalation: int
     approved: bool
     reason: Piece
+    # From version 2 on: an approver's verifier key and signature.
+    approval: tuple[str, str] | None = None
 
 
 class Drafted(Event):

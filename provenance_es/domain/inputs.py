@@ -3,7 +3,19 @@
 from collections.abc import Iterator, Sequence
 from typing import Protocol
 
-from provenance_es.domain.events import Appended, Denominator, Event, Layout, Note, Numbers, Piece, Recounted, Scoring
+from provenance_es.domain.events import (
+    Appended,
+    Denominator,
+    Event,
+    Layout,
+    LossKind,
+    Note,
+    Numbers,
+    Pairs,
+    Piece,
+    Recounted,
+    Scoring,
+)
 from provenance_es.domain.state import Line, Slot
 
 # A decision yields its events one at a time, and each is applied before the decision goes on.
@@ -39,6 +51,9 @@ class Inputs(Protocol):
 
     def rules_reached(self) -> Numbers:
         """The user's rules, out of the view, whose subject the newest messages have turned to."""
+
+    def still_shown(self, doubtful: Sequence[tuple[int, LossKind]], places: Numbers) -> Pairs:
+        """Of some messages that seem lost, each whose protected words stand in one of some slots, with that slot."""
 
     def reread(self, number: int) -> Appended:
         """A message as the pinned policy reads and counts it. Messages are asked for in order."""

@@ -4,6 +4,7 @@ from collections import Counter
 
 from provenance_es.domain import events as ev
 from provenance_es.domain.commands import with_reason
+from provenance_es.domain.halts import require_signature
 from provenance_es.domain.inputs import Decision, Inputs
 from provenance_es.domain.order import builds_on, met_by, proposed, replayed, residues
 from provenance_es.domain.prune import pruned
@@ -99,6 +100,7 @@ def resolve(state: State, inputs: Inputs, event: ev.Resolved) -> Decision:
     if event.escalation not in state.escalations:
         raise NotFoundError(f"there is no open escalation {event.escalation}", escalation=event.escalation)
     escalation = state.escalations[event.escalation]
+    require_signature(state, event)
     request = escalation.request if event.approved else None
     if request:
         _require_approvable(state, request, set(escalation.subjects))

@@ -9,7 +9,19 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from provenance_es.domain.events import Drafted, Escalated, Label, Numbers, Piece, Reason, Request, TurnRefused
+from provenance_es.domain.events import (
+    Drafted,
+    Escalated,
+    Label,
+    Loss,
+    LossKind,
+    Numbers,
+    Pairs,
+    Piece,
+    Reason,
+    Request,
+    TurnRefused,
+)
 from provenance_es.domain.history import ERASED, NEGATIVE, REPLY, RETRACTED, History, Segment, unspan
 from provenance_es.domain.policy import Policy, part
 from provenance_es.errors import ErasedError, NotFoundError, RefusedError
@@ -167,6 +179,13 @@ class State:
     must_reread: bool = False
     must_prune: bool = False
     stored_format: int = 1
+    # For `losses.py`: how many messages there were at the last turn, which of them its view held only in another form,
+    # and those whose removal a named actor has asked for since. Then the newest losses, and the count of all.
+    viewed: int = 0
+    lingering: Pairs = ()
+    asked: frozenset[int] = frozenset()
+    losses: tuple[Loss, ...] = ()
+    lost: int = 0
     # Tables changed through `put`.
     failures: dict[int, Numbers] = field(default_factory=dict)
     calls: dict[int, Call] = field(default_factory=dict)
@@ -178,6 +197,8 @@ class State:
     # How many messages are like a first one.
     recurrences: dict[int, int] = field(default_factory=dict)
     labels: dict[int, Label] = field(default_factory=dict)
+    # What would protect a message but for its label, and whether a named actor gave that label.
+    demoted: dict[int, tuple[LossKind, bool]] = field(default_factory=dict)
     doors: dict[int, int] = field(default_factory=dict)
     summaries: dict[int, Summary] = field(default_factory=dict)
     escalations: dict[int, Escalated] = field(default_factory=dict)

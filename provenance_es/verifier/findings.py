@@ -31,12 +31,30 @@ class Violation:
     subjects: tuple[int, ...]
 
 
+@dataclass(frozen=True)
+class Lost:
+    """Protected text that the view of `turn` was the first to lack. The other fields are those of `events.Loss`."""
+
+    window: str
+    version: int
+    turn: int
+    kind: str
+    way: str
+    messages: tuple[int, ...]
+    prompt: bool
+    asked: bool
+
+
 @dataclass
 class Report:
     """`keys` and `checkpoints` are what was trusted. `incomplete` lists what could not be checked at all.
 
     `windows` gives the version that each window was checked to. `unanchored` counts events that no trusted
     checkpoint covers. `not_recomputed` counts recorded inputs that had to be taken as they stand, by cause.
+
+    `losses` counts the protected text that left a view, by kind, and `lost` lists it. `exceptions` counts what the
+    policy let pass that an auditor may ask about. Neither is known at depth `chain`. `covered` gives the version up to
+    which a checkpoint that the reader gave covers each window.
     """
 
     depth: Depth
@@ -51,6 +69,10 @@ class Report:
     incomplete: list[str] = field(default_factory=list)
     violations: list[Violation] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    losses: Counter[str] = field(default_factory=Counter)
+    lost: list[Lost] = field(default_factory=list)
+    exceptions: Counter[str] = field(default_factory=Counter)
+    covered: dict[str, int] = field(default_factory=dict)
 
     @property
     def verdict(self) -> Literal["verified", "broken", "incomplete"]:
@@ -74,11 +96,15 @@ class Report:
         self.decisions += part.decisions
         self.unanchored += part.unanchored
         self.not_recomputed += part.not_recomputed
+        self.losses += part.losses
+        self.lost += part.lost
+        self.exceptions += part.exceptions
         self.findings += part.findings
         self.violations += part.violations
         self.incomplete += [reason for reason in part.incomplete if reason not in self.incomplete]
         self.notes += [note for note in part.notes if note not in self.notes]
 
     def to_dict(self) -> dict[str, Any]:
-        lists = {"findings": list(map(vars, self.findings)), "violations": list(map(vars, self.violations))}
-        return {"verdict": self.verdict, **vars(self), "not_recomputed": dict(self.not_recomputed), **lists}
+        lists = {name: list(map(vars, getattr(self, name))) for name in ("findings", "violations", "lost")}
+        counts = {name: dict(getattr(self, name)) for name in ("not_recomputed", "losses", "exceptions")}
+        return {"verdict": self.verdict, **vars(self), **counts, **lists}

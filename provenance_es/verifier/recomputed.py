@@ -14,6 +14,7 @@ from provenance_es.domain.state import Line, Slot
 from provenance_es.evidence.plugins import Plugins, Scorer
 from provenance_es.evidence.readers import READERS, reader_of
 from provenance_es.evidence.v1.counters import estimate
+from provenance_es.evidence.v2 import survival
 from provenance_es.verifier.findings import Report
 from provenance_es.verifier.recorded import Recorded
 from provenance_es.verifier.stored_texts import StoredTexts, pieces_in
@@ -89,6 +90,26 @@ class Recomputed:
 
     def rules_reached(self) -> ev.Numbers:
         return self._rescoring.rules_reached() if self._texts.gone else self.reader.rules_reached()
+
+    def still_shown(self, doubtful: Sequence[tuple[int, ev.LossKind]], places: ev.Numbers) -> ev.Pairs:
+        """No count has a say in it. Each message is asked about alone, so that an erasure excuses little."""
+        texts, found = self._texts, list[tuple[int, int]]()
+        if not texts.gone:
+            return self.reader.still_shown(doubtful, places)
+
+        def readable(pairs: Sequence[tuple[int, ev.LossKind]], keys: ev.Numbers) -> bool:
+            numbers, pieces = survival.sources(self._state, pairs, keys)
+            return texts.readable(numbers) and texts.gone.keys().isdisjoint(pieces)
+
+        legible = tuple(key for key in places if readable((), (key,)))
+        for pair in doubtful:
+            recorded = self._recorded.still_shown([pair], places)
+            if readable([pair], ()) and all(key in legible for _, key in recorded):
+                found += self.reader.still_shown([pair], legible)
+            else:
+                self._count_erased()
+                found += recorded
+        return tuple(found)
 
     def reread(self, number: int) -> ev.Appended:
         recorded, texts = self._recorded.reread(number), self._texts

@@ -61,6 +61,11 @@ class Recorded:
         event = self.next
         return event.segments if type(event) is ev.Recalled and event.layout else ()
 
+    def still_shown(self, doubtful: Sequence[tuple[int, ev.LossKind]], places: ev.Numbers) -> ev.Pairs:
+        ends = (event.found for event in self.queue if type(event) is ev.TurnTaken or type(event) is ev.TurnRefused)
+        found = dict(next(ends, ()))
+        return tuple((number, found[number]) for number, _ in doubtful if found.get(number) in places)
+
     def reread(self, number: int) -> ev.Appended:
         event, piece = self.next, self._state.history[number].piece
         if not (type(event) is ev.Reread and (event.message.number, event.message.text.n) == (number, piece)):

@@ -12,7 +12,7 @@ from provenance_es.domain.inputs import Decision, Inputs
 from provenance_es.domain.state import State
 from provenance_es.domain.turn import messages_of_turn, take_turn
 from provenance_es.errors import PolicyDriftError, ProvenanceError
-from provenance_es.verifier.findings import Kind, Report, Violation
+from provenance_es.verifier.findings import Kind, Lost, Report, Violation
 from provenance_es.verifier.recorded import Divergence, Recorded
 
 # Events go by their exact type here, since `isinstance` of a model is slow.
@@ -64,12 +64,15 @@ class Replay:
 
     def accept(self, event: ev.Event) -> None:
         state = self.state
-        version = state.version
+        version, turn, lost = state.version, state.turn, state.lost
         try:
             apply(state, event)
         except BaseException:
             state.version = version
             raise
+        for loss in state.losses if state.lost > lost else ():
+            self.report.losses[loss.kind] += loss.count
+            self.report.lost.append(Lost(self.window, state.version, turn, **vars(loss)))
         if type(event) in _DECISIONS:
             self.report.decisions += 1
         if type(event) is ev.Observed:

@@ -7,7 +7,19 @@ from typing import Any
 
 from provenance_es import jsontext
 from provenance_es.domain import history as h
-from provenance_es.domain.events import Appended, Denominator, Layout, Note, Numbers, Piece, Recounted, Role, Scoring
+from provenance_es.domain.events import (
+    Appended,
+    Denominator,
+    Layout,
+    LossKind,
+    Note,
+    Numbers,
+    Pairs,
+    Piece,
+    Recounted,
+    Role,
+    Scoring,
+)
 from provenance_es.domain.history import Segment
 from provenance_es.domain.state import GAP, REPAIRED, SUMMARY, WHOLE, Line, Slot
 from provenance_es.errors import RefusedError
@@ -183,6 +195,10 @@ class Reader:
 
     def rules_reached(self) -> Numbers:
         """Version 1 recalls only for the user's words."""
+        return ()
+
+    def still_shown(self, doubtful: Sequence[tuple[int, LossKind]], places: Numbers) -> Pairs:
+        """Version 1 never looks."""
         return ()
 
     def sources_of_notes(self, layout: Layout, lines: Sequence[Line]) -> Sequence[int]:
