@@ -22,6 +22,8 @@ _PIECE = 400
 _ERROR_LINE = re.compile(r"error|exception|fail|fatal|denied|not found|panic", re.ASCII | re.IGNORECASE)
 _PIECES_SEARCHED = 4000
 _TRIES = 6
+_WRITTEN, _WHOLE_CALL = 2000, 50
+_RARE, _FRONT, _BESIDE = 4, 600, 2
 
 
 def _split_arguments(text: str) -> tuple[dict[str, Any], dict[str, str]]:
@@ -73,19 +75,29 @@ class _Piece(NamedTuple):
 
 def _pieces(source: int, text: str, focus: Mapping[str, int]) -> list[_Piece]:
     """A text in runs of whole lines, each worth more for the names in focus, for an error, and for being at an end."""
-    pieces, start, failed = list[_Piece](), 0, is_error(text)
-    wanted = [(name, weight) for name, weight in focus.items() if name in text]
+    spans, start, failed = [], 0, is_error(text)
     while start < len(text):
         stop = len(text) if len(text) - start <= _PIECE else text.rfind("\n", start + _PIECE // 2, start + _PIECE) + 1
-        stop = stop or start + _PIECE
-        piece, place = text[start:stop], len(pieces)
-        worth = 600 // (2 + place) + 100 * (stop == len(text))
-        if place < _PIECES_SEARCHED:
-            worth += sum([weight for name, weight in wanted if name in piece])
-            worth += 400 if failed and _ERROR_LINE.search(piece) else 0
-        pieces.append(_Piece(worth, source, start, stop))
-        start = stop
-    return pieces
+        spans.append((start, stop or start + _PIECE))
+        start = spans[-1][1]
+    searched = [text[start:stop] for start, stop in spans[:_PIECES_SEARCHED]]
+    matches = [400 if failed and _ERROR_LINE.search(piece) else 0 for piece in searched] + [0] * (
+        len(spans) - len(searched) + 1
+    )
+    for name, weight in focus.items():
+        holders = [place for place, piece in enumerate(searched) if name in piece] if name in text else []
+        for place in holders:
+            matches[place] += _RARE * weight // (_RARE + len(holders))
+    return [
+        _Piece(
+            _FRONT // (2 + place)
+            + 100 * (stop == len(text))
+            + matches[place]
+            + (matches[place - 1] + matches[place + 1]) // _BESIDE,
+            *(source, start, stop),
+        )
+        for place, (start, stop) in enumerate(spans)
+    ]
 
 
 def _joined(text: str, spans: Sequence[tuple[int, int]], last_mark: str = wording.CUT) -> str:
@@ -149,7 +161,12 @@ class Excerpt:
         # The texts that are shown in pieces, each with its block and the argument that it is, if it is one.
         self._sources = [(n, "", b.text) for n, b in enumerate(blocks) if b.kind == "text" and b.trust == "tool"]
         self._sources += [(n, name, text) for n, (_, long) in self._calls.items() for name, text in long.items()]
-        pieces = (piece for n, (_, _, text) in enumerate(self._sources) for piece in _pieces(n, text, focus))
+        # What a call wrote is worth more than its result, and the text that it replaced is worth nothing.
+        pieces = (
+            piece._replace(worth=0 if name.startswith("old") else piece.worth + _WRITTEN * bool(name))
+            for n, (_, name, text) in enumerate(self._sources)
+            for piece in _pieces(n, text, focus)
+        )
         self._ranking = sorted(pieces, key=lambda piece: (-piece.worth, piece.source, piece.start))
         self.characters = sum(len(block.text) + 4 * block.cost for block in blocks)
 
@@ -200,7 +217,7 @@ class Excerpt:
     def _fill_results(self, blocks: list[Block], size: int) -> None:
         whole = set()
         for place, (short, long) in self._calls.items():
-            if long and (needs := len(blocks[place].text)) <= size * 3 // 4:
+            if long and (needs := len(blocks[place].text)) <= size * _WHOLE_CALL // 100:
                 whole.add(place)
                 size -= needs
             elif long:

@@ -22,7 +22,7 @@ _SEARCHED_CHARACTERS = 100_000
 # A name counts this much more where the agent or the person said it.
 _SAID = 3
 # The percentages of the note's room for calls with side effects, for failures, and for other calls.
-_DEEDS, _FAILURES, _LOOKS = 35, 15, 8
+_DEEDS, _FAILURES, _LOOKS = 25, 15, 8
 _GIST = 60
 _LOST_LISTED = 8
 

@@ -23,6 +23,7 @@ from provenance_es.jsontext import Message
 from provenance_es.record.signing import b64
 
 _FOCUS = 64
+_SMALL = 600
 # From this many tokens on, an excerpt of the newest message says in words that it was cut.
 _ROOM_FOR_WORDS = 120
 
@@ -65,7 +66,7 @@ class Reader(reader.Reader):
         state, worth = self.state, dict[str, int]()
         for number in self.scores.lately():
             row = state.history[number]
-            if row.traits & (h.ASSISTANT | h.PRESUMED) and not row.traits & h.FROM_TOOL:
+            if (row.traits & (h.ASSISTANT | h.PRESUMED) and not row.traits & h.FROM_TOOL) or row.tokens < _SMALL:
                 for name in self.writer.names_in(number)[:_FOCUS]:
                     worth[name] = worth.get(name, 0) + 600 // (3 + (state.tip - number) // 2)
         return dict(sorted(worth.items(), key=lambda item: -item[1])[:_FOCUS])

@@ -16,11 +16,11 @@ from provenance_es.evidence.v2.terms import terms
 # How many of the last messages say what the agent is working on.
 LATELY = 24
 _RECENCY, _HALF_LIFE = 1500, 3
-_SAME_FILE = 1500
+_SAME_FILE, _EDITED, _FILE_LIFE, _AGAIN, _SIZE = 1500, 2500, 6, 4, 20000
 _RELEVANCE = 1600
 _WORD, _IDENTIFIER, _PRIOR = 1, 4, 8
 # The percentage of its score that a segment gets if it is only the assistant's prose, or a step that names no file.
-_PROSE, _NO_FILE = 60, 60
+_PROSE, _NO_FILE = 60, 40
 
 
 class Scores(scores.Scores):
@@ -50,8 +50,16 @@ class Scores(scores.Scores):
                 weights[term] = (
                     weights.get(term, 0) + _RELEVANCE * say * (_IDENTIFIER if is_identifier(term) else _WORD) // total
                 )
-        ages = {file: (state.tip - n) // 2 for n in reversed(self.lately()) for file in self._files([n])}
-        found = (self._score(key, state.slots[key].segment, weights, ages) for key in keys)
+        ages: dict[tuple[str, str], int] = {}
+        for number in self.lately():
+            edits = number < state.tip and state.history.segment(number).traits & h.EFFECT
+            for file in set(self._files([number])):
+                worth = (_EDITED if edits else _SAME_FILE) * _FILE_LIFE // (_FILE_LIFE + (state.tip - number) // 2)
+                ages[file] = max(ages.get(file, 0), worth) + min(ages.get(file, 0), worth) // _AGAIN
+        found = (
+            self._score(key, state.history.segment(key) if key >= 0 else state.slots[key].segment, weights, ages)
+            for key in keys
+        )
         return Scoring(scores=tuple(found), matches=named_queries(number for number, _ in horizon))
 
     def _is_superseded(self, key: int, segment: Segment) -> bool:
@@ -74,7 +82,7 @@ class Scores(scores.Scores):
         )
         percent = self._cost(key, segment)
         if files := self._files(segment.numbers if key >= 0 else ()):
-            score += max((_faded(_SAME_FILE, ages[file]) for file in files if file in ages), default=0)
+            score += max(ages.get(file, 0) for file in files) * _SIZE // (_SIZE + segment.tokens)
         elif not segment.traits & (h.PRESUMED | h.COMMITMENT | h.NEGATIVE):
             percent = percent * (_NO_FILE if segment.traits & h.FROM_TOOL else _PROSE) // 100
         return score * percent // 100

@@ -21,9 +21,13 @@ _LOADED = re.compile(
     r"Base directory for this skill: [^\n]*|# AGENTS\.md instructions[^\n]*|This session is being continued"
     r"|Another language model started to solve|Here is a summary of the conversation to date"
 )
+_NOT_BINDING = re.compile(r"```[^`]*+(?:`{1,2}[^`]++)*+```|(?:['’]ve|\bhave|\bhas|\bhad) (?:never|always)\b", re.ASCII)
+_PLAIN_QUESTION = re.compile(r"\b(?:how|why|what|which)\b", re.ASCII | re.IGNORECASE)
 _ID = re.compile(rb"[a-z_]*[0-9][a-z0-9_]*")
 _LONGEST = 200_000
 _MOST_TAGS = 64
+_BRIEF = 140
+Q = 1
 
 
 def loaded_topic(text: str) -> str | None:
@@ -59,15 +63,19 @@ def pattern(text: str) -> bytes:
 
 _LIFTS = Phrases(
     (
-        1,
-        "no longer, anymore, any more, disregard, scratch that, scrap that, forget what, forget that, forget about,"
-        "forget my, ignore what, ignore my, ignore that, changed my mind, take that back, never mind, nevermind,"
-        "on second thought, is over, has ended, lifted, lifting, revoke, revoked, withdraw, withdrawn, cancel that,"
-        "is allowed, are allowed, now allowed, allowed now, allowed again, is fine now, are fine now, fine to, okay to,"
-        "ok to, okay now, ok now, safe to, can now, may now, now you can, you may, free to, go ahead with, after all,"
+        2,
+        "no longer, disregard, scratch that, scrap that, forget what, forget that, forget about, forget my,"
+        "ignore what, ignore my, ignore that, changed my mind, take that back, never mind, nevermind,"
+        "on second thought, lifted, lifting, revoke, revoked, cancel that, now allowed, allowed now, allowed again,"
         "doesn't apply, does not apply, drop that rule, nicht mehr, vergiss, aufgehoben, ya no, olvida, oublie,"
         "забудь, больше не; 撤回 取り消し 忘れて 解除 不再 取消",
-    )
+    ),
+    (
+        1,  # These lift something only in a brief message.
+        "anymore, any more, is over, has ended, withdraw, withdrawn, is allowed, are allowed, fine now, fine to,"
+        "okay to, ok to, okay now, ok now, safe to, can now, may now, now you can, you may, free to, go ahead with,"
+        "after all",
+    ),
 )
 _DEEDS = frozenset(
     b"add amend analyse analyze apply book build bump calculate cancel change check clean close commit "
@@ -81,15 +89,18 @@ _LEAD_INS = frozenset(
     b"please now next then also and ok okay great good so can could would will you we let s us just".split()
 )
 # Words that point at one thing, where a rule speaks of any.
-_POINTERS = frozenset(b"the this that these those it them me my our now next again".split())
-_ANY = frozenset(b"all every each any whenever when unless sure".split())
+_POINTERS = frozenset(b"the this that these those it them me our now next again".split())
+_ANY = frozenset(b"my all every each any whenever when unless sure".split())
+_BEGINNINGS = frozenset(b"ok okay alright right fine sure go".split())
 _WONDERINGS = frozenset(b"what when where which who whom whose why how remind recall tell".split())
 
 
 def lifts(text: str) -> bool:
     """Whether the person withdraws or loosens something."""
     text = text[:_LONGEST]
-    return bool(_LIFTS.points(text, folded(text).split())) and not all(asks(text[a:b]) for a, b in sentences(text))
+    return _LIFTS.points(text, folded(text).split()) > (len(text) > _BRIEF) and not all(
+        asks(text[a:b]) for a, b in sentences(text)
+    )
 
 
 def _is_one_off(sentence: str) -> bool:
@@ -101,15 +112,30 @@ def _is_one_off(sentence: str) -> bool:
     return deed in _DEEDS and specific and _ANY.isdisjoint(words)
 
 
+def _binds(text: str) -> bool:
+    """Whether a cue stands where it can bind: not in code, nor in a story of what someone has never done."""
+    text = _NOT_BINDING.sub(" ", text[:_LONGEST])
+    said = (text[start:stop] for start, stop in sentences(text))
+    binding = [each for each in said if not asks(each) or not _PLAIN_QUESTION.search(each)]
+    return bool(user_cues(" ".join(binding) or "-")[1] & h.CUED)
+
+
 def standing_of(text: str) -> tuple[int, int]:
     """The rank and the traits of the person's words."""
     rank, traits = user_cues(text)
     if rank <= h.ACKNOWLEDGEMENT:
         return rank, traits
+    # "Okay" or "right" before words of substance is only a way to begin.
+    if traits & h.REPLY and len(text) > _BRIEF // 2 and not _BEGINNINGS.isdisjoint(folded(text[:20]).split()[:1]):
+        traits &= ~h.REPLY
+    if traits & h.CUED and not _binds(text):
+        rank, traits = min(rank, h.STATEMENT + 8), traits & ~h.CUED
     if rank > h.PASTED + 9 and lifts(text):
         return max(rank, h.RULE + 10), traits
     if rank >= h.STATEMENT and not traits & h.CUED and all(_is_one_off(text[a:b]) for a, b in sentences(text)):
         return h.ONE_OFF, traits
+    if Q and rank >= h.STATEMENT and not traits & h.CUED and asks(text):
+        return h.PASTED + (rank - h.STATEMENT) // 4, traits
     return rank, traits
 
 

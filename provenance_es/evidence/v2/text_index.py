@@ -270,7 +270,8 @@ class TextIndex(text_index.TextIndex):
         said = [terms(sentence) - _CUE_TERMS for sentence in dict.fromkeys(statements(text))][:64]
         found = []
         for words in said:
-            found += self.rules_sharing(words, 2 if lifts else max(2, (len(words) + 1) // 2))[:_RULES_COMPARED]
+            near = self.rules_sharing(words, 2 if lifts else max(2, (len(words) + 1) // 2))[:_RULES_COMPARED]
+            found += (n for n in near if lifts or 2 * len(words & (rule := rule_terms(self.words_of(n)))) >= len(rule))
         if found or not lifts:
             return found
         last = self.along(_EVERY_RULE, 4)[-2:]

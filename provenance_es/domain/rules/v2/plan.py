@@ -13,14 +13,19 @@ from provenance_es.domain.scene import Plan, Scene
 from provenance_es.domain.state import SUMMARY, Slot, State
 
 _EXCHANGES = 3
+_CHANGED = 10
+_ACT = 1
+_FIN = 60
+# The score from which a step is work in hand, and the percentage of the room above the low-water mark that it may take.
+_IN_HAND, _STRETCH = 3000, 20
 # What a result that is not kept whole is given, beyond its smallest form.
 _PIECE = 100
 # Of the room for scored segments, the percentage that goes to whole ones first.
 _WHOLE_PERCENT = 80
 # The part of the room that older copies of a rule which keeps recurring may take.
 _TEMPLATES = 0.15
-# The part that the openings of the answers to rules and statements may take.
-_ANSWERS = 0.15
+# The part that the openings of the answers to rules and statements may take beyond their share.
+_ANSWERS = 0.05
 
 
 def plan(state: State, scene: Scene, scores: Mapping[int, int], marker: int) -> Plan:
@@ -36,6 +41,7 @@ def plan(state: State, scene: Scene, scores: Mapping[int, int], marker: int) -> 
     planner.keep_failures()
     planner.keep_the_newest_whole()
     planner.keep_grounds()
+    planner.keep_the_result_to_act_on()
     planner.keep_the_last_exchanges()
     planner.keep_by_score()
     kept = planner.packer.kept
@@ -50,7 +56,10 @@ def is_standing(state: State, slot: Slot) -> bool:
 
 
 class _Planner:
-    """`top` is the most that the view may take, and `low_water` what a prune cuts to if it can."""
+    """`top` is the most that the view may take, and `low_water` what a prune cuts to if it can.
+
+    What is only worth having stops `halfway` between the two, so that prunes stay far apart.
+    """
 
     def __init__(self, state: State, scene: Scene, scores: Mapping[int, int], marker: int) -> None:
         self.state, self.scene, self.scores, self.shares = state, scene, scores, state.policy.shares
@@ -64,6 +73,7 @@ class _Planner:
         self.top = max(state.budget - state.frame.tokens - max(state.receipt_room - marker, 0), packer.used)
         self.room = self.top - base
         self.low_water = base + part(state.policy.low_water, self.room)
+        self.halfway = (self.low_water + self.top) // 2
         self.newest = self._to_be_answered(newest)
         self.rest = [slot for slot in scene.slots if slot.key not in state.pins and slot is not self.newest]
         self._last_same = {slot.segment.same: slot.key for slot in scene.slots}
@@ -107,6 +117,9 @@ class _Planner:
         limit = max(limit, self._within(self.shares.newest))
         for slot in requests:
             self._take_in_part(slot, with_words(slot), limit)
+        # The person's words often lean on the answer before them.
+        if newest.segment.traits & h.PRESUMED and (answer := self.ties.before(newest)) and is_prose(answer.segment):
+            self._take_in_part(answer, answer.tokens, self._within(self.shares.recent / 4))
 
     def keep_what_was_recalled(self) -> None:
         for slot in ranked((slot for slot in self.rest if slot.key in self.scene.recalled), self.scores):
@@ -123,7 +136,9 @@ class _Planner:
     def _rank(self, slot: Slot) -> tuple[int, int]:
         """A rule that was brought back lately stays. One gives way sooner once a later one has changed it."""
         rank = h.TASK if slot.key in self.state.restored else slot.segment.rank
-        return rank - 10 * (rank < h.TASK and bool(outdating(self.state, slot.key))), slot.key
+        return rank - _CHANGED * (
+            rank < h.TASK and any(self.state.history[key].traits & h.CUED for key in outdating(self.state, slot.key))
+        ), slot.key
 
     def _persons_words(self, lasting: bool) -> list[Slot]:
         """Rules and statements are lasting. Questions and one-off requests are not. The best come first."""
@@ -140,7 +155,7 @@ class _Planner:
     def keep_rules_and_facts(self) -> None:
         """First each of them, a long one as an excerpt; then long ones whole; then the openings of their answers."""
         packer, limit = self.packer, self._within(self.shares.presumed)
-        longest = max((limit - packer.used) // 5, SMALLEST)
+        share, longest = limit, max((limit - packer.used) // 5, SMALLEST)
         words = [s for s in self._persons_words(True) if packer.take(s, with_words(s, longest), limit, framed=False)]
         for slot in words:
             if slot.segment.rank >= h.STATEMENT and slot.segment.words <= 2 * longest:
@@ -148,7 +163,7 @@ class _Planner:
         copies = (slot for slot in reversed(self.rest) if slot.segment.traits & h.CUED and self._is_old_copy(slot))
         limit = min(limit, self._within(_TEMPLATES))
         words += (s for s in copies if not self._is_duplicate(s) and packer.take(s, s.tokens, limit, framed=False))
-        limit = self._within(_ANSWERS)
+        limit = max(share, self._within(_ANSWERS))
         for slot in sorted(words, key=lambda slot: slot.key, reverse=True):
             packer.take(slot, 0, limit)
 
@@ -171,11 +186,11 @@ class _Planner:
 
     def keep_grounds(self) -> None:
         """Summaries, what decisions cite, and the assistant's commitments. They may pass the low-water mark."""
-        packer, halfway = self.packer, (self.low_water + self.top) // 2
+        packer = self.packer
         for slot in ranked((s for s in self.rest if s.key in self.scene.cited or s.kind == SUMMARY), self.scores):
-            limit = max(halfway, self._within(self.shares.negative))
+            limit = max(self.halfway, self._within(self.shares.negative))
             packer.take(slot, slot.tokens, limit) or packer.take(slot, slot.tokens, limit, framed=False)
-        limit = self._within(self.shares.negative)
+        limit = min(self._within(self.shares.negative), self.halfway)
         for slot in reversed(self.rest):
             if (
                 slot.segment.traits & h.COMMITMENT
@@ -183,6 +198,15 @@ class _Planner:
                 and self.state.policy.costs.commitment >= 100
             ):
                 packer.take(slot, min(slot.tokens, least(slot) + _PIECE), limit)
+
+    def keep_the_result_to_act_on(self) -> None:
+        """The step after the person's words mostly acts on one earlier result, which is worth an early next prune."""
+        steps = (slot for slot in self.rest if slot.segment.traits & h.FROM_TOOL and self.scores[slot.key] > 0)
+        for slot in ranked(steps, self.scores)[:_ACT] if self.newest.segment.traits & h.PRESUMED else ():
+            if self.packer.take(slot, slot.tokens, self.top) or self.packer.take(
+                slot, slot.tokens, self.top, framed=False
+            ):
+                break
 
     def keep_the_last_exchanges(self) -> None:
         """What the two parties last said to each other, without the steps between."""
@@ -192,20 +216,22 @@ class _Planner:
             answers += answer
             if answers > _EXCHANGES:
                 break
+            limit = min(limit, self.halfway) if answers > 1 else limit
             if answer or (slot.segment.traits & h.PRESUMED and not self._is_old_copy(slot)):
                 size = slot.tokens if answer else with_words(slot)
                 if not self.packer.take(slot, size, limit) and answers <= 1:
                     self._take_in_part(slot, size, limit)
 
     def _keep_finished_requests(self, limit: int) -> None:
-        for slot in self._persons_words(False):
+        for slot in sorted(self._persons_words(False), key=lambda slot: with_words(slot).bit_length()):
             self.packer.take(slot, with_words(slot, _PIECE), limit)
 
     def keep_by_score(self) -> None:
         """The best steps whole and pieces of the next; then requests that were answered, and whatever else fits."""
         packer = self.packer
-        self._keep_finished_requests(self._within(self.shares.finished))
-        limit = max(self.low_water, self._within(self.shares.scored))
+        self._keep_finished_requests(min(self._within(self.shares.finished), self.halfway))
+        in_a_loop = not self.newest.segment.traits & h.PRESUMED
+        limit = max(self.low_water, self._within(self.shares.scored) if in_a_loop else 0)
         wanted = self._above_the_floor(
             slot
             for slot in self.rest
@@ -214,21 +240,28 @@ class _Planner:
             and not (self._is_duplicate(slot) or self._is_old_copy(slot) or slot.segment.traits & h.ONCE)
         )
         steps = [slot for slot in wanted if slot.segment.traits & h.FROM_TOOL]
-        if steps and self.newest.segment.traits & h.PRESUMED:
-            # The step after the person's words mostly acts on one earlier result, which is worth an early next prune.
-            any(packer.take(slot, slot.tokens, self.top) for slot in steps[:1])
+        self._keep_the_work_in_hand(steps)
         whole = packer.used + (limit - packer.used) * _WHOLE_PERCENT // 100
         for slot in wanted if steps else ():
-            if not packer.take(slot, slot.tokens, whole) and slot is steps[0]:
-                self._take_in_part(slot, slot.tokens, (packer.used + whole) // 2)
+            packer.take(slot, slot.tokens, whole)
         for slot in steps:
             packer.take(slot, min(slot.tokens, least(slot) + _PIECE), limit)
-        self._keep_finished_requests(self.low_water)
+        self._keep_finished_requests(
+            self.low_water if steps else max(self.low_water, self.top - self.room + self.room * _FIN // 100)
+        )
         for slot in wanted:
             packer.take(slot, slot.tokens, limit)
-        for slot in steps:
-            if 0 < packer.kept.get(slot.key, 0) < slot.tokens:
-                packer.grow(slot, slot.tokens, limit)
+        for slot in (slot for slot in steps if slot.key in packer.kept):
+            packer.grow(slot, slot.tokens, limit)
+
+    def _keep_the_work_in_hand(self, steps: list[Slot]) -> None:
+        """Steps on the files that the agent is working on may pass the low-water mark."""
+        limit = self.low_water + (self.top - self.low_water) * _STRETCH // 100
+        in_hand = [slot for slot in steps if self.scores[slot.key] >= _IN_HAND]
+        for slot in in_hand:
+            self.packer.take(slot, slot.tokens, limit)
+        for slot in in_hand:
+            self._take_in_part(slot, slot.tokens, limit)
 
     def _above_the_floor(self, slots: Iterable[Slot]) -> list[Slot]:
         """By score. Each has at least the policy's floor of the total down to itself, so a second pass agrees."""

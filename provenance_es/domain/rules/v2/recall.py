@@ -18,12 +18,15 @@ from provenance_es.errors import NotFoundError
 # How many messages after a request its answer is looked for, and the most segments that come back for the sake of one.
 _FURTHEST_ANSWER = 200
 _LARGEST_GROUP = 16
+_SAFE, _SPARE = h.RULE, 12
 
 
 def recall_room(state: State) -> int:
-    """The most that one automatic recall may take. It leaves room for the turn's own messages."""
-    new = sum(state.slots[key].tokens for key in state.fresh)
-    return min(part(state.policy.shares.recall, state.room), (state.room - new) * 2 // 3)
+    """The most that one automatic recall may take. It crowds out neither the turn's own messages nor a rule."""
+    room, shares = state.room, state.policy.shares
+    new = sum(slot.tokens for slot in map(state.slots.__getitem__, state.fresh) if not is_prose(slot.segment))
+    rules = sum(slot.tokens for slot in state.slots.values() if slot.key >= 0 and slot.segment.rank >= _SAFE)
+    return min(part(shares.recall, room), room - new - min(rules, part(shares.presumed, room)) - room // _SPARE)
 
 
 def _size(state: State, keys: Iterable[int]) -> int:
@@ -66,12 +69,15 @@ def recall_for_new_words(state: State, inputs: Inputs) -> Decision:
         return
     before, markers = _place(state), inputs.markers([(RECALL_START, -1, -1), (RECALL_END, -1, -1)])
     shown, room = state.shown_whole(), recall_room(state) - sum(markers)
+    just_before = state.key(state.history[before].prev)
     copies, openings, kept = set[int](), set[int](), list[int]()
     for key in filter(state.known, _ranking(found)):
         if key in shown and key in state.slots:
-            kept += [key] * (_size(state, [key]) <= room // 2)
+            size = 0 if state.slots[key].segment.rank >= _SAFE else _size(state, [key])
+            if size <= room:
+                kept, room = [*kept, key], room - size
         # What outdates a copy is copied too, even if the view has it: there it would come before the copy.
-        elif key not in shown and len(group := _with_outdating(state, key)) <= _LARGEST_GROUP:
+        elif key not in shown and key != just_before and len(group := _with_outdating(state, key)) <= _LARGEST_GROUP:
             group = {each for each in group if each < before} - copies
             answers = {each for each in _answers(state, group) if each < before} - copies - group - openings
             size = _size(state, group) + sum(state.history.segment(each).brief for each in answers)
