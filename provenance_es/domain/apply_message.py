@@ -110,7 +110,13 @@ def _row(state: State, event: ev.Appended, place: Segment) -> Segment:
         state.put(state.latest, event.same, number)
     same, like = number if event.same is None else event.same, number if event.like is None else event.like
     read = event.text.tokens, event.thinking, words, rank, traits, same
-    return Segment(*place[:3], *read, place.piece, place.turn, like, event.brief, event.images, event.kilobytes)
+    exchange = 0
+    if event.brief and place.prev >= 0:
+        earlier = state.history[place.prev]
+        ended = first == number and earlier.traits & h.ASSISTANT and h.is_prose(state.history.segment(place.prev))
+        exchange = earlier.exchange + bool(ended)
+    sizes = event.brief, event.images, event.kilobytes
+    return Segment(*place[:3], *read, place.piece, place.turn, like, *sizes, exchange)
 
 
 def _link(state: State, event: ev.Appended) -> None:

@@ -28,7 +28,7 @@ class Segment(NamedTuple):
     """Messages `first` to `last`, or one message. `prev` is the message before them, or -1.
 
     `same` is the first message with the same content. `piece` is the evidence of message `first`.
-    The fields from `like` on are those of `Facts`.
+    From version 2 on, `like` to `kilobytes` are as in `Appended`, and `exchange` counts the answers before it.
     """
 
     first: int
@@ -46,6 +46,7 @@ class Segment(NamedTuple):
     brief: int = 0
     images: int = 0
     kilobytes: int = 0
+    exchange: int = 0
 
     @property
     def numbers(self) -> range:
@@ -68,6 +69,7 @@ class Segment(NamedTuple):
             self.brief + message.brief,
             self.images + message.images,
             self.kilobytes + message.kilobytes,
+            self.exchange,
         )
 
 

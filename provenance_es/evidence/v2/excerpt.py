@@ -228,6 +228,9 @@ class Excerpt:
                 break
             if self._sources[source][0] not in whole:
                 text = self._sources[source][2]
+                if start and stop == len(text) and stop - start > size:
+                    # A log or a traceback ends in its outcome.
+                    start = text.find("\n", stop - size, stop - 1) + 1 or stop - size
                 stop = stop if stop - start <= size else text.rfind("\n", start, start + size) + 1 or start + size
                 chosen[source].append((start, stop))
                 size -= stop - start + len(wording.CUT)

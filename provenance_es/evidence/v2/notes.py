@@ -73,6 +73,8 @@ class Notes:
                 layout, lines, max(limit // 2, self._meter.note(wording.SHORTEST_NOTE)) if steps else limit, limit
             )
         room = limit - sum(note.text.tokens for note in notes)
+        # What is pinned or cited stays word for word.
+        steps = [key for key in steps if key not in state.pins and key not in state.cited]
         if steps and (text := self._on_steps(layout, lines, room)):
             shortened = dict(layout.excerpts).keys() | {
                 key for key in steps if key in state.slots and state.slots[key].kind > REPAIRED
@@ -108,7 +110,11 @@ class Notes:
         lost = sorted(line.number for line in lines if line.kind == "user-words" and line.number not in layout.kept)[
             -_LOST_LISTED:
         ]
-        choices = (wording.abridged(lost, self.can_recall), wording.abridged((), False), wording.SHORTEST_NOTE)
+        choices = (
+            wording.abridged(lost, self.can_recall),
+            wording.abridged(lost[-3:], False, briefly=bool(lost)),
+            wording.SHORTEST_NOTE,
+        )
         text = next((text for text in choices if self._meter.note(text) <= min(room, limit)), None)
         if text is None:
             return []

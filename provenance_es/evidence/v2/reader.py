@@ -83,6 +83,9 @@ class Reader(reader.Reader):
         media = EXCERPT_IMAGES if (newest or segment.traits & h.PRESUMED) and small else 0
         focus = self._focus() if segment.traits & h.FROM_TOOL else {}
         found = Excerpt(form, messages, focus, mark, media).within(limit, count)
+        # Reasoning cannot be cut, and must not crowd out the result that the model is waiting for.
+        reasoning = sum(b.cost for each in found or () for b in form.read(each).blocks if b.key == "reasoning")
+        found = None if newest and segment.traits & h.FROM_TOOL and 2 * reasoning > limit else found
         if found is None and segment.traits & (h.FROM_TOOL | h.CALLS):
             # Its calls alone are too large, so it is cut as one text.
             text = "\n".join(form.read(message).text() for message in messages)

@@ -65,7 +65,8 @@ class Scores(scores.Scores):
     def _is_superseded(self, key: int, segment: Segment) -> bool:
         """Whether the same content came again, or its one call was made again."""
         later = map(self.state.history.segment, outdating(self.state, key))
-        again = segment.traits & (h.FROM_TOOL | h.EFFECT) == h.FROM_TOOL and any(not s.traits & h.EFFECT for s in later)
+        only_read = segment.traits & (h.FROM_TOOL | h.EFFECT) == h.FROM_TOOL
+        again = only_read and any(segment.traits & h.NEGATIVE or not s.traits & h.EFFECT for s in later)
         one = again and sum(len(reading.ids("call")) for reading in self.texts.readings(segment)) == 1
         return bool(one) or relevance.superseded(self.state, segment)
 

@@ -141,7 +141,8 @@ class Search:
                     if new not in sums:
                         sums[new] = sum(weight for place, weight in enumerate(values) if new >> place & 1)
                     score, have = score + percent * sums[new], have | new
-            each = segment(key)
+            # Text that left by a one-way door counts double.
+            each, score = segment(key), score * (2 if key in self._state.doors else 1)
             scores[key] = score * 64 // isqrt(isqrt(max(each.tokens - each.thinking, _SHORTEST) << 32))
         return scores
 

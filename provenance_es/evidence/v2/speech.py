@@ -146,7 +146,7 @@ def is_question(text: str) -> bool:
 
 
 # The most characters in the opening of an answer, and the fewest that make a sentence worth showing alone.
-_OPENING, _SHORTEST_OPENING = 100, 16
+_OPENING, _SHORTEST_OPENING = 100, 6
 
 
 def opening(text: str) -> str:

@@ -268,7 +268,7 @@ class TextIndex(text_index.TextIndex):
         if not (lifts or len(text) <= 5 * _BRIEF):
             return []
         said = [terms(sentence) - _CUE_TERMS for sentence in dict.fromkeys(statements(text))][:64]
-        found = []
+        found: list[int] = []
         for words in said:
             near = self.rules_sharing(words, 2 if lifts else max(2, (len(words) + 1) // 2))[:_RULES_COMPARED]
             found += (n for n in near if lifts or 2 * len(words & (rule := rule_terms(self.words_of(n)))) >= len(rule))

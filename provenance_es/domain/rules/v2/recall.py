@@ -46,6 +46,13 @@ def _with_outdating(state: State, key: int) -> set[int]:
     return group
 
 
+def _with_lifts(state: State, keys: ev.Numbers) -> ev.Numbers:
+    """Some segments, with whatever later changed a rule among them."""
+    rules = (key for key in keys if state.history.segment(key).traits & h.PRESUMED)
+    later = {each for key in rules for each in _with_outdating(state, key) if each > key}
+    return tuple(sorted({*keys, *(key for key in later if state.history.segment(key).traits & h.PRESUMED)}))
+
+
 def _answers(state: State, keys: Iterable[int]) -> set[int]:
     """The answers that close the exchanges of some requests and steps."""
     found = set()
@@ -103,12 +110,13 @@ def _can_be_copied(state: State, keys: Iterable[int]) -> bool:
 
 
 def _place(state: State) -> int:
-    """Nothing may come between a "yes" and what it answers, so copies then go before that whole exchange."""
+    """Nothing may come between a "yes" and what it answers, so copies then go before that, and before its request."""
     key = state.key(state.queries[0])
-    if state.history.segment(key).traits & h.REPLY:
-        earlier = (slot.key for slot in state.content() if 0 <= slot.key < key and slot.segment.traits & h.PRESUMED)
-        return max(earlier, default=min(slot.key for slot in state.content() if slot.key >= 0))
-    return key
+    asked = state.slots.get(state.answered(state.history.segment(key))) if key > 0 else None
+    if asked is None or asked.key < 0:
+        return key
+    request = state.slots.get(state.key(asked.segment.prev)) if asked.segment.prev >= 0 else None
+    return request.key if request and request.segment.traits & h.PRESUMED else asked.key
 
 
 def restore_rules(state: State, inputs: Inputs) -> Decision:
@@ -166,10 +174,10 @@ def recall(
     elif cause == "request" and keys == whole and index is None:
         yield event.model_copy(update={"layout": _restoring(state, inputs, keys)})
     else:
-        limit = part(state.policy.shares.part, state.room)
+        limit, keys = part(state.policy.shares.part, state.room), _with_lifts(state, keys)
         index = locate(keys, limit) if index is None else index
         text, count = inputs.part(keys, index, limit)
         if not 0 <= index < count:
             raise NotFoundError(f"there are {count} parts, numbered from 0: there is no part {index}")
         layout = _restoring(state, inputs, keys, part_slot(state, text).values()) if cause == "request" else None
-        yield event.model_copy(update={"part": (index, count), "text": text, "layout": layout})
+        yield event.model_copy(update={"segments": keys, "part": (index, count), "text": text, "layout": layout})

@@ -56,7 +56,7 @@ class Ties:
         spoken = [slot for slot in slots if slot.key >= 0]
         self.requests = [slot for slot in spoken if is_request(state, slot.segment)]
         asking = {slot.key for slot in self.requests}
-        # For each segment, the request before it, and whichever comes first after it: an answer or another request.
+        # For each segment, the request before it, and the next answer or request of its own exchange.
         self._request: dict[int, Slot] = {}
         self._sequel: dict[int, Slot] = {}
         request = sequel = None
@@ -65,18 +65,13 @@ class Ties:
                 self._request[slot.key] = request
             request = slot if slot.key in asking else request
         for slot in reversed(spoken):
-            if sequel:
+            if sequel and sequel.segment.exchange == slot.segment.exchange:
                 self._sequel[slot.key] = sequel
             sequel = slot if slot.key in asking or is_prose(slot.segment) else sequel
 
     def in_flight(self) -> list[Slot]:
         """The person's last request, and those before it that no answer separates from it. The newest is first."""
-        found = self.requests[-1:]
-        for slot in reversed(self.requests[:-1]):
-            if self._sequel[slot.key] is not found[-1]:
-                break
-            found.append(slot)
-        return found
+        return [slot for slot in reversed(self.requests) if slot.segment.exchange == self.requests[-1].segment.exchange]
 
     def before(self, slot: Slot) -> Slot | None:
         return self.slots.get(self._state.key(slot.segment.prev)) if slot.segment.prev >= 0 else None
