@@ -16,7 +16,7 @@ from provenance_es.errors import CorruptLedgerError, InputError, KeysError, Late
 from provenance_es.evidence.plugins import Plugins, Scorer, Summariser
 from provenance_es.record.note import Checkpoint
 from provenance_es.record.succession import Recovered
-from provenance_es.store import recovery, rotation
+from provenance_es.store import recovery, rekeying, rotation
 from provenance_es.store.anchors import held_at
 from provenance_es.store.backup import Backup, back_up
 from provenance_es.store.database import connect
@@ -185,6 +185,15 @@ class Ledger:
         keys = None if keys is None else one_of(Keys, keys)
         rotation.rotate(self._windows.store, keys, limits.check_name("an actor", actor))
         return self.key
+
+    def rekey(self, keys: Keys | None = None, *, actor: str) -> rekeying.Rekeying:
+        """Encrypts all text under a new data key and retires the others, so that no old copy can be read.
+
+        The new key is made, and saved in the keys folder. Or give `keys`, from `Keys.rotated`, and save them first:
+        afterwards put the result's `keys` in their place. Writers go on. If it is interrupted, run it again.
+        """
+        keys = None if keys is None else one_of(Keys, keys)
+        return rekeying.rekey(self._windows.store, keys, limits.check_name("an actor", actor))
 
     def recover(self, *, actor: str, reason: str) -> Recovered:
         """Goes on from a restored backup, and records for good what the anchors had seen. The reason is public."""

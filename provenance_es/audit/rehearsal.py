@@ -59,6 +59,12 @@ class _Memory(Database):
     def erase(self, rows: Sequence[tuple[str, Row]], window: str, evidence: Sequence[int]) -> None:
         raise StoreError("a rehearsal keeps nothing, so it has nothing to erase")
 
+    def replace(self, stream: str, rows: Sequence[Row]) -> None:
+        raise StoreError("a rehearsal keeps nothing, so it has nothing to encrypt again")
+
+    def drop_snapshots(self, but: str) -> None:
+        """It has none."""
+
     def snapshot(self, window: str) -> Row | None:
         return None
 

@@ -1,4 +1,4 @@
-"""An operator's commands: `checkpoint`, `backup`, `recover`, `rotate`, `erase` and `hold`."""
+"""An operator's commands: `checkpoint`, `backup`, `recover`, `rotate`, `rekey`, `erase` and `hold`."""
 
 from dataclasses import asdict
 from pathlib import Path
@@ -90,13 +90,42 @@ def rotate(
     keys: KeysOption = None,
 ) -> Result:
     """Replace the signing key and add an encryption key. Old history still verifies."""
-    new = resolved(to)
-    if isinstance(new, Path) and (new := Keys.load(new)) is None:
-        raise KeysError(f"there are no keys in {to}")
+    new = _saved(to)
     with Ledger(ledger, keys, anchors=anchor or (), create=False) as store:
         old, key = store.key, store.rotate(new, actor=actor)
     text = f"The verifier key is now {key}\nBack up the keys and the ledger: older copies of the keys cannot open it."
     return Result({"key": key, "previous": old}, text)
+
+
+def _saved(to: str | None) -> Keys | None:
+    new = resolved(to)
+    if isinstance(new, Path) and (new := Keys.load(new)) is None:
+        raise KeysError(f"there are no keys in {to}")
+    return new
+
+
+@command()
+def rekey(
+    ledger: LedgerArgument,
+    actor: ActorOption,
+    to: Annotated[str | None, typer.Option(help="New keys that you have saved: a folder, or env:NAME.")] = None,
+    anchor: AnchorOption = None,
+    keys: KeysOption = None,
+) -> Result:
+    """Encrypt all text under a new key and retire the old ones, so that old backups and logs cannot be read."""
+    new = _saved(to)
+    with Ledger(ledger, keys, anchors=anchor or (), create=False) as store:
+        done = store.rekey(new, actor=actor)
+    key = done.keys.data_key_ids[-1]
+    lines = [f"Encrypted {counted(done.pieces, 'piece')} of evidence under data key {key}."]
+    if isinstance(folder := resolved(to), Path):
+        done.keys.save(folder, replace=True)
+    elif to:
+        lines.append(f"In the secret that {to} holds, delete every entry of `data` but the last.")
+    lines.append(
+        "Back up the keys and the ledger now. Then destroy every older copy of the keys: each opens old backups."
+    )
+    return Result({"data_key": key, "retired": done.retired, "pieces": done.pieces}, "\n".join(lines))
 
 
 @command()

@@ -1,7 +1,8 @@
-"""Evidence: salted, compressed, encrypted and bound to its place."""
+"""Evidence: salted, compressed, padded, encrypted and bound to its place."""
 
 import hashlib
 import os
+import struct
 from collections.abc import Sequence
 
 import zstandard
@@ -13,8 +14,12 @@ from provenance_es.record.streams import EVIDENCE
 
 SALT = 16
 _NONCE = 12
-# Shorter text does not repay the time that compressing it takes.
-_COMPRESS_FROM = 1024
+# All that is shorter than the first size is stored at that size. Below the second, compression saves no room.
+_SMALLEST, _COMPRESS_FROM = 256, 4096
+# The least steps between sizes, without compression and with it.
+_STEP, _COMPRESSED_STEP = 64, 512
+# The most that zstd adds to a short text, and the head of a frame that it skips: a magic number and a length.
+_FRAMING, _SKIPPABLE, _SKIP = 16, struct.Struct("<II"), 0x184D2A50
 
 
 def commitment(salted: bytes) -> bytes:
@@ -26,6 +31,20 @@ def key_id(key: bytes) -> str:
     return hashlib.sha256(b"provenance-es data key\n" + key).hexdigest()[:8]
 
 
+def _packed(data: bytes) -> bytes:
+    """Its size is a multiple of a step, which grows with the text and is about a tenth of it.
+
+    How well a text compresses tells which of its words repeat, so that has no say in the size of a short one.
+    """
+    is_short = len(data) < _COMPRESS_FROM
+    frame = zstandard.compress(data, -64 if is_short else 3)
+    used = len(frame) + _SKIPPABLE.size
+    least = max(len(data) + _FRAMING + _SKIPPABLE.size if is_short else 0, used, _SMALLEST)
+    step = max(_STEP if is_short else _COMPRESSED_STEP, 1 << least.bit_length() >> 4)
+    padding = least + -least % step - used
+    return b"".join((b"z", frame, _SKIPPABLE.pack(_SKIP, padding), bytes(padding)))
+
+
 class Cipher:
     """Encrypts with the last of its keys, and decrypts with any. A row is named by its key's id."""
 
@@ -34,9 +53,8 @@ class Cipher:
         self._current = key_id(keys[-1])
 
     def encrypt(self, place: str, data: bytes) -> tuple[str, bytes]:
-        packed = b"z" + zstandard.compress(data, 3) if len(data) >= _COMPRESS_FROM else b"p" + data
         nonce = os.urandom(_NONCE)
-        return self._current, nonce + self._ciphers[self._current].encrypt(nonce, packed, place.encode())
+        return self._current, nonce + self._ciphers[self._current].encrypt(nonce, _packed(data), place.encode())
 
     def decrypt(self, place: str, name: str, data: bytes) -> bytes:
         if name not in self._ciphers:

@@ -37,6 +37,14 @@ class KeysRetired(Event):
     size: int
 
 
+class Rekeyed(Event):
+    """No evidence needs a data key from before `data_key` any more. `tag_key` is the id of the key of keyed hashes."""
+
+    name = "rekeyed.1"
+    data_key: str
+    tag_key: str
+
+
 class Recovered(Event):
     """An operator went on from a log of `size` leaves, and gave up what the checkpoints in `lost` covered."""
 
@@ -51,6 +59,7 @@ class Succession:
     """Every commit is signed by the key that was current, so it is authentic if one of those keys is trusted.
 
     `signed` counts the keys that have signed here. `retired` gives, by key id, the size of the log at retirement.
+    `data_keys` are the ids of those that evidence may need. `tag_key` is known once the first of them is retired.
     `later` says why, if the chain holds an event that only a later release can read.
     """
 
@@ -62,6 +71,7 @@ class Succession:
     signed: int = 0
     retired: dict[str, int] = field(default_factory=dict)
     data_keys: list[str] = field(default_factory=list)
+    tag_key: str | None = None
     recoveries: list[tuple[Stamp, Recovered]] = field(default_factory=list)
     later: LaterReleaseError | None = None
 
@@ -102,7 +112,7 @@ class Succession:
                 self._open_as_later(commit, trusted, self.later)
             self._advance(commit, self.keys[-1])
             return
-        expected = (KeysRotated, KeysRetired, Recovered) if self.version else LedgerCreated
+        expected = (KeysRotated, KeysRetired, Rekeyed, Recovered) if self.version else LedgerCreated
         if others or not isinstance(event, expected):
             raise CorruptLedgerError(f"event {commit.version} does not belong in the ledger's chain")
         if isinstance(event, LedgerCreated):
@@ -117,6 +127,10 @@ class Succession:
             self.data_keys += [event.data_key] * ([event.data_key] != self.data_keys[-1:])
         elif isinstance(event, KeysRetired):
             self.retired = {key.id: event.size for key in self.keys[:-1]} | self.retired
+        elif isinstance(event, Rekeyed):
+            if event.data_key not in self.data_keys:
+                raise CorruptLedgerError(f"event {commit.version} of the ledger's chain names an unknown data key")
+            self.data_keys, self.tag_key = self.data_keys[self.data_keys.index(event.data_key) :], event.tag_key
         elif isinstance(event, Recovered):
             self.recoveries.append((stamp, event))
 

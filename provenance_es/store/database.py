@@ -68,6 +68,17 @@ class Database(ABC):
         """Inserts as `insert` does, and with it destroys some rows of evidence and the window's snapshot."""
 
     @abstractmethod
+    def replace(self, stream: str, rows: Sequence[Row]) -> None:
+        """Puts rows of evidence in the place of those with their versions. One that was erased meanwhile stays gone.
+
+        It may pass over a row that someone else is changing. With no rows, it only shows that it is allowed to.
+        """
+
+    @abstractmethod
+    def drop_snapshots(self, but: str) -> None:
+        """Destroys those that are not encrypted with the key of this id, and what it can of replaced rows."""
+
+    @abstractmethod
     def snapshot(self, window: str) -> Row | None: ...
 
     @abstractmethod

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import cast
 
 from provenance_es import limits
-from provenance_es.errors import InputError, StoreError
+from provenance_es.errors import InputError, KeysError, StoreError
 from provenance_es.record.note import Checkpoint
 
 if sys.platform != "win32":
@@ -93,6 +93,21 @@ def _name_once(temporary: Path, path: Path) -> None:
             if os.path.lexists(path):
                 raise FileExistsError(path) from None
             os.rename(temporary, path)
+
+
+@contextmanager
+def taking_turns(path: Path) -> Iterator[None]:
+    """Waits for whoever else has locked this file, which is made if need be. Windows has no such lock."""
+    try:
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    except OSError as error:
+        raise KeysError(f"cannot save keys in {path.parent}: {error.strerror}") from None
+    try:
+        if sys.platform != "win32":
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from typing import TypeVar
 from provenance_es.errors import ConflictError, CorruptLedgerError, KeysError, RollbackError
 from provenance_es.record import chain
 from provenance_es.record.chain import Commit, Stamp
+from provenance_es.record.sealed import key_id
 from provenance_es.record.streams import LEDGER
 from provenance_es.record.succession import LedgerCreated, Succession
 from provenance_es.record.values import Event
@@ -69,6 +70,8 @@ class Keyring:
             for keys in source:
                 ids = keys.data_key_ids
                 if keys.signer.key == current and ids[-1] == needed[-1] and {*ids} >= {*needed}:
+                    if succession.tag_key not in (None, key_id(keys.tag_key)):
+                        raise KeysError("the ledger was rekeyed, and these keys lack the `tag_key` that rekey gave")
                     return keys
         if self.keys.signer.key not in succession.keys:
             raise KeysError(

@@ -19,11 +19,18 @@ PUBLIC_FILE = "verifier.key"
 
 
 class Keys:
-    """`data_keys` are 32 bytes each, oldest first. The last one encrypts."""
+    """`data_keys` are 32 bytes each, oldest first. The last one encrypts.
 
-    def __init__(self, signer: Signer, data_keys: Sequence[bytes]) -> None:
+    `tag_key` makes keyed hashes, and decrypts nothing. It derives from the ledger's first data key, so it has to be
+    given once a rekeying has retired that one.
+    """
+
+    def __init__(self, signer: Signer, data_keys: Sequence[bytes], tag_key: bytes | None = None) -> None:
         if not data_keys or any(not isinstance(key, bytes) or len(key) != 32 for key in data_keys):
             raise KeysError("expected at least one data key, of 32 bytes each")
+        if tag_key is not None and (not isinstance(tag_key, bytes) or len(tag_key) != 32):
+            raise KeysError("expected a tag key of 32 bytes")
+        self.tag_key = tag_key or hmac.digest(data_keys[0], b"tag", "sha256")
         self.signer: Signer = signer if isinstance(signer, LocalSigner | CheckedSigner) else CheckedSigner(signer)
         self.data_keys = tuple(data_keys)
         self.data_key_ids = [key_id(key) for key in data_keys]
@@ -37,21 +44,23 @@ class Keys:
         """These keys with a new data key, and with another signer: the one given, or a new one in memory."""
         if signer is None and not isinstance(self.signer, LocalSigner):
             raise KeysError("these keys have an external signer: give its successor, or itself to keep it")
-        return type(self)(signer or LocalSigner(self.signer.key.name), [*self.data_keys, os.urandom(32)])
+        return type(self)(signer or LocalSigner(self.signer.key.name), [*self.data_keys, os.urandom(32)], self.tag_key)
 
     @classmethod
     def parse(cls, secret: str) -> Self:
         """Reads what `export` wrote, from a file, the environment or a secret store."""
         try:
             fields = json.loads(secret)
-            return cls(LocalSigner.parse(fields["signing"]), [unb64(key) for key in fields["data"]])
+            tag_key = unb64(fields["tag"]) if "tag" in fields else None
+            return cls(LocalSigner.parse(fields["signing"]), [unb64(key) for key in fields["data"]], tag_key)
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
             raise KeysError("the secret keys are damaged: expected JSON with 'signing' and 'data'") from None
 
     def export(self) -> str:
         if not isinstance(self.signer, LocalSigner):
             raise KeysError("an external signer's key cannot be exported")
-        return json.dumps({"signing": self.signer.export(), "data": [b64(key) for key in self.data_keys]})
+        data = [b64(key) for key in self.data_keys]
+        return json.dumps({"signing": self.signer.export(), "data": data, "tag": b64(self.tag_key)})
 
     @classmethod
     def load(cls, folder: Path, name: str = SECRET_FILE) -> Self | None:
@@ -75,8 +84,8 @@ class Keys:
         return keys
 
     def tag(self, data: bytes) -> str:
-        """A hash that only the holder of the keys can compute. It survives rotation."""
-        return b64(hmac.digest(hmac.digest(self.data_keys[0], b"tag", "sha256"), data, "sha256")[:15])
+        """A hash that only the holder of the keys can compute. It survives rotation and rekeying."""
+        return b64(hmac.digest(self.tag_key, data, "sha256")[:15])
 
 
 def verifier_key(given: str | os.PathLike[str] | VerifierKey) -> VerifierKey:

@@ -41,6 +41,15 @@ FROM unnest(%b) AS given WHERE topic <> '' OR (
     WHERE originator_id = given.originator_id AND originator_version = given.originator_version
 )
 """
+# It waits for no row, so it cannot deadlock with an erasure.
+_REPLACE = """
+WITH free AS (
+    SELECT given.* FROM unnest(%b) AS given JOIN provenance_events kept USING (originator_id, originator_version)
+    FOR UPDATE OF kept SKIP LOCKED
+) UPDATE provenance_events kept SET topic = free.topic, state = free.state FROM free
+WHERE (kept.originator_id, kept.originator_version) = (free.originator_id, free.originator_version) RETURNING 1
+"""
+_MAY_REPLACE = "SELECT pg_has_role(relowner, 'USAGE') FROM pg_class WHERE oid = 'provenance_events'::regclass"
 _ALL = "COPY (SELECT * FROM provenance_events ORDER BY 1, 2) TO STDOUT (FORMAT BINARY)"
 _LOST = """
 SELECT FROM unnest(%b) seen LEFT JOIN provenance_events kept USING (originator_id, originator_version)
@@ -195,6 +204,15 @@ class Postgres(Database):
         # A retry brings no rows, and has nothing to finish: the evidence was deleted with the commit.
         if rows:
             self._write(rows, send)
+
+    def replace(self, stream: str, rows: Sequence[Row]) -> None:
+        if rows:
+            self._query(_REPLACE, [PgStoredEvent(stream, *row) for row in rows])
+        elif not self._query(_MAY_REPLACE)[0][0]:
+            raise StoreError(f"{self.location}: only the role that owns the ledger's tables can rekey it")
+
+    def drop_snapshots(self, but: str) -> None:
+        self._query("UPDATE provenance_snapshots SET topic = NULL, state = NULL WHERE topic <> %s RETURNING 1", but)
 
     def snapshot(self, window: str) -> Row | None:
         statement = "SELECT version, topic, state FROM provenance_snapshots WHERE window_id = %s AND state IS NOT NULL"

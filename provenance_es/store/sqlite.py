@@ -286,11 +286,26 @@ class SQLite(Database):
                 f"DELETE {_IN_STREAM} AND version = ?", [(EVIDENCE + window, version) for version in evidence]
             )
             cursor.execute("DELETE FROM snapshots WHERE window = ?", (window,))
-        # Deleted rows are overwritten, but their old pages stay in the write-ahead log until it is emptied.
+        self._empty_log("the erasure is recorded, but a reader keeps old pages in the log: erase again")
+
+    def replace(self, stream: str, rows: Sequence[Row]) -> None:
+        with self._datastore.transaction(commit=True) as cursor:
+            statement = (
+                f"UPDATE entries SET topic = ?, state = ? WHERE rowid = (SELECT rowid {_IN_STREAM} AND version = ?)"
+            )
+            cursor.executemany(statement, [(name, data, stream, version) for version, name, data in rows])
+
+    def drop_snapshots(self, but: str) -> None:
+        with self._datastore.transaction(commit=True) as cursor:
+            cursor.execute("DELETE FROM snapshots WHERE topic != ?", (but,))
+        self._empty_log("a reader keeps old pages in the log, so the old keys are not retired yet: rekey again")
+
+    def _empty_log(self, failure: str) -> None:
+        """Deleted rows are overwritten, but their old pages stay in the write-ahead log until it is emptied."""
         deadline = time.monotonic() + WAIT_SECONDS
         while self._datastore.query("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]:
             if time.monotonic() > deadline:
-                raise StoreError("the erasure is recorded, but a reader keeps old pages in the log: erase again")
+                raise StoreError(failure)
             time.sleep(0.005)
 
     def snapshot(self, window: str) -> Row | None:

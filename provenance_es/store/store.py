@@ -1,6 +1,6 @@
 """One ledger's chains and evidence: commits them, and reads them back checked."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -87,15 +87,19 @@ class Store:
 
     def evidence(self, window: str, piece: int, count: int = 1) -> dict[int, bytes]:
         """The salted evidence that exists among `count` pieces."""
-        return self._decrypted(window, self.database.select(EVIDENCE + window, piece, count, piece + count))
+        return self._decrypted(window, lambda: self.database.select(EVIDENCE + window, piece, count, piece + count))
 
     def picked_evidence(self, window: str, pieces: Iterable[int]) -> dict[int, bytes]:
-        return self._decrypted(window, self.database.pick(EVIDENCE + window, [piece + 1 for piece in pieces]))
+        versions = [piece + 1 for piece in pieces]
+        return self._decrypted(window, lambda: self.database.pick(EVIDENCE + window, versions))
 
-    def _decrypted(self, window: str, rows: Sequence[Row]) -> dict[int, bytes]:
-        if any(row.name not in self.keys.data_key_ids for row in rows):
+    def _decrypted(self, window: str, read: Callable[[], Sequence[Row]]) -> dict[int, bytes]:
+        keys, rows = self.keys, read()
+        if any(row.name not in keys.data_key_ids for row in rows):
+            # A rekeying may have retired the keys of these rows by the time that the new ones are taken up.
             self.keyring.follow()
-        decrypt = self.keys.cipher.decrypt
+            keys, rows = self.keys, read()
+        decrypt = keys.cipher.decrypt
         return {n - 1: decrypt(evidence_place(self.origin, window, n - 1), name, data) for n, name, data in rows}
 
     def commit(
