@@ -35,12 +35,15 @@ def _details(event: ev.Event) -> list[tuple[str, str]]:
             return [(f"{event.cause}: {reason}", keys) for reason, keys in removed] or [(event.cause, "")]
         case ev.Recalled() | ev.TurnRefused() | ev.SummaryFailed():
             return [(event.cause, _named(event.segments))]
+        case ev.Expired():
+            return [("once", _named(event.segments))]
         case ev.Proposed():
             refusals = [event.objection[0]] if event.objection else [guard for guard, _ in event.guards]
             return [(f"refused: {' '.join(refusals)}" if refusals else "accepted", _named(event.request.targets))]
         case ev.Escalated():
             # The subjects of that guard are claims of a summary, not messages.
-            return [(event.cause, _named(key for key, why in event.subjects if why != "unsupported-decision"))]
+            cause = event.cause if event.joins is None else f"{event.cause}: joins event {event.joins}"
+            return [(cause, _named(key for key, why in event.subjects if why != "unsupported-decision"))]
         case ev.Resolved():
             return [(f"{'approved' if event.approved else 'dismissed'} event {event.escalation}", "")]
         case ev.Observed():

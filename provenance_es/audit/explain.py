@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from provenance_es.domain import events as ev
 from provenance_es.domain import history as h
-from provenance_es.domain.state import EXCERPT, State
+from provenance_es.domain.state import EXCERPT, OPENING, State
 from provenance_es.errors import NotFoundError, PremiseRemovedError
 from provenance_es.evidence.claims import key_of, name_of
 from provenance_es.evidence.texts import Texts
@@ -108,10 +108,13 @@ def _status(state: State, number: int, last_reason: str | None) -> str:
     if traits & h.RETRACTED:
         return "withdrawn"
     key = state.key(number)
+    if number >= 0 and not state.observing and key in state.shown_whole():
+        return "pinned" if key in state.pins else "kept"
     slot = state.slots.get(number) or state.slots.get(key)
+    slot = slot or next((s for s in state.slots.values() if s.kind == OPENING and s.segment.first == key), None)
     if slot is None or (number >= 0 and number not in slot.segment.numbers):
         return "summarised" if last_reason == "summary" else "pruned"
-    return "pinned" if key in state.pins else "excerpted" if slot.kind == EXCERPT else "kept"
+    return "pinned" if key in state.pins else "excerpted" if slot.kind in (EXCERPT, OPENING) else "kept"
 
 
 def _verb(reason: ev.Reason) -> str:
@@ -192,7 +195,7 @@ class _Teller:
         self._texts, self._state, self._number, self._key = (texts, texts.state, number, texts.state.key(number))
         self._request: ev.Request | None = None
         self._requests: dict[int, ev.Request | None] = {}
-        self._sent = False
+        self._sent = self._placed = False
         self.role, self.tokens = "assistant", 0
         self.last_reason: ev.Reason | None = None
 
@@ -209,18 +212,31 @@ class _Teller:
         return _listed(cites) + originals
 
     def sentences(self, version: int, event: ev.Event) -> Iterator[str]:
+        yield from self._sentences(version, event)
+        if isinstance(event, ev.Pruned | ev.Recalled | ev.Pinned | ev.Rearranged) and event.layout:
+            self._placed = self._key in event.layout.kept
+
+    def _sentences(self, version: int, event: ev.Event) -> Iterator[str]:
         number, key = self._number, self._key
         match event:
             case ev.Appended() if event.number == number:
-                self.role, self.tokens, self._sent = event.role, event.text.tokens, True
-                pinned = " and was pinned" if event.pin or event.role == "system" else ""
-                yield f"It arrived{pinned}" + (f", in one segment with message {key}" if key != number else "")
-            case ev.Appended() if (
-                event.same is not None and number >= 0 and event.same == self._state.history[number].same
-            ):
-                yield f"Message {event.number} has the same content"
-            case ev.Appended() if event.revises == number:
-                yield f"Message {event.number} is about the same rule, and stays as long as this does"
+                self.role, self.tokens, self._sent, self._placed = event.role, event.text.tokens, True, True
+                pinned = event.pin or (event.role == "system" and event.label != "once")
+                how = " and was pinned" if pinned else " as a note for one turn" if event.label == "once" else ""
+                yield f"It arrived{how}" + (f", in one segment with message {key}" if key != number else "")
+            case ev.Appended() if number >= 0:
+                yield from self._linked(event)
+            case ev.Reread() if event.message.number == number:
+                before, self.tokens = self.tokens, event.message.text.tokens
+                counted = f", and counted as {self.tokens} tokens, not {before}" * (self.tokens != before)
+                yield f"It was read again under the amended policy{counted}"
+            case ev.Reread() if event.message.number > number >= 0 and event.message.same is None:
+                yield from self._linked(event.message)
+            case ev.Recounted() if key in dict(event.summaries):
+                self.tokens = dict(event.summaries)[key]
+                yield f"It was counted again under the amended policy, as {self.tokens} tokens"
+            case ev.Expired() if key in event.segments:
+                yield "It left the view, since its one turn was over"
             case ev.Repaired() if event.segment == key:
                 yield "Its segment was repaired in the view, so that the provider accepts it"
             case ev.Stripped() if key in event.segments:
@@ -229,6 +245,12 @@ class _Teller:
                 yield f"Message {event.number} repeats the call behind message {event.earlier} (call {event.count})"
             case ev.Recalled() if key in event.segments:
                 yield self._recalled(event)
+            case ev.Recalled() if key in event.openings:
+                yield "Its opening sentence was recalled, to show that a recalled request was answered"
+            case ev.Recalled() if key in event.kept:
+                yield f"It matched {_listed(event.denominator.queries)}, and so was kept for that turn"
+            case ev.Recalled() if event.layout and key in event.layout.kept and not self._placed and self.tokens:
+                yield f"It came back with {_listed(event.segments)}, which would mislead without it"
             case ev.Proposed():
                 self._request = event.request
                 if not event.accepted and key in event.request.targets:
@@ -266,12 +288,27 @@ class _Teller:
             ):
                 yield f"It was erased; reason: {self._quoted(event.reason)}"
 
+    def _linked(self, later: ev.Appended) -> Iterator[str]:
+        """How a later message bears on the subject."""
+        number, name = self._number, f"Message {later.number}"
+        if later.same == self._state.history[number].same:
+            yield f"{name} has the same content"
+        elif number in later.replaces:
+            yield f"{name} took its place as {'an instruction' if self.role == 'system' else 'working state'}"
+        elif later.revises == number:
+            yield f"{name} is about the same rule, and stays as long as this does"
+        elif number in later.outdates:
+            how = "a later result, or a write to its path" if later.traits & h.FROM_TOOL else "about the same rule"
+            yield f"{name} is {how}, so no view has this without it"
+
     def _recalled(self, event: ev.Recalled) -> str:
         part = f" (part {event.part[0]} of 0-{event.part[1] - 1})" if event.part and event.part[1] > 1 else ""
+        if event.cause == "automatic" and event.layout:
+            return "It came back to its place, because the assistant reached the subject of its rule"
         if event.cause == "automatic":
             score, queries = event.denominator.scores.get(self._key), _listed(event.denominator.queries)
             if not score:
-                return f"It came back because it changes a rule that was recalled for {queries}"
+                return f"It came back because what was recalled for {queries} would mislead without it"
             return f"It was recalled for {queries}, with a score of {score}"
         asked = f" for the query {self._quoted(event.query)}" if event.query else ""
         return f"It was {'read out' if event.cause == 'read' else 'recalled'} on request{asked}{part}"
@@ -283,6 +320,8 @@ class _Teller:
         if reason:
             self.last_reason = reason
             text = f"It was {_verb(reason)} under policy {event.policy[:12]}: {REASONS[reason]}"
+            if key in event.layout.openings:
+                text = f"It was cut to its opening sentence under policy {event.policy[:12]}, to mark its request as answered"
             scores = event.denominator.scores
             if key in scores:
                 place = 1 + sum(score > scores[key] for score in scores.values())
@@ -308,16 +347,20 @@ class _Teller:
 
 
 def missing_premise(state: State, records: Sequence[Record], number: int) -> PremiseRemovedError:
-    key, version, prune = state.key(number), 0, None
+    key, version, prune, expired = state.key(number), 0, None, False
     for record in records:
         event = record.event
         if isinstance(event, ev.Pruned) and key in dict(event.removed) and state.known(number):
             version, prune = record.version, event
+        elif isinstance(event, ev.Expired) and key in event.segments and state.known(number):
+            version, prune, expired = record.version, None, True
         elif isinstance(event, ev.Erased | ev.Rewound) and not state.known(number):
             version = version or record.version * _withdraws(event, number)
     if prune:
         reason = dict(prune.removed)[key]
         how = f"was {_verb(reason)} at turn {prune.turn} (event {version}): {REASONS[reason]}. Recall or pin it"
+    elif expired:
+        how = f"was a note for one turn, and has left (event {version}). Recall or pin it"
     else:
         how = (
             "was left out by the observed pruner"

@@ -9,7 +9,7 @@ from provenance_es.audit.rehearsal import Rehearsal
 from provenance_es.domain import events as ev
 from provenance_es.domain.apply import apply
 from provenance_es.domain.policy import Policy
-from provenance_es.domain.state import EXCERPT, POLICY_TEXT, REPAIRED, State, Turn
+from provenance_es.domain.state import COPY, EXCERPT, OPENING, POLICY_TEXT, RENAMED, REPAIRED, WHOLE, State, Turn
 from provenance_es.errors import ErasedError, InputError, NotFoundError, OneWayDoorError, RefusedError
 from provenance_es.evidence.intake import Entry
 from provenance_es.evidence.v1 import wording
@@ -17,6 +17,9 @@ from provenance_es.formats import FORMATS
 from provenance_es.window import Window
 from provenance_es.writer.aggregate import Record
 from provenance_es.writer.editing import Proposal
+
+# How much a slot shows of its messages: 2 for all, and 1 for some.
+_SHOWS = {WHOLE: 2, REPAIRED: 2, COPY: 2, RENAMED: 2, EXCERPT: 1, OPENING: 1}
 
 
 @dataclass
@@ -65,13 +68,17 @@ class Comparison:
 
 
 def whatif(window: Window, policy: Policy, progress: Callable[[int, int], object] | None = None) -> Comparison:
-    """The conversation is held fixed: what the model would have said to another view, nobody knows."""
+    """The conversation is held fixed: what the model would have said to another view, nobody knows.
+
+    A policy that names no version is read under the window's. One that names another shows what a move would do.
+    """
     records = window.records()
     if not any(isinstance(record.event, ev.TurnTaken | ev.Observed) for record in records):
         raise NotFoundError(f"window {window.id!r} has taken no turn, so there is no view to compare")
     if any(isinstance(record.event, ev.Erased) and record.event.messages is None for record in records):
         raise ErasedError(f"window {window.id!r} was erased, so there is no text to run")
     pinned = window.policy
+    policy = policy.under(pinned.version)
     found = Comparison(window.id, Side(pinned.hash, pinned.budget), Side(policy.hash, policy.budget))
     with Rehearsal(window.writer.plugins) as ledger:
         player = _Player(window, ledger.window(window.id, policy, window.format))
@@ -209,9 +216,9 @@ def _turns(records: Iterable[Record]) -> Iterator[_Taken]:
 
 
 def _shown(turn: Turn) -> dict[int, int]:
-    """How much a view shows of each message: 2 for all of it, and 1 for an excerpt."""
-    slots = (slot for slot in turn.slots if slot.kind <= EXCERPT)
-    return {number: 2 if slot.kind <= REPAIRED else 1 for slot in slots for number in slot.segment.numbers}
+    """How much a view shows of each message, in its place or as a copy, whichever is more."""
+    slots = sorted((slot for slot in turn.slots if slot.kind in _SHOWS), key=lambda slot: _SHOWS[slot.kind])
+    return {number: _SHOWS[slot.kind] for slot in slots for number in slot.segment.numbers}
 
 
 def _outline(turn: Turn) -> list[object]:

@@ -74,7 +74,7 @@ def diff(
     if other and not pinned:
         old, new = given, Policy.load(other)
     elif pinned and not other:
-        old, new = pinned, given
+        old, new = pinned, given.under(pinned.version)
     else:
         raise InputError("give two files, or one file with --ledger and --window")
     changes = old.diff(new)
@@ -88,6 +88,7 @@ def check(
 ) -> Result:
     """Check that a file is a valid policy and, given a window, that it is the one pinned."""
     policy, pinned = Policy.load(file), _pinned(ledger, window, keys)
+    policy = policy.under(pinned.version) if pinned else policy
     data, text = {"valid": True, "hash": policy.hash}, f"{file} is a valid policy, with the hash {policy.hash}."
     if pinned is None:
         return Result(data, text)

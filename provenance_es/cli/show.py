@@ -72,6 +72,7 @@ def explain(
 def _facts(window: Window) -> dict[str, Any]:
     policy = window.policy
     named = {"window": window.id, "format": window.format, "budget": policy.budget, "policy_hash": policy.hash}
+    named["policy_version"] = policy.version
     return {**named, **asdict(window.status()), "provenance_budget": policy.provenance.model_dump()}
 
 
@@ -96,7 +97,7 @@ def _window(window: Window) -> Result:
     ]
     modes = ", observing another pruner" * facts["observing"] + ", under a legal hold" * facts["on_hold"]
     rows = [
-        ("policy", facts["policy_hash"]),
+        ("policy", f"{facts['policy_hash']} (version {facts['policy_version']})"),
         ("history", ", ".join(counted(facts[f"{noun}s"], noun) for noun in ("message", "turn", "prune", "event"))),
         ("in the window", f"{facts['tokens']:,} tokens, of a budget of {facts['budget']:,}"),
         ("pinned", some([f"message {number}" for number in facts["pins"]]) or "nothing"),

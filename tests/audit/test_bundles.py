@@ -260,7 +260,7 @@ def test_a_reader_exports_what_is_not_checkpointed_yet_and_says_so(ledger, path,
     with Ledger(path, read_only=True) as reader:
         reader.export("case", tmp_path / "b.zip")
     report = verify(tmp_path / "b.zip", key=ledger.key)
-    assert (report.verdict, report.unanchored) == ("verified", 2)
+    assert (report.verdict, report.unanchored) == ("verified", ledger.window("case").status().events)
 
 
 def test_export_never_signs_a_broken_record(path, tmp_path):

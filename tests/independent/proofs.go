@@ -69,7 +69,8 @@ func main() {
 			stream = "w/" + *chain.Window
 		}
 		var first struct{ Salt string }
-		check(json.Unmarshal([]byte(strings.Split(string(read(chain.Folder+"/events.tsv")), "\t")[2]), &first))
+		events := strings.Split(string(read(chain.Folder+"/events.tsv")), "\t")[2]
+		check(json.NewDecoder(strings.NewReader(events)).Decode(&first))
 		id := sha256.Sum256([]byte(first.Salt + "\n" + stream))
 		for _, leaf := range chain.Leaves {
 			record := tlog.RecordHash([]byte(fmt.Sprintf("%x %d %s", id[:16], leaf.Version, leaf.Head)))

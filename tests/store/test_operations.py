@@ -173,7 +173,8 @@ def test_writers_at_work_take_up_the_new_keys_from_their_folder(path):
         thread.join()
         assert (busy.key, counts[-1]) == (key, "ended")
     report = verify(path)
-    assert (report.verdict, report.events) == ("verified", len(counts))
+    # The messages, and the two events that open a window.
+    assert (report.verdict, report.events) == ("verified", len(counts[:-1]) + 2)
 
 
 def test_a_retired_key_signs_nothing_further(path, tmp_path, monkeypatch):

@@ -14,8 +14,8 @@ from provenance_es.writer.aggregate import Record
 
 Act = dict[str, Any]
 Kind = Literal["prune", "policy", "escalation", "violation", "refusal", "other"]
-# These show in the views themselves.
-_ROUTINE = (ev.Appended, ev.TurnTaken, ev.Framed, ev.Repaired, ev.Stripped, ev.Rearranged)
+# These show in the views themselves, or belong to the opening or the amendment before them.
+_ROUTINE = (ev.Appended, ev.TurnTaken, ev.Framed, ev.Repaired, ev.Stripped, ev.Rearranged, ev.FormatDeclared, ev.Reread)
 
 
 def _names(keys: Iterable[int]) -> list[int | str]:
@@ -84,12 +84,14 @@ class Acts:
                 title = wording.REFUSALS.get(event.cause, event.cause)
                 self._add(record, "refusal", title, about=[("At stake", self._segments(event.segments))])
             case ev.Recalled():
-                numbers, title = self._messages(*event.segments), wording.RECALLS.get(event.cause, event.cause)
-                index = self._other(record, title, event.query, "Found", numbers)
-                if event.markers and event.text:
-                    lives.put_part(numbers, event.text.key)
-                elif event.markers:
-                    lives.put_in(numbers, index, "recalled")
+                self._recalled(record, event)
+            case ev.Expired():
+                numbers = self._messages(*event.segments)
+                index = self._other(record, "A note for one turn left the view", None, "Note", numbers)
+                self.all[index]["cause"] = "the end of its turn"
+                lives.took_out(numbers, index, "once")
+            case ev.Recounted():
+                self._add(record, "other", "Every message was read and counted again, under the amended policy")
             case ev.Pinned():
                 numbers = self._messages(event.segment)
                 lives.put_in(numbers, self._other(record, "A pin was set", None, "On", numbers))
@@ -119,6 +121,19 @@ class Acts:
                 self._add(record, "other", f"A legal hold was {'placed' if event.held else 'lifted'}", event.reason)
             case _:
                 self._add(record, "other", f"The event {event.name} was recorded")
+
+    def _recalled(self, record: Record, event: ev.Recalled) -> None:
+        cause = "restored" if event.cause == "automatic" and event.layout else event.cause
+        numbers = self._messages(*event.segments)
+        if event.cause == "automatic" and not numbers:
+            return
+        index = self._other(record, wording.RECALLS.get(cause, cause), event.query, "Found", numbers)
+        if (event.markers or event.layout) and event.text:
+            self._lives.put_part(numbers, event.text.key)
+        elif event.before is not None:
+            self._lives.put_copies(numbers, index)
+        elif event.markers or event.layout:
+            self._lives.put_in(numbers, index, "recalled")
 
     def _amended(self, record: Record, event: ev.Amended) -> None:
         title = "Amended" if event.draft is None else f"Approved from the draft of event {event.draft}"
@@ -168,6 +183,9 @@ class Acts:
         self._proposal, self._approval = act, None
 
     def _escalated(self, record: Record, event: ev.Escalated) -> None:
+        if event.joins is not None:
+            self._joined(record, event, self._escalations[event.joins][0])
+            return
         subjects: dict[str, list[int]] = {}
         for key, why in event.subjects:
             # The subjects of this guard are claims of a summary, not messages.
@@ -175,3 +193,13 @@ class Acts:
         act = self._add(record, "escalation", wording.ESCALATIONS.get(event.cause, event.cause), resolution=None)
         act["about"] = [(label, self._segments(keys) or None) for label, keys in subjects.items()]
         self._escalations[record.version] = act, self._proposal if event.request else None
+
+    def _joined(self, record: Record, event: ev.Escalated, waiting: Act) -> None:
+        """One answer closes both, so the open escalation lists these losses too."""
+        about = dict(waiting["about"])
+        for key, why in event.subjects:
+            label = wording.PROTECTED.get(why, why)
+            about[label] = [*(about.get(label) or ()), *self._segments([key])]
+        waiting["about"] = list(about.items())
+        title = f"More protected text left the view, and joined escalation {event.joins}"
+        self._other(record, title, None, "Lost", self._messages(*(key for key, _ in event.subjects)))

@@ -13,7 +13,7 @@ from provenance_es.audit.report.contents import MISFITS, Contents
 from provenance_es.audit.report.lives import Lives
 from provenance_es.domain import events as ev
 from provenance_es.domain.apply import apply
-from provenance_es.domain.state import SUMMARY, Frame, Slot, State, Turn
+from provenance_es.domain.state import ANNOTATION, SUMMARY, Frame, Slot, State, Turn
 from provenance_es.errors import CorruptLedgerError
 from provenance_es.evidence.claims import name_of
 from provenance_es.formats import FORMATS
@@ -39,6 +39,17 @@ def chronicle(source: Source, origin: str, window: str, version: int, text: bool
     return {"id": window, **fold.data(contents)}
 
 
+def _annotated(slots: Sequence[Slot]) -> list[list[Slot]]:
+    """Each slot with the notes that follow it, since those are written into its last result."""
+    groups: list[list[Slot]] = []
+    for slot in slots:
+        if groups and slot.kind == ANNOTATION:
+            groups[-1].append(slot)
+        else:
+            groups.append([slot])
+    return groups
+
+
 class _Fold:
     def __init__(self) -> None:
         self.state, self.readable = State(), True
@@ -47,10 +58,12 @@ class _Fold:
         self._version = 0
         self._appended: list[ev.Appended] = []
         self._turns: list[dict[str, Any]] = []
-        self._frames: dict[Frame, int] = {}
-        self._slots: dict[bytes, tuple[int, Slot]] = {}
+        # Each is held with the version of the policy that showed it.
+        self._frames: dict[tuple[Frame, int], int] = {}
+        self._slots: dict[tuple[bytes, int], tuple[int, list[Slot]]] = {}
         self._summaries: dict[int | str, int] = {}
         self._last: tuple[Slot, ...] = ()
+        self._numbers: list[int] = []
 
     def take(self, record: Record) -> None:
         state, event, turn = self.state, record.event, self.state.turn
@@ -60,15 +73,20 @@ class _Fold:
         apply(state, event)
         if isinstance(event, ev.Appended):
             self._appended.append(event)
+        elif isinstance(event, ev.Reread):
+            self._appended[event.message.number] = event.message
+        elif isinstance(event, ev.Recounted):
+            self._last = ()
         elif isinstance(event, ev.Pruned):
             self._acts.prunes[-1]["after"] = state.tokens
-            self._summaries |= {name_of(s.key): self._slot(s) for s in state.slots.values() if s.kind == SUMMARY}
+            self._summaries |= {name_of(s.key): self._slot([s]) for s in state.slots.values() if s.kind == SUMMARY}
         elif state.last_turn and state.turn > turn:
             self._end(state.last_turn, record)
         self._version = record.version
 
-    def _slot(self, slot: Slot) -> int:
-        return self._slots.setdefault(slot.identity, (len(self._slots), slot))[0]
+    def _slot(self, slots: list[Slot]) -> int:
+        key = b"".join(slot.identity for slot in slots), self.state.policy.version
+        return self._slots.setdefault(key, (len(self._slots), slots))[0]
 
     def _end(self, turn: Turn, record: Record) -> None:
         self.lives.settle(turn.slots)
@@ -77,7 +95,7 @@ class _Fold:
                 **self._acts.place(record),
                 "tokens": turn.tokens,
                 "messages": len(self.state.history),
-                "frame": self._frames.setdefault(turn.frame, len(self._frames)),
+                "frame": self._frames.setdefault((turn.frame, turn.version), len(self._frames)),
                 "view": self._changes(turn.slots),
             }
         )
@@ -85,17 +103,20 @@ class _Fold:
 
     def _changes(self, slots: Sequence[Slot]) -> list[int | list[int]]:
         """A view as runs [start, end) of the view before it, and as the numbers of other slots."""
-        last = self._last
-        if slots[: len(last)] == last:
-            return [[0, len(last)], *map(self._slot, slots[len(last) :])]
-        places = {slot.identity: place for place, slot in enumerate(last)}
+        last, added = self._last, slots[len(self._last) :]
+        if last and slots[: len(last)] == last and not (added and added[0].kind == ANNOTATION):
+            known, numbers = len(self._numbers), list(map(self._slot, _annotated(added)))
+            self._numbers += numbers
+            return [[0, known], *numbers]
+        places = {number: place for place, number in enumerate(self._numbers)}
+        self._numbers = list(map(self._slot, _annotated(slots)))
         changes: list[int | list[int]] = []
-        for slot in slots:
-            place, run = places.get(slot.identity), changes[-1] if changes else None
+        for number in self._numbers:
+            place, run = places.get(number), changes[-1] if changes else None
             if isinstance(run, list) and run[1] == place:
                 run[1] += 1
             else:
-                changes.append(self._slot(slot) if place is None else [place, place + 1])
+                changes.append(number if place is None else [place, place + 1])
         return changes
 
     def data(self, contents: Contents) -> dict[str, Any]:
@@ -123,8 +144,8 @@ class _Fold:
             "held": state.on_hold,
             "messages": messages,
             "turns": self._turns,
-            "frames": list(map(contents.frame, self._frames)),
-            "slots": [contents.slot(slot) for _, slot in self._slots.values()],
+            "frames": [contents.frame(*each) for each in self._frames],
+            "slots": [contents.slot(slots, version) for (_, version), (_, slots) in self._slots.items()],
             "summaries": self._summaries,
             "texts": contents.texts,
             "absent": sorted({text["absent"] for text in contents.texts if "absent" in text}),

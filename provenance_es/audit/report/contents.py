@@ -1,11 +1,12 @@
 """The texts of a window as the page holds them: each once, read into blocks, or marked as absent."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from typing import Any
 
 from provenance_es import jsontext
 from provenance_es.domain import state as st
+from provenance_es.domain.layout import is_of_a_recall
 from provenance_es.domain.state import Frame, Slot, State, Turn
 from provenance_es.errors import CorruptLedgerError, KeysError, LaterReleaseError
 from provenance_es.evidence.claims import name_of
@@ -57,30 +58,32 @@ class Contents:
         """A reason, a decision or a query."""
         return self._one(lambda: self._texts.get(piece), lambda text: Reading("user", [Block("text", "user", text)]))
 
-    def slot(self, slot: Slot) -> dict[str, Any]:
-        def shown() -> list[Item]:
-            return [
-                (self._held(message, self._read), number)
-                for message, number in self._views.slot(slot, self._state.policy.version)
-            ]
+    def slot(self, slots: Sequence[Slot], version: int) -> dict[str, Any]:
+        """A slot with the notes in its last result, as the policy version of its time showed it."""
 
-        items = self._or_absent(shown)
-        if slot.kind == st.WHOLE and any("absent" in self.texts[text] for text, _ in items):
-            items = [(self.original(number), number) for number in slot.segment.numbers]
+        def shown() -> list[Item]:
+            view = self._views.view(Turn(0, "", Frame(), tuple(slots), 0, version))
+            return [(self._held(each, self._read), n) for each, n in zip(view.messages, view.numbers, strict=True)]
+
+        (slot, *notes), items = slots, self._or_absent(shown)
+        if slot.kind in (st.WHOLE, st.COPY) and any("absent" in self.texts[text] for text, _ in items):
+            items = [*((self.original(number), number) for number in slot.segment.numbers), *items[: len(notes)]]
         return {
             "kind": _KINDS[_LIKE.get(slot.kind, slot.kind)],
             "name": name_of(slot.key) if slot.kind == st.SUMMARY else None,
             "span": (slot.segment.first, slot.segment.last),
             "bare": slot.bare,
-            "erased": slot.piece in self._state.destroyed,
+            "erased": any(each.piece in self._state.destroyed for each in slots),
+            "copy": is_of_a_recall(slot) and slot.kind not in (st.RECALL_START, st.RECALL_END),
+            "noted": bool(notes),
             "items": items,
         }
 
-    def frame(self, frame: Frame) -> dict[str, Any]:
+    def frame(self, frame: Frame, version: int) -> dict[str, Any]:
         """The system prompt is a message in a format that has no place for it apart."""
 
         def system() -> Any:
-            view = self._views.view(Turn(0, "", frame._replace(tools=None), (), 0, self._state.policy.version))
+            view = self._views.view(Turn(0, "", frame._replace(tools=None), (), 0, version))
             return view.messages[0] if view.messages else view.system
 
         def read_system(value: Any) -> Reading:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from provenance_es.domain import history as h
-from provenance_es.domain.state import EXCERPT, PART, REPAIRED, SUMMARY, Slot, State
+from provenance_es.domain.state import COPY, EXCERPT, OPENING, PART, RENAMED, REPAIRED, SUMMARY, Slot, State
 
 _WHOLE = ("kept", "pinned", "recalled")
 
@@ -30,6 +30,7 @@ class Lives:
         self._touched: set[int] = set()
         self._out: dict[int, tuple[int, str | None]] = {}
         self._in: dict[int, tuple[int, str]] = {}
+        self._copied: dict[int, int] = {}
         self._parts: dict[int, Sequence[int]] = {}
 
     def took_out(self, numbers: Iterable[int], act: int, reason: str | None = None) -> None:
@@ -42,6 +43,11 @@ class Lives:
         for number in numbers:
             self._in[number] = act, status
             self._touched.add(number)
+
+    def put_copies(self, numbers: Sequence[int], act: int) -> None:
+        """When a copy goes, its message is again what the last prune of it left."""
+        self._copied.update(dict.fromkeys(numbers, act))
+        self._touched.update(numbers)
 
     def put_part(self, numbers: Sequence[int], key: int) -> None:
         """The slot with this key holds some of the text of these messages."""
@@ -77,16 +83,23 @@ class Lives:
             if slot.kind == PART:
                 yield from ((number, "part") for number in self._parts.get(slot.key, ()))
         for slot in slots:
-            if slot.kind <= EXCERPT:
+            if slot.kind in (EXCERPT, OPENING):
+                yield from ((number, "excerpted") for number in slot.segment.numbers)
+        for slot in slots:
+            if slot.kind in (COPY, RENAMED):
+                yield from ((number, "copied") for number in slot.segment.numbers)
+        for slot in slots:
+            if slot.kind <= REPAIRED:
                 pinned = state.key(slot.key) in state.pins
                 for number in slot.segment.numbers:
-                    status = "pinned" if pinned else self._in.get(number, (0, "kept"))[1]
-                    yield number, status if slot.kind <= REPAIRED else "excerpted"
+                    yield number, "pinned" if pinned else self._in.get(number, (0, "kept"))[1]
 
     def _step(self, number: int) -> Step:
         traits = self._state.history[number].traits
         status = "erased" if traits & h.ERASED else "withdrawn" if traits & h.RETRACTED else None
         status = status or self._present.get(number, "pruned")
+        if status == "copied":
+            return Step(self._turn, "recalled", self._copied.get(number), None)
         if status in _WHOLE:
             return Step(self._turn, status, self._in[number][0] if number in self._in else None, None)
         return Step(self._turn, status, *self._out.get(number, (None, None)))

@@ -14,6 +14,8 @@ REASONS = {
     "size": "it was too long to stay whole",
     "proposal": "it was dropped on request",
     "summary": "a summary took its place",
+    "outdated": "a later message had outdated it",
+    "once": "it was a note for one turn",
 }
 # What an escalation is about: one-way doors and guards.
 PROTECTED = {
@@ -57,6 +59,7 @@ BREACHES = {
 }
 RECALLS = {
     "automatic": "Recalled automatically, because the user's new words needed it",
+    "restored": "A rule came back automatically, because the assistant reached its subject",
     "request": "Recalled on request",
     "read": "Read out on request, leaving the view as it was",
 }
