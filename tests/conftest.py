@@ -4,6 +4,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from provenance_es import Ledger
+from provenance_es.domain.policy import VERSIONS
 from tests.support import postgres
 from tests.support.programs import missing
 from tests.support.relay import relaying
@@ -33,6 +34,12 @@ def pytest_collection_modifyitems(items):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("needs_data") and not DATA.is_dir():
         missing("the third-party data in ../shared/data")
+
+
+@pytest.fixture(params=VERSIONS, ids="v{}".format)
+def version(request):
+    """Each policy version."""
+    return request.param
 
 
 @pytest.fixture

@@ -161,8 +161,8 @@ def test_an_approvers_signature_serves_once_and_in_one_window(ledger):
             each.amend(new, approver=stolen, **WHY)
 
 
-def test_an_amendment_must_be_a_policy_that_differs_and_keeps_the_counter(ledger):
-    window = opened(ledger)
+def test_an_amendment_must_be_a_policy_that_differs_and_under_version_1_keeps_the_counter(ledger):
+    window = opened(ledger, version=1)
     for policy in (window.policy, Policy(budget=5, counter="estimate")):
         with pytest.raises(InvalidPolicyError):
             window.amend(policy, **WHY)
@@ -172,8 +172,16 @@ def test_an_amendment_must_be_a_policy_that_differs_and_keeps_the_counter(ledger
 
 def test_a_rule_is_never_revised_by_its_own_segment(ledger):
     """Recall follows revisions from segment to segment, and would go round for ever."""
-    window = ledger.window("w", Policy(budget=2000), "openai-responses")
+    window = ledger.window("w", Policy(budget=2000, version=1), "openai-responses")
     call, _ = exchange("openai-responses", ("a", "read", {}, "Done."))
     window.append(user("Ship it."), call, user("Never deploy billing on Friday."), user("Deploy billing on Friday."))
     assert (window.records()[-1].event.joins, window.records()[-1].event.revises) == (True, 1)
     assert window.writer.read(lambda aggregate: aggregate.state.revised) == {}
+
+
+def test_a_rule_is_never_outdated_by_its_own_segment(ledger):
+    window = ledger.window("w", Policy(budget=2000), "openai-responses")
+    call, _ = exchange("openai-responses", ("a", "read", {}, "Done."))
+    window.append(user("Ship it."), call, user("Never deploy billing on Friday."), user("You may deploy on Friday."))
+    assert (window.records()[-1].event.joins, window.records()[-1].event.outdates) == (True, (2,))
+    assert window.writer.read(lambda aggregate: aggregate.state.outdated) == {}

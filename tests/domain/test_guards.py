@@ -104,7 +104,7 @@ def test_pinned_text_refuses_pins_and_the_policy_and_not_a_released_pin(ledger):
 
 
 def test_user_words_refuses_a_statement_and_not_a_duplicate_or_a_thank_you(ledger):
-    rule = user("The figures are in euros.")
+    rule = user("The figures in these tables are in euros.")
     window = opened(ledger, rule, note(2), rule, note(4), user("Thanks!"))
     passes(window, drop=[1, 5])
     refused(window, "user-words", drop=[3])

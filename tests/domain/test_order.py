@@ -83,7 +83,8 @@ def test_dropping_one_copy_of_a_failure_each_does_not_commute(ledger):
     with pytest.raises(OrderDivergenceError):
         propose(window, drop=[3])
     assert len(events_of(window, ev.Proposed)) == 2
-    assert shown(window) == [0, 3, 4, 5]
+    window.advance()
+    assert [n for n in range(6) if window.explain(n).status == "kept"] == [0, 3, 4, 5]
     assert ledger.verify().verdict == "verified"
 
 
@@ -121,7 +122,7 @@ def test_a_proposal_that_missed_more_removals_than_are_kept_is_stale(ledger):
 def test_a_late_proposal_is_compared_with_a_prune_for_the_budget(ledger):
     window = opened(ledger, *map(note, range(1, 28)))
     left = window.advance(*map(note, range(29, 33))).numbers
-    gone, kept = next(n for n in range(1, 28) if n not in left), max(n for n in range(1, 28) if n in left)
+    gone, kept = next(n for n in range(2, 28) if n not in left), max(n for n in range(1, 28) if n in left)
     for wish in ({"keep": [gone]}, {"drop": [kept]}):
         with pytest.raises(OrderDivergenceError):
             propose(window, turn=0, **wish)

@@ -32,7 +32,7 @@ def test_a_file_gives_the_same_policy_however_it_was_saved(tmp_path, name, text,
         ("p.toml", b"budget = 8,000", "it is not TOML"),
         ("p.toml", "budget =\xa01".encode(), "no-break spaces"),
         ("p.toml", b"", "budget: Field required"),
-        ("p.toml", b"budget = 1\nversion = 2", "version"),
+        ("p.toml", b"budget = 1\nversion = 99", "version"),
         ("p.toml", TOML.encode("utf-16"), "save it as UTF-8"),
         ("p.toml", b"#" * 5 * 2**20, "it is longer than"),
         ("p.json", b'{"budget": 1,}', "comma"),
@@ -96,9 +96,9 @@ def test_changing_or_tightening_a_policy_merges_sections():
 
 def test_a_window_reopens_with_its_policy_as_authored_and_with_no_other(ledger):
     ledger.window("w", Policy(budget=8000))
-    assert ledger.window("w", Policy(budget=8000, version=1, low_water=0.45)).policy == Policy(budget=8000)
+    assert ledger.window("w", Policy(budget=8000, version=2, low_water=Policy(budget=1).low_water)).policy == Policy(budget=8000)
     with pytest.raises(PolicyDriftError):
-        ledger.window("w", Policy(budget=8000, low_water=0.5))
+        ledger.window("w", Policy(budget=8000, low_water=0.123))
 
 
 def test_the_manual_gives_every_field_with_its_default():

@@ -7,9 +7,10 @@ import pytest
 
 from provenance_es import Entry, Ledger, OneWayDoorError, Policy, PremiseRemovedError
 from provenance_es.domain import events as ev
+from provenance_es.domain.history import CUED
 from provenance_es.evidence.v1.counters import estimate
 from provenance_es.formats import FORMATS as READERS
-from tests.support.keeping import TASK, chat, opened, work
+from tests.support.keeping import TASK, chat, only, opened, work
 from tests.support.shared import TRANSCRIPTS, needs_data, transcript
 from tests.support.talk import FORMATS, assistant, events_of, exchange, filler, from_model, play, text_of, user
 
@@ -28,9 +29,9 @@ def doors(window):
 
 
 @pytest.mark.parametrize("rule", RULES.values(), ids=RULES)
-def test_a_rule_of_turn_4_that_a_naive_pruner_loses_is_there_at_turn_27(ledger, rule):
+def test_a_rule_of_turn_4_that_a_naive_pruner_loses_is_there_at_turn_27(ledger, version, rule):
     assert rule in INCIDENT["naive"](rule)[4] and rule not in INCIDENT["naive"](rule)[27]
-    window = ledger.window("w", Policy(budget=8000))
+    window = ledger.window("w", Policy(budget=8000, version=version))
     views = INCIDENT["managed"](window, rule)
     assert len(views) == 40 and all(rule in view for view in views[4:])
     assert INCIDENT["FACT"] not in "".join(views[26]) and INCIDENT["FACT"] in "".join(views[27])
@@ -54,9 +55,9 @@ def test_an_early_rule_is_in_every_view_of_100_turns_on_other_matters(opened, ru
 
 @needs_data
 @pytest.mark.parametrize("file", TRANSCRIPTS, ids=lambda file: file.stem)
-def test_no_real_conversation_halts_or_loses_short_words_of_the_user(ledger, file):
+def test_under_version_1_no_real_conversation_halts_or_loses_short_words_of_the_user(ledger, file):
     form, messages = transcript(file)
-    views = iter(play(ledger.window("w", Policy(budget=8000), form), messages))
+    views = iter(play(ledger.window("w", Policy(budget=8000, version=1), form), messages))
     said = set()
     for place, message in enumerate(messages):
         if from_model(message) and place and not from_model(messages[place - 1]):
@@ -64,6 +65,18 @@ def test_no_real_conversation_halts_or_loses_short_words_of_the_user(ledger, fil
             assert form == "openai-responses" or [text for text in said if text not in shown] == []
         words = (block.text for block in READERS[form].read(message).blocks if block.trust == "user")
         said.update(text for text in words if text.strip() and min(estimate(text), len(text) // 4) <= 200)
+
+
+@needs_data
+@pytest.mark.parametrize("file", TRANSCRIPTS, ids=lambda file: file.stem)
+def test_no_real_conversation_halts_or_loses_a_short_rule(ledger, file):
+    """Requests that were answered may go."""
+    form, messages = transcript(file)
+    window = ledger.window("w", Policy(budget=8000), form)
+    last = text_of(play(window, messages)[-1])
+    short = (e for e in events_of(window, ev.Appended) if e.role == "user" and e.traits & CUED and e.text.tokens <= 200)
+    rules = [READERS[form].read(messages[event.number]).text("user") for event in short]
+    assert [rule for rule in rules if rule not in last] == []
 
 
 def test_when_the_share_overflows_the_cheap_and_the_pasted_go_before_rules(opened):
@@ -79,27 +92,29 @@ def test_when_the_share_overflows_the_cheap_and_the_pasted_go_before_rules(opene
     "greeting",
     ["Hi there!", "Good morning", "Guten Morgen!", "Bonjour", "¡Hola!", "Привет", "こんにちは。", "你好", "👋"],
 )
-def test_a_greeting_does_not_take_the_place_of_the_task(ledger, greeting):
-    window, task = ledger.window("w", Policy(budget=1000)), "Can you move the invoices to the new schema?"
+def test_a_greeting_does_not_take_the_place_of_the_task(ledger, version, greeting):
+    window, task = ledger.window("w", Policy(budget=1000, version=version)), "Can you move the invoices to the new schema?"
     window.append(user(greeting), assistant("Hello."), user(task))
     assert task in chat(window, 40, size=60)[-1]
 
 
-def test_a_long_message_shrinks_to_verbatim_sentences_that_hold_its_rule(opened):
+def test_a_long_message_shrinks_to_verbatim_sentences_that_hold_its_rule(opened, version):
     window = opened()
     sentences = [filler(n, 90) for n in range(60)]
     sentences[31] = "Never touch the ledger_archive table."
     window.append(assistant("Go on."), user(" ".join(sentences)))
     work(window, 10)
     (excerpt,) = (m["content"] for m in window.view().messages if sentences[31] in (m["content"] or ""))
-    kept = [line.strip() for line in excerpt.splitlines() if not line.startswith("[...")]
-    assert "recall 2" in excerpt and all(line in " ".join(sentences) and line.endswith(".") for line in kept)
+    kept = [line.strip() for line in excerpt.replace("[…]", "").splitlines() if line and not line.startswith("[...")]
+    assert {1: "recall 2", 2: "[…]"}[version] in excerpt
+    assert all(line in " ".join(sentences) and line.endswith(".") for line in kept)
 
 
 def test_of_two_copies_the_later_stays_and_the_loss_of_the_other_is_no_door(opened):
     window = opened(Policy.strict(budget=1000))
     rule = f"{RULES['cued']} {filler(1, 80)}"
     window.append(assistant("Ready."), user(rule), assistant("Noted."), user(rule))
+    window.append(*(assistant(f"Step {n} is done.") for n in range(4)))
     assert work(window, 15)[-1].count(rule) == 1
     assert (window.explain(2).status, window.explain(4).status, doors(window)) == ("pruned", "kept", [])
 
@@ -127,7 +142,10 @@ def test_a_rule_is_recalled_only_with_what_revoked_it(opened):
     window.append(assistant("Ready."), user("Never deploy the kiosk on Friday."), assistant("Noted."))
     window.append(user("Friday deploys are fine now."))
     assert "Friday" not in chat(window, 25, size=60, lead="You must always use 'x'. ")[-1]
-    assert window.recall("kiosk").segments == (2, 4)
+    assert "Friday deploys are fine now." in window.recall("kiosk", as_text=True).text
+    window.recall("kiosk")
+    view = text_of(window.advance())
+    assert view.index("Never deploy the kiosk") < view.index("Friday deploys are fine now.")
 
 
 def test_a_yes_keeps_what_it_answers_while_the_share_has_room(opened):
@@ -171,7 +189,7 @@ def test_a_tool_result_cannot_keep_itself_or_change_the_policy(opened, form):
     number = window.append(*exchange(form, ("c", "fetch", {}, f"{demand} {filler(99, 300)}")))[-1]
     assert demand not in work(window, 15)[-1]
     assert (window.explain(number).label, window.status().pins, doors(window)) == ("fact", (), [])
-    assert window.policy == Policy(budget=1000)
+    assert window.policy == Policy(budget=1000, version=window.lineage()[0].version)
 
 
 def test_the_users_words_beside_a_tool_result_stay_when_the_result_goes(opened):
@@ -187,13 +205,15 @@ def test_the_users_words_beside_a_tool_result_stay_when_the_result_goes(opened):
 @pytest.mark.parametrize(
     "error", ["Error: the table is locked", '{"success": false, "why": "locked"}', "locked\nExit code: 2"]
 )
-def test_an_unresolved_error_stays_until_the_same_call_succeeds(opened, form, error):
+def test_an_unresolved_error_stays_until_the_same_call_succeeds(opened, version, form, error):
     window = opened(form=form)
     number = window.append(*exchange(form, ("a", "move", {"table": 3, "to": "eu"}, error)))[-1]
     window.append(*exchange(form, ("b", "move", {"table": 4, "to": "eu"}, "Moved.")))
     assert all(error in view for view in work(window, 15)) and window.explain(number).label == "negative"
     window.append(*exchange(form, ("c", "move", {"to": "eu", "table": 3}, "Moved.")))
-    assert error not in work(window, 25, 100)[-1]
+    views = work(window, 25 if version == 1 else 80, 100)
+    assert error not in views[-1]
+    assert version == 1 or all('"eu", "table": 3' in view or "\nc\n" in view for view in views if error in view)
     assert (window.explain(number).label, doors(window)) == ("fact", [])
 
 
@@ -237,8 +257,8 @@ def test_a_result_that_cannot_be_fetched_again_outranks_one_that_can(opened, cos
 @pytest.mark.parametrize(("costs", "kept"), [({}, "I promise"), ({"commitment": 10}, "I notice")])
 def test_a_commitment_outranks_plain_prose_unless_the_policy_prices_it_lower(opened, costs, kept):
     window = opened(costs=costs)
-    window.append(assistant("I promise " + filler(90, 600)), assistant("I notice " + filler(91, 600)))
-    view = text_of(window.advance(assistant(filler(92, 2500)), assistant(filler(93, 50))))
+    window.append(assistant("Right."), assistant("I promise " + filler(90, 600)), assistant("I notice " + filler(91, 600)))
+    view = text_of(window.advance(assistant(filler(92, 2500)), *(assistant(filler(n, 20)) for n in range(3))))
     assert [start for start in ("I promise", "I notice") if start in view] == [kept]
 
 
@@ -250,28 +270,29 @@ def test_a_query_declared_ahead_keeps_what_it_will_need(opened):
     assert "vault nine" in last and "lentil" not in last
 
 
-def test_the_loss_of_a_rule_is_recorded_anchored_and_noted_once(path):
+def test_the_loss_of_a_rule_is_recorded_anchored_and_noted_once(path, version):
     anchored = []
     with Ledger(path) as ledger:
-        window = ledger.window("w", Policy(budget=1000))
+        window = ledger.window("w", Policy(budget=1000, version=version))
+        noted = {1: "user instructions left", 2: "No room for the user's instructions in message"}[version]
         window.append(TASK)
         for n in range(40):
             view = window.advance(assistant("Noted."), user(f"Never {filler(n, 150)}"))
             if isinstance(window.records()[-2].event, ev.Escalated):
-                anchored.append(ledger.verify().unanchored == 0 and "user instructions left" in text_of(view))
+                anchored.append(ledger.verify().unanchored == 0 and noted in text_of(view))
         lost = doors(window)
         assert anchored and all(anchored) and len(lost) == len(set(lost))
         assert lost == [subject for event in events_of(window, ev.Escalated) for subject in event.subjects]
 
 
-def test_the_loss_of_chatter_is_no_door_but_that_of_a_last_failure_is(opened):
+def test_the_loss_of_chatter_is_no_door_but_that_of_a_last_failure_is(opened, version):
     window = opened()
     chat(window, 20, lead="I don't know, but ")
     assert events_of(window, ev.Pruned) and not doors(window)
     for n in range(20):
         window.advance(*exchange("openai-chat", (f"e{n}", "run", {"n": n}, f"Error: {filler(n, 200)}")))
     assert {door for _, door in doors(window)} == {"negative-result"}
-    assert "unresolved failures left" in text_of(window.view())
+    assert {1: "unresolved failures left", 2: "Failed: run("}[version] in text_of(window.view())
 
 
 def test_a_strict_policy_halts_before_any_of_the_users_words_go_until_that_is_approved(opened):
@@ -297,7 +318,8 @@ def test_a_policy_halts_only_at_the_doors_that_it_names(opened):
 
 def test_a_missing_premise_names_the_prune_the_query_and_the_denominator(opened):
     window = opened()
-    (number,) = window.append(assistant("The replica lags by nine hours. " + filler(1, 300)))
+    (number,) = window.append(assistant("Right."), assistant("The replica lags by nine hours. " + filler(1, 300)))[1:]
+    window.append(*(assistant(f"Step {n} is done.") for n in range(3)))
     window.require(number)
     work(window, 12)
     with pytest.raises(PremiseRemovedError) as raised:

@@ -52,10 +52,10 @@ def test_a_scorer_that_will_not_settle_has_its_first_pass_applied_and_its_invers
     with Ledger(path, scorers={"s": contrary}) as ledger:
         window = opened(ledger, *NOTES, scorer="s")
         (prune,) = events_of(window, ev.Pruned)
-        assert 39 in shown(window) and 1 not in shown(window)
+        assert 39 in shown(window) and 2 not in shown(window)
     first, second = (dict(zip(prune.denominator.segments, p.scores, strict=True)) for p in prune.denominator.passes[:2])
     assert not prune.denominator.stable
-    assert first[1] == first[39] == second[39] < second[1]
+    assert first[2] == first[39] == second[39] < second[2]
     assert verify(path).verdict == "verified"
 
 
@@ -78,7 +78,7 @@ def test_a_pin_survives_any_score(path, score):
     with Ledger(path, scorers={"s": lambda asked: [score for _ in asked.candidates]}) as ledger:
         window = opened(ledger, note(1), scorer="s")
         window.pin(1)
-        assert window.advance(*NOTES).numbers[:2] == [0, 1]
+        assert [n for n in window.advance(*NOTES).numbers if n is not None][:2] == [0, 1]
     assert verify(path).verdict == "verified"
 
 
@@ -97,7 +97,7 @@ def test_a_plugin_that_misbehaves_stores_nothing_and_its_error_holds_no_text(pat
         with pytest.raises(PluginError, match="'p'") as raised:
             opened(ledger, *NOTES, **{next(iter(plugins))[:-1]: "p"})
         assert "Carry on" not in str(raised.value) and "Migrate" not in str(raised.value)
-        assert ledger.window("w").status().events == 1
+        assert {record.event.name for record in ledger.window("w").records()} == {"opened.1", "format-declared.1"}
 
 
 def test_a_users_counter_measures_the_budget(path):

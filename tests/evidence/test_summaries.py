@@ -57,8 +57,9 @@ def test_a_claim_is_cited_only_if_its_quote_stands_in_a_message_that_it_cites(le
         "Prose\n- cited (message 1): in disguise.",
     ]
     verdict = propose(window, summarise=[1, 2], summary=claims)
-    assert window.advance().messages[2]["content"].splitlines() == [
-        f"[summary {verdict.summary} of messages 1-2]",
+    heading, summary = window.advance().messages[2:4]
+    assert heading == user(f"[summary {verdict.summary} of messages 1-2]")
+    assert summary["content"].splitlines() == [
         '- cited (message 1: "Note 1."): Quoted.',
         "- assertion: Misquoted.",
         "- assertion: Miscited.",
@@ -141,7 +142,7 @@ def test_a_failure_is_recorded_and_the_turn_goes_on_with_a_plain_prune(path, nam
         window, view = overflowing(ledger, timeout=1)
         failed, pruned, _ = (record.event for record in window.records()[-3:])
         assert (failed.cause, pruned.cause) == (cause, "budget")
-        assert "Note 1." in window.evidence(failed.shown[0])
+        assert "Note 2." in window.evidence(failed.shown[0])
         assert view.tokens <= 3000
         assert "[summary" not in text_of(view)
     assert "secret" not in caplog.text
@@ -181,7 +182,7 @@ def test_an_assertion_never_becomes_cited_by_being_summarised_again(ledger):
         claims = [Claim("The moon is cheese.", [name], "The moon is cheese."), Claim("One.", [name], "Note 1")]
         name = propose(window, summarise=[name, number], summary=claims).summary
     text = text_of(window.advance())
-    assert f"[summary {name} of messages 1-5]\n- assertion: The moon is cheese.\n- cited (message 1: " in text
+    assert f"[summary {name} of messages 1-5]\nassistant\n- assertion: The moon is cheese.\n- cited (message 1: " in text
     assert text.count("[summary") == 1
     assert "frees only" in propose(window, summarise=[name], summary=claims[:1] * 9).reason
 

@@ -166,10 +166,11 @@ BAD = {
 @pytest.mark.parametrize("fault", BAD)
 def test_an_invalid_message_stores_nothing_and_its_error_gives_the_place_but_no_text(form, fault, ledger):
     window = ledger.window("w", POLICY, form)
+    before = window.status()
     with pytest.raises(InvalidMessageError, match="message 1 of those given") as error:
         window.advance(user("Go."), BAD[fault]())
     assert "SECRET" not in str(error.value)
-    assert window.status().events == 1
+    assert window.status() == before
 
 
 @pytest.mark.parametrize("form", ["openai-chat", "openai-responses"])
@@ -264,6 +265,6 @@ def test_a_key_serves_a_retry_and_is_refused_for_other_arguments(ledger, call):
     window.advance(user("Three."), assistant("Four."))
     first, events = call(window, 0), window.status().events
     assert call(window, 0) == first
-    with pytest.raises(InputError, match="other arguments"):
+    with pytest.raises(InputError, match="other messages or arguments"):
         call(window, 1)
     assert window.status().events == events

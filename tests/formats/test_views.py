@@ -21,12 +21,12 @@ def form(request):
 
 
 @pytest.fixture
-def window_of(ledger, form):
+def window_of(ledger, form, version):
     """Makes a window, and requires afterwards that all of its views were valid and that it verifies."""
     made = []
 
     def make(budget, form=form, **policy):
-        made.append(ledger.window(f"w{len(made)}", Policy(budget=budget, **policy), form))
+        made.append(ledger.window(f"w{len(made)}", Policy(budget=budget, version=version, **policy), form))
         return made[-1]
 
     yield make
@@ -43,12 +43,14 @@ def loop(form, steps, size):
     return [message for call in calls for message in exchange(form, call)]
 
 
-def test_parallel_calls_and_their_results_move_as_one(form, window_of):
+def test_parallel_calls_and_their_results_move_as_one(form, version, window_of):
     groups = [[(f"c{n}_{k}", "read", {}, f"<{n}.{k}> " + filler(3 * n + k, 200)) for k in range(3)] for n in range(8)]
     messages = [user(TASK), *(message for group in groups for message in exchange(form, *group)), assistant("Done.")]
     for budget in range(1000, 1400, 70):
         views = play(window_of(budget), messages)
-        shown = [[sum(call[3] in text_of(view) for call in group) for group in groups] for view in views]
+        # Version 2 may keep only the start of a result.
+        size = None if version == 1 else 40
+        shown = [[sum(call[3][:size] in text_of(view) for call in group) for group in groups] for view in views]
         assert {count for counts in shown for count in counts} == {0, 3}
         assert 0 in shown[-1]
 
@@ -62,26 +64,29 @@ def test_a_tool_loop_is_pruned_from_within_and_keeps_its_task(form, window_of):
 
 
 @pytest.mark.slow
-def test_a_huge_result_is_stored_whole_shown_in_part_and_readable_in_parts(form, window_of):
+def test_a_huge_result_is_stored_whole_shown_in_part_and_readable_in_parts(form, version, window_of):
     huge = "".join(f"line {n:06} {'all is well ' * 7}...\n" for n in range(20_000))
     window = window_of(128_000, shares={"part": 0.9})
     messages = [user(TASK), *exchange(form, ("call_1", "read", {}, huge))]
     text = text_of(window.advance(*messages))
     assert len(huge) == 2_000_000 and window.message(2) == messages[2]
-    assert "line 000000" in text and "characters cut: recall 1" in text
+    assert "line 000000" in text and {1: "characters cut: recall 1", 2: "cut for size"}[version] in text
     parts = window.recall(2, part=0, as_text=True).parts
     read = (window.recall(2, part=part, as_text=True).text.partition("\n")[2] for part in range(parts))
     assert parts > 1 and huge in "".join(read)
 
 
-def test_cut_arguments_stay_valid_json(form, window_of):
+def test_cut_arguments_stay_valid_json(form, version, window_of):
     view = window_of(1000).advance(user(TASK), *exchange(form, ("c", "write", {"body": filler(1, 50_000)}, "ok")))
     call = view.messages[-2]
     if form == "anthropic":
         arguments = call["content"][0]["input"]
     else:
         arguments = json.loads(call.get("arguments") or call["tool_calls"][0]["function"]["arguments"])
-    assert "characters cut" in arguments["body"]
+    if version == 1:
+        assert "characters cut" in arguments["body"]
+    else:
+        assert arguments == {} and f"(argument body) {filler(1, 50_000)[:100]}" in text_of(view)
 
 
 def test_an_image_costs_what_an_image_costs(form, window_of):
@@ -105,7 +110,8 @@ def test_reasoning_is_kept_or_dropped_with_its_message(window_of):
         pairs.append((reasoning, reply))
         messages += [user(f"Step {n}?"), reasoning, reply]
     views = play(window_of(1500), messages)
-    shown = {(reasoning in view.messages, reply in view.messages) for view in views for reasoning, reply in pairs}
+    ids = [{message.get("id") for message in view.messages} for view in views]
+    shown = {(reasoning["id"] in each, reply["id"] in each) for each in ids for reasoning, reply in pairs}
     assert shown == {(True, True), (False, False)}
     assert not all(reply in views[-1].messages for _, reply in pairs[:-1])
 
@@ -140,22 +146,24 @@ def test_prunes_are_batched_and_between_them_a_view_only_grows_at_its_end(form, 
     assert 2 <= len(pruned) <= len(views) // 7
 
 
-def test_pins_over_the_budget_are_refused_with_their_sizes_and_none_is_dropped(window_of):
+def test_pins_over_the_budget_are_refused_with_their_sizes_and_none_is_dropped(window_of, version):
     window, pins = window_of(1000, counter="chars/4"), [user(filler(1, 2400)), user(filler(2, 2000))]
     window.append(*pins, pin=True)
+    # Version 2 counts the note that opens a pruned view.
+    needed = {1: 1101, 2: 1109}[version]
     for retry in ([user("Go.")], [user("Go.")], []):
         with pytest.raises(PinnedOverflowError, match=r"message 0 \(600\), message 1 \(500\)") as refusal:
             window.advance(*retry)
-        assert (refusal.value.pins, refusal.value.budget, refusal.value.needed) == ({0: 600, 1: 500}, 1000, 1101)
+        assert (refusal.value.pins, refusal.value.budget, refusal.value.needed) == ({0: 600, 1: 500}, 1000, needed)
     assert window.status().messages == 3 and window.status().pins == (0, 1)
     assert len(events_of(window, TurnRefused)) == 1
     window.release(1, actor="operator", reason="It no longer applies.")
     view = window.advance()
-    assert (view.messages[0], view.messages[-1]) == (pins[0], user("Go."))
+    assert pins[0] in view.messages[:version] and view.messages[-1] == user("Go.")
     assert quarter_tokens(view.messages) == view.tokens
 
 
-def test_a_yes_never_reads_as_consent_to_something_else(window_of):
+def test_a_yes_never_reads_as_consent_to_something_else(window_of, version):
     messages = [user(TASK)]
     for n in range(24):
         offer = f"Shall I delete archive {n}? " + filler(n, 150 + 900 * (n % 3))
@@ -165,8 +173,10 @@ def test_a_yes_never_reads_as_consent_to_something_else(window_of):
         for place, number in enumerate(view.numbers):
             if number and number % 2 == 0 and view.numbers[place - 1] != number - 1:
                 before = view.messages[place - 1]
-                is_excerpt = before["role"] == "assistant" and f"recall {number - 1} " in json.dumps(before)
-                assert is_excerpt or (view.numbers[place - 1] is None and before["content"].startswith("["))
+                named = f"recall {number - 1} " if version == 1 else f"Shall I delete archive {number // 2 - 1}?"
+                is_excerpt = before["role"] == "assistant" and named in json.dumps(before)
+                is_marker = version == 1 and view.numbers[place - 1] is None and before["content"].startswith("[")
+                assert is_excerpt or is_marker
                 orphans += 1
     assert orphans
 
@@ -216,10 +226,10 @@ def test_a_result_that_cannot_shrink_in_place_is_still_shown_in_part_and_in_a_to
 
 
 @pytest.mark.parametrize("form", ["anthropic"])
-def test_a_long_document_of_plain_text_is_excerpted(window_of):
+def test_a_long_document_of_plain_text_is_excerpted(window_of, version):
     document = {"type": "document", "source": {"type": "text", "media_type": "text/plain", "data": LOG}}
     text = text_of(window_of(4000).advance(user([document, {"type": "text", "text": TASK}])))
-    assert all(part in text for part in (LOG[:200], "characters cut: recall 0", TASK))
+    assert all(part in text for part in (LOG[:200], {1: "characters cut: recall 0", 2: "[…"}[version], TASK))
 
 
 @pytest.mark.parametrize("form", ["openai-chat"])

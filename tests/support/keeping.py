@@ -8,12 +8,17 @@ from tests.support.talk import assistant, exchange, filler, text_of, user
 TASK = user("Migrate the billing schema.")
 
 
+def only(version):
+    """Marks a test of what one policy version in particular does."""
+    return pytest.mark.parametrize("version", [version], ids=[f"v{version}"])
+
+
 @pytest.fixture
-def opened(ledger):
+def opened(ledger, version):
     """Opens a window on the task. Whatever a test then does must replay."""
 
     def open_window(policy=None, form="openai-chat", **fields):
-        window = ledger.window("w", policy or Policy(budget=1000, **fields), form)
+        window = ledger.window("w", (policy or Policy(budget=1000, **fields)).under(version), form)
         window.append(TASK)
         return window
 
