@@ -80,7 +80,7 @@ def arrange(state: State, layout: Layout, extra: Mapping[int, Slot] | None = Non
 
 
 def _with_notes(state: State, layout: Layout, slots: list[Slot]) -> list[Slot]:
-    """A note that opens the view comes after the system messages that do. This turn's recall stays where it is."""
+    """The first note follows the system messages and the task that open the view. This turn's recall stays in place."""
     openings = set(layout.openings)
     view = [state.slot(s.key, OPENING, s.segment, s.segment.brief) if s.key in openings else s for s in slots]
     view = [state.whole(slot.segment, bare=True) if slot.key in layout.whole else slot for slot in view]
@@ -94,6 +94,7 @@ def _with_notes(state: State, layout: Layout, slots: list[Slot]) -> list[Slot]:
     for place, note in enumerate(layout.notes):
         if note.after is None:
             at, kind = first(lambda slot: not slot.segment.traits & SYSTEM), RECEIPT
+            at += at + 1 < len(view) and view[at].key == state.task != state.newest
         else:
             at, kind = [slot.key for slot in view].index(note.after) + 1, ANNOTATION
         view.insert(at, showing(state, NOTES - place, kind, blank(-1, -1), note.text))

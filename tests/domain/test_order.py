@@ -83,8 +83,7 @@ def test_dropping_one_copy_of_a_failure_each_does_not_commute(ledger):
     with pytest.raises(OrderDivergenceError):
         propose(window, drop=[3])
     assert len(events_of(window, ev.Proposed)) == 2
-    window.advance()
-    assert [n for n in range(6) if window.explain(n).status == "kept"] == [0, 3, 4, 5]
+    assert shown(window) == [0, 3, 4, 5]
     assert ledger.verify().verdict == "verified"
 
 

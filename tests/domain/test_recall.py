@@ -81,7 +81,7 @@ def test_a_tool_cannot_set_off_a_recall(opened):
 def test_one_recall_is_bounded_by_the_policy(opened):
     window = opened(recall={"segments": 2})
     for n in range(6):
-        window.append(*exchange("openai-chat", (f"f{n}", "read", {"n": n}, f"{FACT} {filler(n + 70, 150)}")))
+        window.append(*exchange("openai-chat", (f"f{n}", "read", {"n": n}, f"{FACT} {filler(n + 70, 380)}")))
     work(window, 40)
     assert text_of(window.advance(user(ASKED))).count(FACT) == 2
 
@@ -125,8 +125,8 @@ def test_a_query_that_matches_nothing_is_recorded_and_changes_nothing(opened):
 
 def test_a_rule_that_left_by_a_door_is_recalled_before_a_fact_that_matches_as_well(opened):
     window = opened(recall={"segments": 1}, shares={"presumed": 0.02})
-    window.append(assistant("Ready."), user("Never reboot the kiosk gateway. " + filler(78, 200)))
-    forgotten(window, "We did reboot the kiosk gateway. " + filler(79, 200))
+    window.append(assistant("Ready."), user("Never reboot the kiosk gateway. " + filler(78, 700)))
+    forgotten(window, "We did reboot the kiosk gateway. " + filler(79, 700))
     assert window.recall("reboot kiosk gateway").segments == (2,)
 
 

@@ -79,8 +79,9 @@ def test_no_real_conversation_halts_or_loses_a_short_rule(ledger, file):
     assert [rule for rule in rules if rule not in last] == []
 
 
-def test_when_the_share_overflows_the_cheap_and_the_pasted_go_before_rules(opened):
-    window, rule = opened(), "From now on, write every amount in cents. " + filler(1, 150)
+def test_when_the_share_overflows_the_cheap_and_the_pasted_go_before_rules(opened, version):
+    no_share = {"shares": {"finished": 0}} if version > 1 else {}
+    window, rule = opened(**no_share), "From now on, write every amount in cents. " + filler(1, 150)
     lesser = ["Thanks!", "Is the build green?", filler(2, 1100)]
     for text in (rule, *lesser):
         window.append(assistant("Right."), user(text))
@@ -113,7 +114,7 @@ def test_a_long_message_shrinks_to_verbatim_sentences_that_hold_its_rule(opened,
 def test_of_two_copies_the_later_stays_and_the_loss_of_the_other_is_no_door(opened):
     window = opened(Policy.strict(budget=1000))
     rule = f"{RULES['cued']} {filler(1, 80)}"
-    window.append(assistant("Ready."), user(rule), assistant("Noted."), user(rule))
+    window.append(assistant("Ready."), user(rule), assistant(filler(2, 900)), user(rule))
     window.append(*(assistant(f"Step {n} is done.") for n in range(4)))
     assert work(window, 15)[-1].count(rule) == 1
     assert (window.explain(2).status, window.explain(4).status, doors(window)) == ("pruned", "kept", [])
@@ -286,7 +287,7 @@ def test_the_loss_of_a_rule_is_recorded_anchored_and_noted_once(path, version):
 
 
 def test_the_loss_of_chatter_is_no_door_but_that_of_a_last_failure_is(opened, version):
-    window = opened()
+    window = opened(shares={"receipts": 0.15})
     chat(window, 20, lead="I don't know, but ")
     assert events_of(window, ev.Pruned) and not doors(window)
     for n in range(20):
