@@ -321,7 +321,7 @@ class _Teller:
             self.last_reason = reason
             text = f"It was {_verb(reason)} under policy {event.policy[:12]}: {REASONS[reason]}"
             if key in event.layout.openings:
-                text = f"It was cut to its opening sentence under policy {event.policy[:12]}, to mark its request as answered"
+                text = f"It was cut to its opening sentence under policy {event.policy[:12]}"
             scores = event.denominator.scores
             if key in scores:
                 place = 1 + sum(score > scores[key] for score in scores.values())

@@ -80,7 +80,7 @@ class Views:
         texts = [block for block in blocks if block.kind == "text" and block.trust == "tool" and block.holder]
         if message and texts:
             form.rewrite(texts[-1], f"{texts[-1].text}\n\n{form.read(note[-1][0]).text()}")
-            self._messages[-1], self._numbers[-1] = message, None
+            self._messages[-1] = message
         return bool(texts)
 
     def view(self, turn: Turn) -> View:

@@ -5,13 +5,14 @@ import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, Generic, Literal, TypeVar, get_args
 
 from provenance_es.aio import AsyncLedger
 from provenance_es.domain.events import Appended
 from provenance_es.domain.inputs import Decision
 from provenance_es.domain.policy import Policy
-from provenance_es.domain.state import EXCERPT, REPAIRED
+from provenance_es.domain.state import ANNOTATION, EXCERPT, REPAIRED
 from provenance_es.errors import InputError, RefusedError
 from provenance_es.evidence import intake
 from provenance_es.evidence.views import View
@@ -185,9 +186,10 @@ class Conversation(Generic[N]):
 
         changed = (n for slot in slots if slot.kind in (REPAIRED, EXCERPT) for n in slot.segment.numbers)
         sources = {key: n for n in changed if (message := aggregate.texts.message(n)) and (key := calls(message))}
-        stripped = {n for slot in slots if slot.bare for n in slot.segment.numbers}
+        edited = {n for slot in slots if slot.bare for n in slot.segment.numbers}
+        edited.update(slot.segment.last for slot, note in pairwise(slots) if note.kind == ANNOTATION)
         natives = [
-            written(message) if n is None else codec.build(message, original(n)) if n in stripped else original(n)
+            written(message) if n is None else codec.build(message, original(n)) if n in edited else original(n)
             for message, n in zip(view.messages[start:], view.numbers[start:], strict=True)
         ]
         self._made = made

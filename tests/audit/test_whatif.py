@@ -1,5 +1,7 @@
 """Running a recorded conversation under another policy."""
 
+from collections import Counter
+
 import pytest
 
 from provenance_es import ErasedError, Ledger, Policy, Proposal
@@ -18,16 +20,24 @@ def conversation(form="openai-chat"):
     return [user("Find the fault."), *(m for n in range(20) for m in reading(form, n)), assistant("Done.")]
 
 
-def test_it_agrees_with_really_running_the_other_policy_and_writes_nothing(path, tmp_path):
+def shown(view):
+    """2 for each message that a view of `conversation` holds whole, and 1 for each that it holds in part."""
+    pages = (int(m["tool_call_id"].removeprefix("call_")) for m in view.messages if m["role"] == "tool")
+    in_part = {2 * page + each: 1 for page in pages for each in (1, 2)}
+    return Counter(in_part | {number: 2 for number in view.numbers if number is not None})
+
+
+def test_it_agrees_with_really_running_the_other_policy_and_writes_nothing(path, tmp_path, version):
+    """The file names no version, and so is read under the window's."""
     with Ledger(path) as ledger:
-        old = play(ledger.window("case", POLICY), conversation())
-        new = play(ledger.window("other", Policy(budget=3000)), conversation())
+        old = play(ledger.window("case", POLICY.under(version)), conversation())
+        new = play(ledger.window("other", Policy(budget=3000, version=version)), conversation())
     file = saved(tmp_path / "policy.json", {"budget": 3000})
     before = contents(tmp_path)
     found = run("whatif", path, "case", "--policy", file, "--json").json
     assert contents(tmp_path) == before
     turn = next(a.turn for a, b in zip(old, new, strict=True) if a.messages != b.messages)
-    lacks = sorted(set(new[turn].numbers) - set(old[turn].numbers))
+    lacks = sorted(shown(new[turn]) - shown(old[turn]))
     assert found["parting"] == {
         "turn": turn,
         "recorded_lacks": lacks,
@@ -36,10 +46,19 @@ def test_it_agrees_with_really_running_the_other_policy_and_writes_nothing(path,
         "alternative_tokens": new[turn].tokens,
     }
     for side, own, other in (("recorded", old, new), ("alternative", new, old)):
-        lost = {n for a, b in zip(own, other, strict=True) for n in set(b.numbers) - set(a.numbers) - {None}}
+        lost = {n for a, b in zip(own, other, strict=True) for n, much in shown(b).items() if shown(a)[n] < much}
         assert set(map(int, found[side]["loses"])) == lost
         assert found[side]["sent"] == sum(view.tokens for view in own)
     assert f"the views first part at turn {turn}." in run("whatif", path, "case", "--budget", 3000).out
+
+
+def test_naming_version_2_shows_what_a_move_would_do(ledger):
+    window = ledger.window("case", POLICY.under(1))
+    play(window, conversation())
+    sent = sum(view.tokens for view in play(ledger.window("other", POLICY), conversation()))
+    assert whatif(window, POLICY).parting is None
+    found = whatif(window, POLICY.under(2))
+    assert found.parting and (found.alternative.sent, window.policy.version) == (sent, 1)
 
 
 @pytest.mark.parametrize("form", FORMATS)

@@ -60,7 +60,9 @@ def test_show_gives_the_view_of_a_turn(path):
         view = ledger.window("case").view(7)
     assert run("show", path, "case", "--turn", 7, "--json").json["messages"] == view.messages
     text = run("show", path, "case", "--turn", -2).out
-    assert "[0] user\n    Find the fault." in text and "were removed" in text and '(call call_6) read {"page": 6}' in text
+    assert (
+        "[0] user\n    Find the fault." in text and "were removed" in text and '(call call_6) read {"page": 6}' in text
+    )
     assert "system\n    Be brief." in run("show", path, "日本語", "--turn", 0).out
 
 

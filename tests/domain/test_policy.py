@@ -96,7 +96,9 @@ def test_changing_or_tightening_a_policy_merges_sections():
 
 def test_a_window_reopens_with_its_policy_as_authored_and_with_no_other(ledger):
     ledger.window("w", Policy(budget=8000))
-    assert ledger.window("w", Policy(budget=8000, version=2, low_water=Policy(budget=1).low_water)).policy == Policy(budget=8000)
+    assert ledger.window("w", Policy(budget=8000, version=2, low_water=Policy(budget=1).low_water)).policy == Policy(
+        budget=8000
+    )
     with pytest.raises(PolicyDriftError):
         ledger.window("w", Policy(budget=8000, low_water=0.123))
 

@@ -43,7 +43,9 @@ def test_a_fact_comes_back_marked_as_old_just_before_the_words_that_ask_for_it(o
     view = window.advance(user(asked))
     *_, start, _, result, end, newest = (message["content"] for message in view.messages)
     assert (end, newest) == (END[version], asked)
-    assert start.startswith({1: f"[old messages {number - 1}-{number}, recalled:]", 2: "[Copies of old messages"}[version])
+    assert start.startswith(
+        {1: f"[old messages {number - 1}-{number}, recalled:]", 2: "[Copies of old messages"}[version]
+    )
     assert fact in result
     (event,) = events_of(window, ev.Recalled)
     assert event.cause == "automatic" and event.denominator.scores[number - 1] > 0

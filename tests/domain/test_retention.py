@@ -10,7 +10,7 @@ from provenance_es.domain import events as ev
 from provenance_es.domain.history import CUED
 from provenance_es.evidence.v1.counters import estimate
 from provenance_es.formats import FORMATS as READERS
-from tests.support.keeping import TASK, chat, only, opened, work
+from tests.support.keeping import TASK, chat, opened, work
 from tests.support.shared import TRANSCRIPTS, needs_data, transcript
 from tests.support.talk import FORMATS, assistant, events_of, exchange, filler, from_model, play, text_of, user
 
@@ -94,7 +94,10 @@ def test_when_the_share_overflows_the_cheap_and_the_pasted_go_before_rules(opene
     ["Hi there!", "Good morning", "Guten Morgen!", "Bonjour", "¡Hola!", "Привет", "こんにちは。", "你好", "👋"],
 )
 def test_a_greeting_does_not_take_the_place_of_the_task(ledger, version, greeting):
-    window, task = ledger.window("w", Policy(budget=1000, version=version)), "Can you move the invoices to the new schema?"
+    window, task = (
+        ledger.window("w", Policy(budget=1000, version=version)),
+        "Can you move the invoices to the new schema?",
+    )
     window.append(user(greeting), assistant("Hello."), user(task))
     assert task in chat(window, 40, size=60)[-1]
 
@@ -258,7 +261,9 @@ def test_a_result_that_cannot_be_fetched_again_outranks_one_that_can(opened, cos
 @pytest.mark.parametrize(("costs", "kept"), [({}, "I promise"), ({"commitment": 10}, "I notice")])
 def test_a_commitment_outranks_plain_prose_unless_the_policy_prices_it_lower(opened, costs, kept):
     window = opened(costs=costs)
-    window.append(assistant("Right."), assistant("I promise " + filler(90, 600)), assistant("I notice " + filler(91, 600)))
+    window.append(
+        assistant("Right."), assistant("I promise " + filler(90, 600)), assistant("I notice " + filler(91, 600))
+    )
     view = text_of(window.advance(assistant(filler(92, 2500)), *(assistant(filler(n, 20)) for n in range(3))))
     assert [start for start in ("I promise", "I notice") if start in view] == [kept]
 

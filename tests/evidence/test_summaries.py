@@ -182,7 +182,9 @@ def test_an_assertion_never_becomes_cited_by_being_summarised_again(ledger):
         claims = [Claim("The moon is cheese.", [name], "The moon is cheese."), Claim("One.", [name], "Note 1")]
         name = propose(window, summarise=[name, number], summary=claims).summary
     text = text_of(window.advance())
-    assert f"[summary {name} of messages 1-5]\nassistant\n- assertion: The moon is cheese.\n- cited (message 1: " in text
+    assert (
+        f"[summary {name} of messages 1-5]\nassistant\n- assertion: The moon is cheese.\n- cited (message 1: " in text
+    )
     assert text.count("[summary") == 1
     assert "frees only" in propose(window, summarise=[name], summary=claims[:1] * 9).reason
 

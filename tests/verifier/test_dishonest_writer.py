@@ -5,6 +5,7 @@ import pytest
 from provenance_es import Claim, Ledger, LocalSigner, Policy, verify
 from provenance_es.domain import commands, proposals
 from provenance_es.domain import events as ev
+from provenance_es.domain.policy import VERSIONS
 from provenance_es.evidence import claims, intake, summaries
 from provenance_es.evidence.v1.index import Index
 from provenance_es.evidence.v1.reader import Reader
@@ -18,9 +19,9 @@ PIN, FACT = "Never touch the legacy path.", "The port of billing_db7 is 6543."
 
 
 @pytest.fixture
-def window(ledger):
+def window(ledger, version):
     """Message 1 is pinned, 2 is a secret and 3 a fact that the task asks about."""
-    window = ledger.window("w", POLICY)
+    window = ledger.window("w", POLICY.under(version))
     window.append(user("Find the port of billing_db7."))
     window.append(assistant(PIN), pin=True)
     window.advance(assistant("Her name is Ada."), assistant(f"{FACT} {filler(0, 600)}"), user("Go on."))
@@ -98,30 +99,30 @@ def test_dropping_other_segments_than_the_cut_gives_is_caught(ledger, window, pa
 
 @pytest.mark.parametrize(("admitting", "kind"), [(True, "policy-drift"), (False, "decision")])
 def test_pruning_under_another_policy_is_caught(ledger, window, path, admitting, kind):
-    other = POLICY.changed(low_water=0.9)
+    other = window.policy.changed(low_water=0.9)
     with running(window, other, admitting):
         talk(window)
     ledger.checkpoint()
     finding = caught(path, kind, first_version(window, ev.Pruned))
-    assert not admitting or (finding.expected, finding.actual) == (POLICY.hash, other.hash)
+    assert not admitting or (finding.expected, finding.actual) == (window.policy.hash, other.hash)
 
 
 @pytest.mark.parametrize("admitting", [True, False])
 @pytest.mark.parametrize("change", [{"low_water": 0.9}, {"budget": 700}, {"budget": 1500}])
 def test_running_a_draft_that_was_never_approved_is_drift(ledger, window, path, admitting, change):
-    draft = POLICY.changed(**change)
+    draft = window.policy.changed(**change)
     window.draft(draft, reason="It suits me.", actor="model")
     with running(window, draft, admitting):
         talk(window)
     ledger.checkpoint()
     over = (r.version for r in window.records() if isinstance(r.event, ev.TurnTaken) and r.event.tokens > 1000)
     finding = caught(path, "policy-drift", next(over, first_version(window, ev.Pruned)))
-    assert (finding.expected, finding.actual) == (POLICY.hash, draft.hash)
+    assert (finding.expected, finding.actual) == (window.policy.hash, draft.hash)
 
 
 @pytest.mark.parametrize("signed", [False, True])
-def test_approving_a_draft_without_an_approvers_signature_is_drift(ledger, path, signed):
-    policy = POLICY.changed(approvers=[str(LocalSigner("officer").key)])
+def test_approving_a_draft_without_an_approvers_signature_is_drift(ledger, path, version, signed):
+    policy = POLICY.under(version).changed(approvers=[str(LocalSigner("officer").key)])
     window = ledger.window("w", policy)
     draft = window.draft(policy.changed(budget=500), reason="It suits me.")
 
@@ -155,7 +156,15 @@ def overweighted():
     return lying(Index, "weights", lambda honest, *asked: {term: 3 * w for term, w in honest(*asked).items()})
 
 
-@pytest.mark.parametrize("lie", [lambda: sinking(3), lambda: sinking(3, hits=True), without_terms, overweighted])
+@pytest.mark.parametrize(
+    ("version", "lie"),
+    [
+        *((n, lambda: sinking(3)) for n in VERSIONS),
+        (1, lambda: sinking(3, True)),
+        (1, without_terms),
+        (1, overweighted),
+    ],
+)
 def test_erasing_one_message_does_not_hide_a_forged_score_of_another(ledger, window, path, lie):
     with lie():
         talk(window)
@@ -171,28 +180,28 @@ def test_an_honest_score_survives_the_same_erasure(ledger, window):
     assert list(report.not_recomputed) == ["inputs that rest on erased text"]
 
 
-@pytest.mark.parametrize("link", [{"same": 3}, {"revises": 0}, {"clash": 3}])
+@pytest.mark.parametrize("link", [{"same": 3}, {"revises": 0}, {"clash": 3}, {"outdates": (3,)}])
 def test_erasing_one_message_does_not_hide_a_forged_link_between_others(ledger, window, path, link):
     def lie(honest, *arguments):
         event, prints = honest(*arguments)
         return event.model_copy(update=link), prints
 
-    version = window.status().events + 1
+    at = window.status().events + 1
     with lying(intake, "described", lie):
         window.append(assistant("Something new."))
     ledger.erase("w", 2, **WHY)
-    caught(path, "evidence", version, "evidence")
+    caught(path, "evidence", at, "evidence")
 
 
 @pytest.mark.parametrize("field", ["before", "after", "segments"])
 def test_a_misstated_denominator_is_caught(ledger, window, tmp_path, field):
     talk(window)
     past = past_of(ledger)
-    version = past.versions(ev.Pruned)[0]
-    honest = past.events[version - 1].denominator
+    at = past.versions(ev.Pruned)[0]
+    honest = past.events[at - 1].denominator
     false = honest.segments[1:] if field == "segments" else getattr(honest, field) + 1
-    forged = past.changing(version, denominator=honest.model_copy(update={field: false}))
-    finding = caught(forge(tmp_path / "forged.db", forged), "decision", version)
+    forged = past.changing(at, denominator=honest.model_copy(update={field: false}))
+    finding = caught(forge(tmp_path / "forged.db", forged), "decision", at)
     if field != "segments":
         assert (finding.expected, finding.actual) == tuple({"denominator": {field: n}} for n in (false - 1, false))
 
@@ -214,7 +223,7 @@ def test_swapped_proposals_of_one_turn_are_caught(ledger, window, tmp_path):
 
 
 def test_omitting_a_due_prune_is_caught(ledger, window, path):
-    with running(window, POLICY.changed(budget=10**6), admitting=False):
+    with running(window, window.policy.changed(budget=10**6), admitting=False):
         while window.view().tokens <= POLICY.budget:
             window.advance(assistant(filler(window.status().turns, 400)), user("Next."))
     ledger.checkpoint()
@@ -282,24 +291,24 @@ def test_showing_a_summariser_less_than_it_replaces_is_caught_by_the_text(ledger
     caught(path, "evidence", verdict.version, "evidence")
 
 
-def test_a_scorer_that_never_settled_cannot_be_passed_off_as_stable(path, tmp_path):
+def test_a_scorer_that_never_settled_cannot_be_passed_off_as_stable(path, tmp_path, version):
     scorers = {"contrary": lambda asked: [1 + (c.number not in asked.kept) for c in asked.candidates]}
     with Ledger(path, scorers=scorers) as ledger:
-        window = ledger.window("w", POLICY.changed(scorer="contrary"))
+        window = ledger.window("w", POLICY.under(version).changed(scorer="contrary"))
         talk(window)
         past = past_of(ledger)
-    version = past.versions(ev.Pruned)[0]
-    honest = past.events[version - 1].denominator
+    at = past.versions(ev.Pruned)[0]
+    honest = past.events[at - 1].denominator
     assert not honest.stable
     for name, passes in (("all", honest.passes), ("first", honest.passes[:1])):
-        forged = past.changing(version, denominator=honest.model_copy(update={"stable": True, "passes": passes}))
-        caught(forge(tmp_path / f"{name}.db", forged), "unstable", version)
+        forged = past.changing(at, denominator=honest.model_copy(update={"stable": True, "passes": passes}))
+        caught(forge(tmp_path / f"{name}.db", forged), "unstable", at)
 
 
 def test_every_policy_that_ran_must_be_among_those_authored(ledger, window, path):
-    amended = POLICY.changed(budget=900)
+    first, amended = window.policy, window.policy.changed(budget=900)
     window.amend(amended, **WHY)
     assert verify(path, policy=[POLICY, amended, POLICY.changed(budget=5)]).verdict == "verified"
-    assert caught(path, "policy-drift", 1, policy=amended).actual == POLICY.hash
-    finding = caught(path, "policy-drift", window.status().events, policy=POLICY)
-    assert (finding.expected, finding.actual) == ([POLICY.hash], amended.hash)
+    assert caught(path, "policy-drift", 1, policy=amended).actual == first.hash
+    finding = caught(path, "policy-drift", window.status().events, policy=first)
+    assert (finding.expected, finding.actual) == ([first.hash], amended.hash)

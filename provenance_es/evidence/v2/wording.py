@@ -15,9 +15,9 @@ def marker(kind: int, first: int, last: int) -> str:
     return "[Copies of old messages, already dealt with, for reference:]" if kind == RECALL_START else "[End of copies]"
 
 
-def abridged(lost_instructions: Sequence[int], can_recall: bool) -> str:
+def abridged(lost_instructions: Sequence[int], can_recall: bool, briefly: bool = False) -> str:
     lost = f". No room for the user's instructions in message {', '.join(map(str, lost_instructions))}"
-    return f"[{_ABRIDGED}{lost if lost_instructions else ''}{_RECALL * can_recall}]"
+    return f"[{SHORTEST_NOTE[1:-1] if briefly else _ABRIDGED}{lost if lost_instructions else ''}{_RECALL * can_recall}]"
 
 
 def steps(lists: Sequence[tuple[str, Sequence[str]]], can_recall: bool) -> str:

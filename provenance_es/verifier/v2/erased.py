@@ -4,7 +4,8 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from provenance_es.domain import events as ev
-from provenance_es.evidence.v1.relevance import last_replies
+from provenance_es.domain.history import CALLS
+from provenance_es.evidence.v1.relevance import horizon, last_replies
 from provenance_es.evidence.v2.reader import Reader
 from provenance_es.verifier.recorded import Divergence, Recorded
 from provenance_es.verifier.stored_texts import StoredTexts
@@ -38,9 +39,11 @@ class Rescoring:
         return self._texts.readable(self._state.history.segment(key).numbers)
 
     def rescore(self, keys: ev.Numbers, kept: frozenset[int]) -> ev.Scoring:
-        """A score rests on its own segment and on the last few messages."""
+        """A score rests on its own segment, on the queries, and on the last few calls."""
         ours, theirs = self._reader.score(keys, kept), self._recorded.score(keys, kept)
-        in_context, scores = self._texts.readable(self._reader.context()), list(ours.scores)
+        calls = (n for n in self._reader.scores.lately() if self._state.history[n].traits & CALLS)
+        queries = (number for number, _ in horizon(self._state) if number >= 0)
+        in_context, scores = self._texts.readable([*calls, *queries]), list(ours.scores)
         for place, key in enumerate(keys):
             if not (in_context and self._has_text(key)):
                 self._count_skipped()
