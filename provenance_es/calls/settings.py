@@ -1,0 +1,115 @@
+"""Sorts a call's settings: credentials are dropped, known knobs go on the chain, and the rest is evidence."""
+
+import math
+import re
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
+
+from provenance_es import jsontext, limits
+from provenance_es.domain.calls import is_name
+from provenance_es.errors import InputError, InvalidMessageError
+
+# Names are compared in lower case and without underscores or hyphens, so `top_p` is also `topP`.
+_SECRET = re.compile(
+    r"(headers|query|auth|authorization|cookies?|credentials?|password|passwd|secret|signature"
+    r"|(api|access|secret|private|subscription)key(id)?|(?<!eos)(?<!bos)(?<!pad)token)$|^key$"
+)
+_URL_SECRETS = re.compile(r"^(\w+://)(?:[^/?#]*@)?([^?#]*).*", re.DOTALL)
+_MODELS = ("model", "modelid", "modelname")
+# Only these stand in the clear, as do the groups that hold them: any other name or number may be a person's.
+_GROUPS = frozenset(
+    "reasoning thinking text responseformat format toolchoice streamoptions outputconfig config generationconfig "
+    "thinkingconfig inferenceconfig additionalmodelrequestfields toolconfig functioncallingconfig extrabody "
+    "extraargs modelkwargs performanceconfig blockbinding".split()
+)
+_NUMBERS = frozenset(
+    "temperature topp topk minp seed n maxtokens maxcompletiontokens maxoutputtokens maxtoolcalls budgettokens "
+    "frequencypenalty presencepenalty repetitionpenalty logprobs toplogprobs candidatecount thinkingbudget stream "
+    "store background paralleltoolcalls disableparalleltooluse includeusage includethoughts strict timeout "
+    "maxretries thinking".split()
+)
+_WORDS = frozenset(
+    "type mode effort reasoningeffort summary verbosity toolchoice servicetier truncation thinking thinkinglevel "
+    "display latency speed responsemimetype promptcacheretention prefixmismatchbehavior".split()
+)
+
+
+class Settings(NamedTuple):
+    """`clear` pairs dotted names with JSON. `whole` is all but the credentials, if that is more than `clear` says."""
+
+    model: str | None
+    clear: tuple[tuple[str, str], ...]
+    whole: dict[str, Any] | None
+
+
+def _folded(name: str) -> str:
+    return name.lower().replace("_", "").replace("-", "")
+
+
+def _kept(value: Any, depth: int) -> Any:
+    """As JSON, without credentials. An object that has no JSON form goes by its type: its `repr` may show a key."""
+    if depth > limits.NESTING:
+        raise InvalidMessageError(f"it is nested more than {limits.NESTING} deep")
+    if isinstance(value, BaseModel):
+        value = value.model_dump(by_alias=True, exclude_none=True)
+    if isinstance(value, Mapping):
+        named = ((str(name), child) for name, child in value.items())
+        return {name: _kept(child, depth + 1) for name, child in named if not _SECRET.search(_folded(name))}
+    if isinstance(value, list | tuple):
+        return [_kept(child, depth + 1) for child in value]
+    if type(value) is str:
+        return _URL_SECRETS.sub(r"\1\2", value)
+    if isinstance(value, float) and not math.isfinite(value):
+        return repr(value)
+    if isinstance(value, str | int | float | None):
+        return to_jsonable_python(value)
+    return f"<{getattr(value, '__name__', type(value).__name__)}>"
+
+
+def _leaves(group: dict[str, Any], prefix: str) -> Iterator[tuple[str, str] | None]:
+    """None stands for a setting that may not be in the clear."""
+    for name, value in group.items():
+        folded = _folded(name)
+        if not is_name(prefix + name):
+            yield None
+        elif folded in _GROUPS and isinstance(value, dict) and value:
+            yield from _leaves(value, f"{prefix}{name}.")
+        elif isinstance(value, str):
+            is_word = folded in _WORDS and len(value) <= 32
+            yield (prefix + name, f'"{value}"') if (is_word or folded in _MODELS) and is_name(value) else None
+        else:
+            is_number = folded in _NUMBERS and (value is None or (isinstance(value, int | float) and abs(value) < 1e20))
+            yield (prefix + name, jsontext.dumps(value)) if is_number else None
+
+
+def sort_settings(given: Any, of_the_view: Collection[str | None]) -> Settings:
+    """The fields `of_the_view` are left out, since the turn records them."""
+    if not isinstance(given, Mapping):
+        raise InputError(f"settings must be a dict, such as {{'model': 'gpt-5'}}, not {type(given).__name__}")
+    try:
+        whole = _kept({name: value for name, value in given.items() if name not in of_the_view}, 0)
+        leaves = list(_leaves(whole, ""))
+        if not all(leaves):
+            jsontext.encode(whole)
+    except InvalidMessageError as error:
+        raise InputError(f"settings= is not valid: {error}") from None
+    clear = tuple(filter(None, leaves))
+    model = next((value[1:-1] for name, value in clear if _folded(name) in _MODELS), None)
+    return Settings(model, clear, None if all(leaves) else whole)
+
+
+def nested(clear: tuple[tuple[str, str], ...]) -> dict[str, Any]:
+    """The settings that stand in the clear, in the shape in which they were given."""
+    settings: dict[str, Any] = {}
+    for path, value in clear:
+        *groups, name = path.split(".")
+        holder = settings
+        for group in groups:
+            if not isinstance(holder.get(group), dict):
+                holder[group] = {}
+            holder = holder[group]
+        holder[name] = jsontext.decode(value.encode())
+    return settings
