@@ -5,6 +5,9 @@ from provenance_es.audit.explain import Story
 from provenance_es.audit.export import Bundle
 from provenance_es.audit.report import report_page
 from provenance_es.audit.verify import verify
+from provenance_es.calls.record import ModelCall
+from provenance_es.calls.reply import Reply
+from provenance_es.calls.streams import Stream
 from provenance_es.domain.policy import Policy
 from provenance_es.errors import (
     AnchorError,
@@ -68,6 +71,7 @@ __all__ = [
     "Ledger",
     "LegalHoldError",
     "LocalSigner",
+    "ModelCall",
     "NotFoundError",
     "OneWayDoorError",
     "OrderDivergenceError",
@@ -80,12 +84,14 @@ __all__ = [
     "ProvenanceError",
     "Record",
     "RefusedError",
+    "Reply",
     "Report",
     "RollbackError",
     "ScoreRequest",
     "Signer",
     "StoreError",
     "Story",
+    "Stream",
     "TimestampAnchor",
     "UnstablePruneError",
     "Verdict",

@@ -13,6 +13,7 @@ from provenance_es.audit.verify import verify as _verify
 from provenance_es.domain.policy import Policy
 from provenance_es.ledger import Ledger
 from provenance_es.window import Window
+from provenance_es.writer.calls import LAST_TURN
 from provenance_es.writer.summariser import HOME_LOOP
 from provenance_es.writer.tags import Tags
 
@@ -40,12 +41,14 @@ async def run(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) ->
     context.run(HOME_LOOP.set, asyncio.get_running_loop())
     job = _workers(os.getpid()).submit(lambda: context.run(function, *args, **kwargs))
     try:
-        return await asyncio.wrap_future(job)
+        result = await asyncio.wrap_future(job)
     except asyncio.CancelledError:
         while not (job.cancel() or job.done()):
             with suppress(asyncio.CancelledError, Exception):
                 await asyncio.wrap_future(job)
         raise
+    LAST_TURN.set(context.run(LAST_TURN.get))
+    return result
 
 
 def _off_loop(function: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]:
@@ -105,6 +108,7 @@ class AsyncWindow(_Twin[Window]):
     append = _twin(Window.append)
     approve = _twin(Window.approve)
     attachment = _twin(Window.attachment)
+    call = _twin(Window.call)
     check_order = _twin(Window.check_order)
     conversation = _twin(Window.conversation)
     draft = _twin(Window.draft)
@@ -112,6 +116,7 @@ class AsyncWindow(_Twin[Window]):
     escalations = _twin(Window.escalations)
     evidence = _twin(Window.evidence)
     explain = _twin(Window.explain)
+    failed = _twin(Window.failed)
     hold = _twin(Window.hold)
     justify = _twin(Window.justify)
     lineage = _twin(Window.lineage)

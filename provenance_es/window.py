@@ -3,18 +3,19 @@
 This is the list of public calls. Each hands its work to a module of `writer/` or `audit/`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from provenance_es.audit.commuting import Conflict, conflicts
 from provenance_es.audit.explain import Story, explain, missing_premise
+from provenance_es.calls.record import ModelCall
 from provenance_es.domain import events as ev
 from provenance_es.domain.policy import Policy
 from provenance_es.evidence.plugins import Summariser
 from provenance_es.evidence.views import View
 from provenance_es.jsontext import Message
 from provenance_es.record.signing import Signer
-from provenance_es.writer import editing, policies, tags, turns
+from provenance_es.writer import calls, editing, policies, tags, turns
 from provenance_es.writer import messages as stored
 from provenance_es.writer.aggregate import Aggregate, Record
 from provenance_es.writer.arguments import Names, listed
@@ -43,29 +44,59 @@ class Window:
         *messages: Any,
         pin: bool = False,
         label: ev.Label | None = None,
+        turn: int | None = None,
+        sent: bytes | str | None = None,
         actor: str | None = None,
         key: str | None = None,
     ) -> list[int]:
-        """Stores messages and returns their numbers. `label` overrides the class that would be read off them."""
-        return turns.append(self.writer, messages, pin, label, actor, key)
+        """Stores messages and returns their numbers. `label` overrides the class that would be read off them.
+
+        A whole response, a stream's chunks or a `Reply` also records the call of `turn`, by default the one that this
+        thread or task took last. `sent` is the request's bytes, of which a digest is kept.
+        """
+        return turns.append(self.writer, messages, pin, label, turn, sent, actor, key)
 
     def advance(
-        self, *messages: Any, system: Any = None, tools: Any = None, actor: str | None = None, key: str | None = None
+        self,
+        *messages: Any,
+        system: Any = None,
+        tools: Any = None,
+        settings: Mapping[str, Any] | None = None,
+        note: str | None = None,
+        actor: str | None = None,
+        key: str | None = None,
     ) -> View:
-        """Appends, prunes, recalls and records a turn, in one commit, and returns what to send to the model."""
-        given = turns.turn_input(self.writer, messages, system, tools)
+        """Appends, prunes, recalls and records a turn, in one commit, and returns what to send to the model.
+
+        `settings` are the model and the options that it will be sent with. A `note` is shown in this turn only.
+        """
+        given = turns.turn_input(self.writer, messages, system, tools, settings, note)
         return turns.advance(self.writer, given, actor, key, Aggregate.view)
 
     def take_turn(
-        self, *messages: Any, system: Any = None, tools: Any = None, actor: str | None = None, key: str | None = None
+        self,
+        *messages: Any,
+        system: Any = None,
+        tools: Any = None,
+        settings: Mapping[str, Any] | None = None,
+        note: str | None = None,
+        actor: str | None = None,
+        key: str | None = None,
     ) -> int:
         """`advance` for a caller that sends nothing: it returns the turn's number, and assembles no view."""
-        given = turns.turn_input(self.writer, messages, system, tools)
+        given = turns.turn_input(self.writer, messages, system, tools, settings, note)
         return turns.advance(self.writer, given, actor, key, lambda _, turn: turn)
 
-    def preview(self, *messages: Any, system: Any = None, tools: Any = None) -> View:
+    def preview(
+        self,
+        *messages: Any,
+        system: Any = None,
+        tools: Any = None,
+        settings: Mapping[str, Any] | None = None,
+        note: str | None = None,
+    ) -> View:
         """The view that `advance` would return, short of a summariser's work. Records nothing."""
-        given = turns.turn_input(self.writer, messages, system, tools)
+        given = turns.turn_input(self.writer, messages, system, tools, settings, note)
         return self.writer.read(lambda aggregate: turns.preview(aggregate, given))
 
     def observe(
@@ -74,6 +105,7 @@ class Window:
         *,
         system: Any = None,
         tools: Any = None,
+        settings: Mapping[str, Any] | None = None,
         complete: bool = False,
         actor: str | None = None,
         key: str | None = None,
@@ -83,8 +115,27 @@ class Window:
         What follows the messages that the window knows is taken as new conversation. If the whole conversation
         has been appended already, say `complete`, and every unknown message counts as the pruner's own.
         """
-        given = turns.turn_input(self.writer, listed("messages", messages), system, tools)
+        given = turns.turn_input(self.writer, listed("messages", messages), system, tools, settings)
         return turns.observe(self.writer, given, complete, actor, key)
+
+    def failed(
+        self,
+        error: Any,
+        *,
+        turn: int | None = None,
+        sent: bytes | str | None = None,
+        actor: str | None = None,
+        key: str | None = None,
+    ) -> ev.Answered:
+        """Records that a turn's call failed, from an exception or the provider's error body, less their words.
+
+        If the event's `outcome` is "too-long", the next view is smaller. `turn` and `sent` are as for `append`.
+        """
+        return calls.failed(self.writer, error, turn, sent, actor, key)
+
+    def call(self, turn: int = -1) -> ModelCall:
+        """Which model was asked at a turn, with which settings, and what it reported."""
+        return self.writer.read(lambda aggregate: calls.read(aggregate, turn))
 
     def view(self, turn: int = -1) -> View:
         """What was handed to the model at a turn. Negative numbers count back from the last."""

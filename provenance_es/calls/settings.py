@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel
@@ -12,28 +12,35 @@ from provenance_es import jsontext, limits
 from provenance_es.domain.calls import is_name
 from provenance_es.errors import InputError, InvalidMessageError
 
+
+def _names(listed: str) -> frozenset[str]:
+    return frozenset(listed.split())
+
+
 # Names are compared in lower case and without underscores or hyphens, so `top_p` is also `topP`.
 _SECRET = re.compile(
     r"(headers|query|auth|authorization|cookies?|credentials?|password|passwd|secret|signature"
     r"|(api|access|secret|private|subscription)key(id)?|(?<!eos)(?<!bos)(?<!pad)token)$|^key$"
 )
 _URL_SECRETS = re.compile(r"^(\w+://)(?:[^/?#]*@)?([^?#]*).*", re.DOTALL)
+# The turn records these.
+_OF_THE_VIEW = _names("messages input contents system instructions systeminstruction tools")
 _MODELS = ("model", "modelid", "modelname")
 # Only these stand in the clear, as do the groups that hold them: any other name or number may be a person's.
-_GROUPS = frozenset(
+_GROUPS = _names(
     "reasoning thinking text responseformat format toolchoice streamoptions outputconfig config generationconfig "
     "thinkingconfig inferenceconfig additionalmodelrequestfields toolconfig functioncallingconfig extrabody "
-    "extraargs modelkwargs performanceconfig blockbinding".split()
+    "extraargs modelkwargs performanceconfig blockbinding"
 )
-_NUMBERS = frozenset(
+_NUMBERS = _names(
     "temperature topp topk minp seed n maxtokens maxcompletiontokens maxoutputtokens maxtoolcalls budgettokens "
     "frequencypenalty presencepenalty repetitionpenalty logprobs toplogprobs candidatecount thinkingbudget stream "
     "store background paralleltoolcalls disableparalleltooluse includeusage includethoughts strict timeout "
-    "maxretries thinking".split()
+    "maxretries thinking"
 )
-_WORDS = frozenset(
+_WORDS = _names(
     "type mode effort reasoningeffort summary verbosity toolchoice servicetier truncation thinking thinkinglevel "
-    "display latency speed responsemimetype promptcacheretention prefixmismatchbehavior".split()
+    "display latency speed responsemimetype promptcacheretention prefixmismatchbehavior"
 )
 
 
@@ -49,15 +56,18 @@ def _folded(name: str) -> str:
     return name.lower().replace("_", "").replace("-", "")
 
 
-def _kept(value: Any, depth: int) -> Any:
+def _kept(value: Any, depth: int, is_group: bool = False) -> Any:
     """As JSON, without credentials. An object that has no JSON form goes by its type: its `repr` may show a key."""
     if depth > limits.NESTING:
         raise InvalidMessageError(f"it is nested more than {limits.NESTING} deep")
     if isinstance(value, BaseModel):
         value = value.model_dump(by_alias=True, exclude_none=True)
     if isinstance(value, Mapping):
-        named = ((str(name), child) for name, child in value.items())
-        return {name: _kept(child, depth + 1) for name, child in named if not _SECRET.search(_folded(name))}
+        return {
+            str(name): _kept(child, depth + 1, is_group and folded in _GROUPS)
+            for name, child in value.items()
+            if not _SECRET.search(folded := _folded(str(name))) and not (is_group and folded in _OF_THE_VIEW)
+        }
     if isinstance(value, list | tuple):
         return [_kept(child, depth + 1) for child in value]
     if type(value) is str:
@@ -85,12 +95,11 @@ def _leaves(group: dict[str, Any], prefix: str) -> Iterator[tuple[str, str] | No
             yield (prefix + name, jsontext.dumps(value)) if is_number else None
 
 
-def sort_settings(given: Any, of_the_view: Collection[str | None]) -> Settings:
-    """The fields `of_the_view` are left out, since the turn records them."""
+def sort_settings(given: Any) -> Settings:
     if not isinstance(given, Mapping):
         raise InputError(f"settings must be a dict, such as {{'model': 'gpt-5'}}, not {type(given).__name__}")
     try:
-        whole = _kept({name: value for name, value in given.items() if name not in of_the_view}, 0)
+        whole = _kept(given, 0, is_group=True)
         leaves = list(_leaves(whole, ""))
         if not all(leaves):
             jsontext.encode(whole)

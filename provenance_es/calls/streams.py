@@ -88,6 +88,10 @@ class _Assembly(ABC):
     @abstractmethod
     def response(self, parts: list[Message]) -> Message: ...
 
+    def goes_on(self, value: Any) -> bool:
+        """Whether something that follows a chunk is of its stream. Most formats give every message a role."""
+        return found(value, "role", "choices.0.message", "output.message") is None
+
     def is_unfinished(self, part: Message) -> bool:
         """Whether a part of a cut-off reply is one that the provider would refuse."""
         return False
@@ -121,6 +125,9 @@ class _Responses(_Assembly):
     @staticmethod
     def is_chunk(value: Any) -> bool:
         return str(found(value, "type")).startswith("response.")
+
+    def goes_on(self, value: Any) -> bool:
+        return self.is_chunk(value) or found(value, "type") in ("error", "keepalive")
 
     def add(self, chunk: Message) -> None:
         kind, item = chunk.get("type", ""), self.parts.get(chunk.get("output_index", -1))
@@ -186,6 +193,10 @@ class _Gemini(_Assembly):
     def is_chunk(value: Any) -> bool:
         return READERS["gemini"](value) is not None
 
+    def goes_on(self, value: Any) -> bool:
+        is_next = self.ended and found(value, "candidates.0.content.parts.0.text")
+        return (self.is_chunk(value) and not is_next) or found(value, "error") is not None
+
     def add(self, chunk: Message) -> None:
         self.head |= {key: value for key, value in chunk.items() if key != "candidates" and value}
         self.ended |= bool(found(chunk, "promptFeedback.blockReason", "prompt_feedback.block_reason"))
@@ -193,7 +204,10 @@ class _Gemini(_Assembly):
             whole = self.parts.setdefault(candidate.get("index") or 0, {"content": {"role": "model", "parts": []}})
             whole |= {key: value for key, value in candidate.items() if key != "content" and value}
             self.ended |= bool(found(candidate, "finishReason", "finish_reason"))
-            parts = whole["content"]["parts"]
+            parts = whole["content"].setdefault("parts", [])
+            if self.ended and not parts:
+                whole["content"] = clone(candidate.get("content")) or whole["content"]
+                continue
             for given in found(candidate, "content.parts") or ():
                 part = {key: value for key, value in given.items() if value is not None}
                 # A signature belongs to its own part, so only bare text is joined.
@@ -261,6 +275,10 @@ class Stream:
     def __init__(self, format: str) -> None:
         self._format, self._assembly, self._count = format, _ASSEMBLIES[format](), 0
         self._failure: Reply | None = None
+
+    def takes(self, value: Any) -> bool:
+        """Tells further chunks from a message that a caller gives after them."""
+        return isinstance(value, str | bytes) or self._assembly.goes_on(value)
 
     def add(self, chunk: Any) -> None:
         """Takes an SDK's chunk, a dict, or the JSON text of an event's data."""

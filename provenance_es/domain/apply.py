@@ -10,6 +10,7 @@ from provenance_es.domain import losses
 from provenance_es.domain import state as st
 from provenance_es.domain.apply_message import appended, recounted, reread
 from provenance_es.domain.apply_recall import recalled
+from provenance_es.domain.calls import answered, asked
 from provenance_es.domain.changes import add_trait, edit, hold, insert, lay_out, mark_left, note_key
 from provenance_es.domain.history import History
 from provenance_es.domain.layout import is_of_a_recall, showing
@@ -32,7 +33,7 @@ def _on(handler: Callable[[State, Any], None]) -> None:
     _HANDLERS[handler.__annotations__["event"]] = handler
 
 
-for _handler in (appended, reread, recounted, recalled):
+for _handler in (appended, reread, recounted, recalled, asked, answered):
     _on(_handler)
 
 
@@ -160,6 +161,7 @@ def _end_turn(state: State, tokens: int, found: ev.Pairs = ()) -> None:
     _count(state, lost)
     state.viewed, state.asked = len(state.history), frozenset()
     state.last_turn = Turn(state.turn, state.policy.hash, state.frame, slots, tokens, state.policy.version)
+    state.turns.extend((tokens, state.model, 0))
     state.turn += 1
     state.fresh = state.repeats = state.carried = ()
     state.recalled, state.edited_from, state.refusal = frozenset(), None, None
@@ -266,6 +268,7 @@ def _drafted(state: State, event: ev.Drafted) -> None:
 def _amended(state: State, event: ev.Amended) -> None:
     hold(state, event.reason)
     state.lineage += (Policy(**json.loads(event.policy)),)
+    state.gauges, state.gauged_from = {}, state.turn
     if state.policy.reading != state.lineage[-2].reading:
         state.latest, state.failures, state.calls, state.revised = {}, {}, {}, {}
         state.outdated, state.replaced, state.recurrences, state.effects = {}, {}, {}, ()

@@ -17,7 +17,9 @@ WIDTH = 3
 FAILURES = ("too-long", "error")
 MOST_TOKENS = 2**40
 _NAME = re.compile(r"[A-Za-z0-9_.:/@+=~\[\]-]{1,200}")
-_VALUE = re.compile(rf'"{_NAME.pattern}"|true|false|null|-?(0|[1-9][0-9]{{0,20}})(\.[0-9]{{1,24}})?(e[-+][0-9]{{1,3}})?')
+_VALUE = re.compile(
+    rf'"{_NAME.pattern}"|true|false|null|-?(0|[1-9][0-9]{{0,20}})(\.[0-9]{{1,24}})?(e[-+][0-9]{{1,3}})?'
+)
 
 
 def is_name(value: object) -> bool:

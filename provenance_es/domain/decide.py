@@ -7,7 +7,7 @@ that holds just that part, and replay asks with the recorded one and compares. T
 from collections.abc import Callable
 from typing import Any
 
-from provenance_es.domain import commands, observe, proposals
+from provenance_es.domain import calls, commands, observe, proposals
 from provenance_es.domain import events as ev
 from provenance_es.domain.inputs import Decision, Inputs
 from provenance_es.domain.rules import rules_of
@@ -27,6 +27,8 @@ COMMANDS: dict[type[ev.Event], Callable[[State, Inputs, Any], Decision]] = {
     ev.Appended: lambda state, _, e: commands.append(state, e),
     ev.Framed: lambda state, _, e: commands.frame(state, e.system, e.tools, e.tokens),
     ev.Observed: lambda state, _, e: observe.observe(state, e.sent, e.added),
+    ev.Asked: lambda state, _, e: calls.ask(state, e),
+    ev.Answered: lambda state, _, e: calls.answer(state, e),
     ev.Recalled: _recall,
     ev.Pinned: lambda state, inputs, e: commands.pin(state, inputs, e.segment),
     ev.Released: lambda state, _, e: commands.release(state, e),

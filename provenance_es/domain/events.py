@@ -19,6 +19,7 @@ Guard = Literal["pinned-text", "load-bearing", "last-negative", "unsupported-dec
 Objection = Literal[
     "policy", "stale", "unknown", "absent", "newest", "empty", "too-large", "no-gain", "assertion", "order"
 ]
+Ending = Literal["complete", "tool-call", "length", "filtered", "cut-off", "too-long", "error"]
 Failure = Literal["error", "timeout", "empty", "echo"]
 Breach = Literal["lost-pin", "lost-user-words", "lost-negative", "uncited-text", "over-budget"]
 # What was lost, the gravest first, and how it left.
@@ -348,6 +349,42 @@ class TurnTaken(Event):
     view: str
     lost: tuple[Loss, ...] = ()
     found: Pairs = ()
+
+
+class Asked(Event):
+    """The model and settings of the turn in preparation. `settings` pairs dotted names with JSON numbers and words.
+
+    `text` holds all the settings, if there are others, which may hold a person's words.
+    """
+
+    name = "asked.1"
+    turn: int
+    model: str | None = None
+    settings: tuple[tuple[str, str], ...] = ()
+    text: Piece | None = None
+
+
+class Answered(Event):
+    """What a provider reported of a turn's call, or what a log, the `source`, claims of it. See `calls.reply.Reply`.
+
+    `text` holds what could tell of the conversation, such as the digest of the bytes that were sent.
+    """
+
+    name = "answered.1"
+    turn: int
+    outcome: Ending
+    model: str | None = None
+    response_id: str | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cached_tokens: int | None = None
+    cumulative: bool = False
+    stop: str | None = None
+    status: int | None = None
+    limit: int | None = None
+    source: str | None = None
+    at: int | None = None
+    text: Piece | None = None
 
 
 class TurnRefused(Event):

@@ -25,6 +25,10 @@ class Gauge(NamedTuple):
     rate: int = _ONE
     doubting: bool = False
 
+    @property
+    def most(self) -> int:
+        return min(self.allowance, self.ceiling)
+
     def counted(self, ours: int, theirs: int, budget: int) -> "Gauge":
         """After the provider counted a view. A count far from the expected one is believed when a second follows."""
         if not 0 < ours <= _ABSURD * theirs or theirs > _ABSURD * ours + _OVERHEAD:

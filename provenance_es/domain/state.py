@@ -22,6 +22,7 @@ from provenance_es.domain.events import (
     Request,
     TurnRefused,
 )
+from provenance_es.domain.gauge import Gauge
 from provenance_es.domain.history import ERASED, NEGATIVE, REPLY, RETRACTED, History, Segment, unspan
 from provenance_es.domain.policy import Policy, part
 from provenance_es.errors import ErasedError, NotFoundError, RefusedError
@@ -36,6 +37,8 @@ OPENING, COPY, RENAMED, ANNOTATION = range(10, 14)
 NOTES = -(2**40)
 # What a proposal names when it targets the system prompt or the policy's instructions.
 POLICY_TEXT = -(2**30)
+# What a view may take beside the system prompt, the tools and the pins, whatever a provider reports.
+_LEAST_ROOM = 128
 _IDENTITY = struct.Struct(">B?qq")
 _ABSENT = object()
 
@@ -186,7 +189,12 @@ class State:
     asked: frozenset[int] = frozenset()
     losses: tuple[Loss, ...] = ()
     lost: int = 0
+    # The last call's settings and model, which is as in `turns`. Reports of turns before `gauged_from` are stale.
+    settings: Piece | None = None
+    model: int = 0
+    gauged_from: int = 0
     # Tables changed through `put`.
+    gauges: dict[int, Gauge] = field(default_factory=dict)
     failures: dict[int, Numbers] = field(default_factory=dict)
     calls: dict[int, Call] = field(default_factory=dict)
     latest: dict[int, int] = field(default_factory=dict)
@@ -216,11 +224,13 @@ class State:
         # The version of each prune, and the tokens that all prunes up to it removed.
         self.pruned_at = array("q")
         self.pruned_tokens = array("q")
+        # Three cells a turn, which `calls.py` names.
+        self.turns = array("q")
         self.undo: list[Callable[[], object]] | None = None
 
     @property
     def arrays(self) -> tuple["array[int]", ...]:
-        tables = self.history.cells, self.commitments, self.left, self.derived
+        tables = self.history.cells, self.commitments, self.left, self.derived, self.turns
         return *tables, self.pruned_at, self.pruned_tokens
 
     def begin(self) -> None:
@@ -285,14 +295,20 @@ class State:
 
     @property
     def budget(self) -> int:
-        """The most tokens that the next view may take."""
-        return self.policy.budget
+        """The most tokens that the next view may take: the policy's budget, or less by what the provider reported."""
+        budget, gauge = self.policy.budget, self.gauges.get(self.model)
+        if gauge is None or gauge.most >= budget:
+            return budget
+        return min(budget, max(gauge.most, self._fixed + _LEAST_ROOM))
+
+    @property
+    def _fixed(self) -> int:
+        return self.frame.tokens + sum(self.slots[key].tokens for key in self.pins if key in self.slots)
 
     @property
     def free(self) -> int:
         """The budget less the system prompt, the tools and the pins."""
-        pinned = sum(self.slots[key].tokens for key in self.pins if key in self.slots)
-        return max(0, self.budget - self.frame.tokens - pinned)
+        return max(0, self.budget - self._fixed)
 
     @property
     def receipt_room(self) -> int:

@@ -4,7 +4,7 @@ import struct
 from collections.abc import Collection
 from typing import Any
 
-from provenance_es.domain import commands
+from provenance_es.domain import calls, commands
 from provenance_es.domain import events as ev
 from provenance_es.domain.apply import apply
 from provenance_es.domain.decide import begins_turn, decide
@@ -19,6 +19,10 @@ from provenance_es.verifier.recorded import Divergence, Recorded
 _DECISIONS = {ev.Pruned, ev.TurnTaken, ev.TurnRefused, ev.Recalled, ev.Proposed, ev.Observed, ev.Amended}
 # What a decision raises when it is given values that no honest writer records.
 _MISFITS = (ProvenanceError, ArithmeticError, LookupError, ValueError, TypeError, AttributeError, struct.error)
+REPORTED = "usage and errors that the provider reported, which set the size of later views"
+_CALLS_TRUSTED = (
+    "each call's model, settings, usage and outcome are as the writer recorded them, and are taken on trust"
+)
 
 
 class Replay:
@@ -79,6 +83,11 @@ class Replay:
             self.report.violations += (
                 Violation(kind, self.window, state.version, event.turn, subjects) for kind, subjects in event.violations
             )
+        elif type(event) is ev.Answered:
+            self.report.notes += [_CALLS_TRUSTED] * (_CALLS_TRUSTED not in self.report.notes)
+            gauge = state.gauges.get(calls.cell(state, event.turn, calls.MODEL))
+            if gauge and gauge.most < state.policy.budget:
+                self.report.not_recomputed[REPORTED] += 1
         elif type(event) is ev.Opened or type(event) is ev.Amended:
             self._check_policy(event)
 

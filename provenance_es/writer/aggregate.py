@@ -14,7 +14,7 @@ from typing import NamedTuple, TypeVar, cast
 
 from provenance_es.domain.apply import apply
 from provenance_es.domain.decide import decide
-from provenance_es.domain.events import Amended, Appended, Erased, Event, Piece, TurnRefused
+from provenance_es.domain.events import Amended, Answered, Appended, Asked, Erased, Event, Piece, TurnRefused
 from provenance_es.domain.inputs import Decision
 from provenance_es.domain.state import State, Turn
 from provenance_es.errors import (
@@ -32,7 +32,7 @@ from provenance_es.evidence.releases import known_events
 from provenance_es.evidence.texts import MissingEvidenceError, Texts
 from provenance_es.evidence.v1.reader import Reader
 from provenance_es.evidence.views import View, Views
-from provenance_es.record.chain import Commit, Row, Stamp, commits
+from provenance_es.record.chain import Commit, Row, Stamp, commits, parse
 from provenance_es.record.log import Leaf, salted_id
 from provenance_es.record.streams import EVENTS
 from provenance_es.store.keyring import now
@@ -133,6 +133,7 @@ class Aggregate:
         self.anchored = 0
         self._wrote = False
         self._snapshot_at, self._snapshot_bytes = self.state.version, 0
+        self._calls: tuple[int, bytes, dict[tuple[int, str], Row]] | None = None
         self._forget_text()
 
     def _forget_text(self) -> None:
@@ -316,6 +317,17 @@ class Aggregate:
         """Every event, read from the store and authenticated."""
         stored = self.store.read(self.stream, 0, self.store.genesis(self.stream), self.state.version)
         return [record for commit in list(stored) for record in records_of(self.id, commit)]
+
+    def call_rows(self) -> dict[tuple[int, str], Row]:
+        """The last `Asked` and `Answered` of each turn, by turn and name. It reads on from where it last ended."""
+        version, head, rows = self._calls or (0, self.store.genesis(self.stream), {})
+        self._calls = None
+        for commit in self.store.read(self.stream, version, head, self.state.version):
+            for row in commit.rows:
+                if row.name in (Asked.name, Answered.name):
+                    rows[cast(Asked | Answered, parse(*row)).turn, row.name] = row
+        self._calls = self.state.version, self.head, rows
+        return rows
 
     def commit_at(self, version: int) -> list[Record]:
         """The records from a version to the end of its commit."""

@@ -53,7 +53,7 @@ def apart(format: str, given: Iterable[Any]) -> tuple[list[Any], Reply | None]:
         elif is_chunk(format, value):
             stream = Stream(format)
             stream.add(value)
-            while place < len(items) and not (_is_message(items[place]) or isinstance(items[place], Entry | Reply)):
+            while place < len(items) and not isinstance(items[place], Entry | Reply) and stream.takes(items[place]):
                 stream.add(items[place])
                 place += 1
             reply = stream.reply()
@@ -69,9 +69,8 @@ def apart(format: str, given: Iterable[Any]) -> tuple[list[Any], Reply | None]:
 
 
 def _is_message(value: Any) -> bool:
-    """What has a role and no usage, or is the result of a call in the Responses format."""
-    fields = value if isinstance(value, dict) else getattr(value, "__dict__", ())
-    return ("role" in fields and "usage" not in fields) or ("call_id" in fields and "output" in fields)
+    """A quick way past the readers for most messages."""
+    return type(value) is dict and "role" in value and "usage" not in value
 
 
 def answer_of(reply: Reply, turn: int | None = None, sent: bytes | str | None = None) -> Answer:
@@ -152,6 +151,8 @@ def failed(
 def read(aggregate: Aggregate, turn: int) -> ModelCall:
     turn = numbered(aggregate.state, turn)
     found = aggregate.call_rows()
-    asked, answered = (row and parse(*row) for row in (found.get((turn, kind.name)) for kind in (ev.Asked, ev.Answered)))
+    asked, answered = (
+        row and parse(*row) for row in (found.get((turn, kind.name)) for kind in (ev.Asked, ev.Answered))
+    )
     assert isinstance(asked, ev.Asked | None) and isinstance(answered, ev.Answered | None)
     return call_of(turn, asked, answered, aggregate.texts.get)

@@ -3,18 +3,20 @@
 from collections.abc import Callable, Generator, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
+from provenance_es.calls.settings import Settings, sort_settings
 from provenance_es.domain import events as ev
 from provenance_es.domain.inputs import Decision
 from provenance_es.domain.scene import scene_of
 from provenance_es.domain.state import State
 from provenance_es.domain.turn import messages_of_turn, take_turn
-from provenance_es.errors import NotFoundError, OneWayDoorError, PinnedOverflowError, RefusedError, UnstablePruneError
+from provenance_es.errors import InputError, OneWayDoorError, PinnedOverflowError, RefusedError, UnstablePruneError
 from provenance_es.evidence import intake, observing, summaries
 from provenance_es.evidence.intake import Prepared
 from provenance_es.evidence.views import View, Views
 from provenance_es.formats import FORMATS
+from provenance_es.writer import calls
 from provenance_es.writer.aggregate import Aggregate, Outcome
-from provenance_es.writer.arguments import whole
+from provenance_es.writer.arguments import stated
 from provenance_es.writer.idempotency import Call
 from provenance_es.writer.summariser import run_summariser
 from provenance_es.writer.writer import WindowWriter
@@ -28,18 +30,48 @@ class TurnInput(NamedTuple):
     messages: Sequence[Prepared]
     system: Any
     tools: Any
+    settings: Settings | None = None
+    # What came of the last call, if the messages hold its response.
+    answer: calls.Answer | None = None
+
+    @property
+    def arguments(self) -> tuple[Any, ...]:
+        return self.system, self.tools, *filter(None, [self.settings])
 
 
-def turn_input(writer: WindowWriter, messages: Iterable[Any], system: Any, tools: Any) -> TurnInput:
-    return TurnInput(intake.prepare(FORMATS[writer.format], messages), system, tools)
+def turn_input(
+    writer: WindowWriter, given: Iterable[Any], system: Any, tools: Any, settings: Any = None, note: str | None = None
+) -> TurnInput:
+    form = FORMATS[writer.format]
+    messages, reply = calls.apart(form.name, given)
+    if note is not None:
+        messages.append(intake.Entry(form.say("user", stated("a note", note)), label="once"))
+    sorted_settings = None if settings is None else sort_settings(settings)
+    answer = calls.answer_of(reply) if reply else None
+    return TurnInput(intake.prepare(form, messages), system, tools, sorted_settings, answer)
 
 
 def append(
-    writer: WindowWriter, messages: Sequence[Any], pin: bool, label: ev.Label | None, actor: str | None, key: str | None
+    writer: WindowWriter,
+    given: Sequence[Any],
+    pin: bool,
+    label: ev.Label | None,
+    turn: int | None,
+    sent: bytes | str | None,
+    actor: str | None,
+    key: str | None,
 ) -> list[int]:
+    messages, reply = calls.apart(writer.format, given)
+    if reply is None and (turn is not None or sent is not None):
+        raise InputError("turn= and sent= go with a whole response, a stream's chunks or a Reply, and none was given")
+    answer = calls.answer_of(reply, turn, sent) if reply else None
     prepared = intake.prepare(FORMATS[writer.format], messages, pin, label)
-    call = Call((ev.Appended,), actor, key, messages=prepared)
-    return writer.write(call, lambda aggregate: intake.append(aggregate.reader, prepared)).appended
+
+    def command(aggregate: Aggregate) -> Decision:
+        yield from intake.append(aggregate.reader, prepared)
+        yield from calls.record_answer(aggregate, answer)
+
+    return writer.write(Call((ev.Appended, ev.Answered), actor, key, answer or (), prepared), command).appended
 
 
 def advance(
@@ -50,12 +82,13 @@ def advance(
     A turn that needs a summary stores nothing and names the job. The summariser then runs outside the lock, and
     the turn is taken with its answer.
     """
-    call = Call((ev.TurnTaken,), actor, key, (given.system, given.tools), given.messages)
+    call = Call((ev.TurnTaken,), actor, key, given.arguments, given.messages)
 
     def ending(aggregate: Aggregate, outcome: Outcome) -> Any:
         if outcome.instead is not None:
             return outcome.instead
         if type(last := outcome.records[-1].event) is ev.TurnTaken:
+            calls.LAST_TURN.set((aggregate.state.salt, last.turn))
             return result(aggregate, last.turn)
         return _error(aggregate.state, outcome.event(ev.TurnRefused))
 
@@ -91,18 +124,17 @@ def preview(aggregate: Aggregate, given: TurnInput) -> View:
 def observe(writer: WindowWriter, given: TurnInput, complete: bool, actor: str | None, key: str | None) -> ev.Observed:
     def command(aggregate: Aggregate) -> Decision:
         yield from intake.reframe(aggregate.reader, given.system, given.tools)
+        yield from calls.record_settings(aggregate, given.settings)
         yield from observing.record(aggregate.reader, given.messages, complete)
 
-    call = Call((ev.Observed,), actor, key, (given.system, given.tools, bool(complete)), given.messages)
-    return writer.write(call, command).event(ev.Observed)
+    call = Call((ev.Observed,), actor, key, (*given.arguments, bool(complete)), given.messages)
+    salt, event = writer.write_and_read(call, command, lambda held, done: (held.state.salt, done.event(ev.Observed)))
+    calls.LAST_TURN.set((salt, event.turn))
+    return event
 
 
 def view(aggregate: Aggregate, turn: int) -> View:
-    turns = aggregate.state.turn
-    if not isinstance(turn, int) or not -turns <= turn < turns:
-        shown = whole("a turn", turn) if type(turn) is int else repr(turn)
-        raise NotFoundError(f"the window has {turns} turns, numbered from 0: there is no turn {shown}", turn=turn)
-    return aggregate.view(turn % turns)
+    return aggregate.view(calls.numbered(aggregate.state, turn))
 
 
 def _turn(
@@ -116,14 +148,18 @@ def _turn(
         retried = not messages or kept == [each.message for each in messages[: refusal.stored]]
         messages = messages[refusal.stored :] if retried else messages
     yield from intake.append(reader, messages)
+    yield from calls.record_answer(aggregate, given.answer)
     yield from intake.reframe(reader, given.system, given.tools)
+    unchanged = state.version == version
+    yield from calls.record_settings(aggregate, given.settings)
+    asked = state.version
     if summary and summary.job.version == version:
         yield from summaries.propose(reader, summary)
     before = scene_of(state) if summary is None and state.policy.summaries.summariser else None
     for event in take_turn(state, reader, messages_of_turn(len(messages), refusal if retried else None)):
         if before and type(event) is ev.Pruned and (job := summaries.job_before(reader, version, before, event)):
             return job
-        if type(event) is ev.TurnRefused and state.version == version and event == refusal:
+        if type(event) is ev.TurnRefused and unchanged and state.version == asked and event == refusal:
             return _error(state, event)
         yield event
     return None
@@ -133,8 +169,10 @@ def _error(state: State, refusal: ev.TurnRefused) -> RefusedError:
     if refusal.cause == "overflow":
         pins = {key: state.slots[key].tokens for key in refusal.segments}
         largest = ", ".join(f"message {key} ({pins[key]})" for key in sorted(pins, key=lambda key: -pins[key])[:10])
+        lowered = f", or {state.budget} by what the provider has reported" * (state.budget < state.policy.budget)
         return PinnedOverflowError(
-            f"the smallest view takes {refusal.needed} tokens, and the budget is {state.policy.budget}: the system "
+            f"the smallest view takes {refusal.needed} tokens, and the budget is {state.policy.budget}{lowered}: "
+            "the system "
             f"prompt and tools take {state.frame.tokens}, and pins {sum(pins.values())}"
             + (f": {largest}. Release a pin" if pins else ". Shorten them")
             + ", or amend the budget",
