@@ -1,56 +1,66 @@
-"""`ingest`: plays a saved conversation through a window, or records another pruner's requests."""
+"""`ingest`: plays saved conversations and agents' logs through windows, or records what another pruner sent."""
 
+import shlex
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
-from dataclasses import asdict
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from provenance_es import limits
-from provenance_es.cli.common import AnchorOption, KeysOption, Result, command, counted, opened, progress
+from provenance_es.audit.compactions import compactions
+from provenance_es.cli.common import AnchorOption, KeysOption, Result, command, counted, opened, progress, some
+from provenance_es.cli.compactions import described
 from provenance_es.domain import events as ev
 from provenance_es.domain.policy import Policy
-from provenance_es.errors import ErasedError, InputError, PinnedOverflowError, ProvenanceError, RefusedError
+from provenance_es.errors import InputError, PinnedOverflowError, ProvenanceError, RefusedError
 from provenance_es.evidence.plugins import Meter, Plugins
 from provenance_es.evidence.readers import READERS
-from provenance_es.formats import FORMATS, format_named
+from provenance_es.formats import FORMATS, format_named, require_format
 from provenance_es.formats.base import Format
-from provenance_es.importers import transcript
+from provenance_es.importers import files, plan, sources
+from provenance_es.importers.plan import Job
+from provenance_es.importers.play import Player, observe_requests
+from provenance_es.importers.session import Session
+from provenance_es.importers.sources import Log
 from provenance_es.importers.transcript import Conversation
 from provenance_es.jsontext import dumps
 from provenance_es.ledger import Ledger
 from provenance_es.window import Window
+from provenance_es.writer.tags import pairs_of
 
 DEFAULT_BUDGET = 8000
+# The largest that a policy takes. A pruner that was given no budget is held to none.
+NO_BUDGET = 10**9
 # More tokens than a gap marker and the smallest excerpt take.
 _AROUND_A_PIN = 200
-Step = Callable[[int, int], None]
 
 
 @command()
 def ingest(
     ledger: Annotated[str, typer.Option(help="A SQLite file, created if need be, or a postgresql:// URL.")],
     file: Annotated[
-        str, typer.Argument(metavar="FILE", help="A JSON list, a request body or JSON Lines; - is standard input.")
+        str, typer.Argument(metavar="FILE", help="A conversation, an agent's log or a folder; - is standard input.")
     ] = "-",
     window: Annotated[str | None, typer.Option(help="The window's id, if not the file's name.")] = None,
     budget: Annotated[int | None, typer.Option(help=f"Tokens in a view; {DEFAULT_BUDGET} for a new window.")] = None,
     policy: Annotated[Path | None, typer.Option(help="A policy file, TOML or JSON, in place of --budget.")] = None,
     format: Annotated[str | None, typer.Option(help=f"{', '.join(FORMATS)}. Told from the content.")] = None,
-    observe: Annotated[bool, typer.Option("--observe", help="FILE logs the requests of another pruner.")] = False,
+    observe: Annotated[bool, typer.Option("--observe", help="Prune nothing: list what FILE's pruner lost.")] = False,
     final_turn: Annotated[bool, typer.Option("--final-turn", help="Take a turn for an unanswered ending.")] = False,
+    tag: Annotated[list[str] | None, typer.Option(metavar="K=V", help="A tag for each window. Repeatable.")] = None,
     actor: Annotated[str | None, typer.Option(help="Who does this. It is recorded, and public.")] = None,
     keys: KeysOption = None,
     anchor: AnchorOption = None,
 ) -> Result:
-    """Play a saved conversation through a window, with a turn before each model reply."""
-    name = "stdin" if file == "-" else Path(file).stem
-    name = limits.check_name("a window id", name if window is None else window)
-    if actor is not None:
-        limits.check_name("an actor", actor)
+    """Play conversations or agents' logs through windows, with a turn before each model reply."""
+    for what, name in (("a window id", window), ("an actor", actor)):
+        if name is not None:
+            limits.check_name(what, name)
     if budget is not None and policy:
         raise InputError("give --budget or --policy, not both")
     rules = Policy.load(policy) if policy else None if budget is None else Policy(budget=budget)
@@ -58,30 +68,20 @@ def ingest(
         Plugins().require(rules)
         if observe and rules.instructions:
             raise InputError("a policy with instructions cannot observe, since they would never reach the model")
+    if any("=" not in each for each in tag or ()):
+        raise InputError("--tag takes a name and a value, as in --tag customer=c1")
+    tags = {name: value for name, _, value in (each.partition("=") for each in tag or ())}
+    pairs_of(tags)
     told = format_named(format).name if format is not None else None
-    with _about(file):
-        requests = _read(file, observe)
-        told = told or transcript.detect(requests)
-    held = _held(ledger, name, keys)
-    if held and told and told != held:
-        raise InputError(f"window {name!r} holds {held} messages, not {told}: give another --window")
-    form = FORMATS[told or held or "openai-chat"]
-    with _about(file):
-        given = [transcript.validated(request, form) for request in requests]
-    if not held:
-        if observe and rules is None:
-            raise InputError("give the --budget or --policy that the other pruner is to be judged by")
-        rules = rules or Policy(budget=DEFAULT_BUDGET)
-        if not observe:
-            _require_room(rules, form, given[0], final_turn)
-    with Ledger(ledger, keys, anchors=anchor or ()) as store, progress("ingesting") as step:
-        target = store.window(name, rules, form.name, actor=actor)
-        before = target.status()
-        if observe:
-            _observe(target, given, actor, step)
+    with ExitStack() as stack:
+        run = _Run(stack, ledger, keys, anchor or [], rules, told, observe, final_turn, tags, actor)
+        if file != "-" and Path(file).is_dir():
+            run.folder(Path(file), window)
         else:
-            _play(target, given[0], final_turn, actor, step)
-        return _outcome(target, before.messages, before.turns)
+            with _about(file):
+                log = _read(file)
+            run.log(log, window or ("stdin" if file == "-" else plan.name_of(Path(file))), file)
+        return run.result()
 
 
 @contextmanager
@@ -89,132 +89,193 @@ def _about(file: str) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise type(error)(f"{'standard input' if file == '-' else file}: {error}") from None
+        error.args = (f"{'standard input' if file == '-' else file}: {sources.refusal(error)}",)
+        raise
 
 
-def _read(file: str, observe: bool) -> list[transcript.Request]:
+def _read(file: str) -> Log:
     if file == "-" and sys.stdin.isatty():
         raise InputError("it is a terminal: name a file, or pipe a conversation in")
     with nullcontext(sys.stdin.buffer) if file == "-" else open(file, "rb") as stream:
-        requests = transcript.load(stream)
-    if len(requests) > 1 and not observe:
-        raise InputError(
-            f"it holds {len(requests)} requests: give --observe if they are successive requests of one "
-            "conversation, or else ingest each on its own"
-        )
-    return requests
+        return sources.read(files.load(stream))
 
 
-def _held(ledger: str, window: str, keys: Path | None) -> str | None:
-    """The window's format, if it exists. Whatever else is wrong with the ledger shows on opening it to write."""
-    try:
-        with opened(ledger, window, keys) as found:
-            return found.format
-    except ProvenanceError:
-        return None
+@dataclass
+class _Run:
+    """The ledger is opened to write, and so created, only when there is something to store."""
+
+    stack: ExitStack
+    ledger: str
+    keys: Path | None
+    anchors: list[str]
+    rules: Policy | None
+    format: str | None
+    observe: bool
+    final_turn: bool
+    tags: dict[str, str]
+    actor: str | None
+    store: Ledger | None = None
+    windows: list[Result] = field(default_factory=list)
+    skipped: Counter[str] = field(default_factory=Counter)
+    # A folder's files that are no logs, and those that could not be ingested, with the cause.
+    left_out: dict[str, str] = field(default_factory=dict)
+    failed: dict[str, str] = field(default_factory=dict)
+
+    def folder(self, folder: Path, prefix: str | None) -> None:
+        """One bad file stops no other. Logged calls are pooled, since one conversation's may span files."""
+        pools: dict[str | None, Log] = {}
+        for path, may_be in list(plan.files_in(folder)):
+            with self._noting(str(path)):
+                if not (may_be and path.stat().st_size):
+                    raise files.ForeignFileError("it is empty" if may_be else "its suffix is not that of JSON")
+                log = _read(str(path))
+                for each in log.exchanges:
+                    placed = [(f"{path.name}, {place}", item) for place, item in each.request.items]
+                    each.request = each.request._replace(place=f"{path.name}, {each.request.place}", items=placed)
+                if log.exchanges:
+                    pools.setdefault(log.source, Log(log.source)).exchanges += log.exchanges
+                    self.skipped += log.skipped
+                elif log.sessions or log.requests:
+                    self.log(log, f"{prefix}/" * bool(prefix) + plan.name_of(path, folder))
+                else:
+                    raise files.ForeignFileError(f"it is a log of {log.source} with no conversation")
+        for pool in pools.values():
+            with self._noting(f"{folder} ({pool.source})"):
+                self.log(pool, prefix or folder.resolve().name, first_is_named=False)
+        if not (self.windows or self.failed):
+            raise InputError(f"{folder}: none of its {counted(len(self.left_out), 'file')} is a log. {sources.TAKEN}")
+
+    @contextmanager
+    def _noting(self, file: str) -> Iterator[None]:
+        try:
+            yield
+        except files.ForeignFileError as error:
+            self.left_out[file] = str(error)
+        except (InputError, RefusedError, PermissionError) as error:
+            self.failed[file] = str(error)
+
+    def log(self, log: Log, name: str, file: str | None = None, first_is_named: bool = True) -> None:
+        """All of a file's conversations are checked before any is stored."""
+        with _about(file) if file else nullcontext():
+            jobs = plan.jobs(log, limits.check_name("a window id", name), self.observe, self.format, first_is_named)
+            if not jobs:
+                found = f": it has only {_listed(log.skipped)}" * bool(+log.skipped)
+                raise InputError(f"it is a log of {log.source} with no conversation{found}")
+            checked = [self._checked(job) for job in jobs]
+        self.skipped += log.skipped
+        for job, (form, rules, given) in zip(jobs, checked, strict=True):
+            if self.store is None:
+                self.store = self.stack.enter_context(Ledger(self.ledger, self.keys, anchors=self.anchors))
+            window = self.store.window(job.window, rules, form.name, actor=self.actor, tags=self.tags)
+            before = window.status()
+            with progress("ingesting") as step:
+                if isinstance(given, Session):
+                    Player(window, self.observe, self.actor).play(given, self.final_turn, step)
+                    own = sum(not said.depth for said in given.said)
+                    self.skipped["text by the log's own compaction, which --observe keeps"] += own * (not self.observe)
+                else:
+                    observe_requests(window, given, self.actor, step)
+                    self.skipped["reply beside a request"] += sum(bool(request.reply) for request in job.requests)
+            self.windows.append(self._outcome(window, job, before.messages, before.turns))
+
+    def _checked(self, job: Job) -> tuple[Format, Policy | None, Session | list[Conversation]]:
+        held = self._held(job.window)
+        if held and job.format and job.format != held:
+            raise InputError(f"window {job.window!r} holds {held} messages, not {job.format}: give another --window")
+        form, rules = FORMATS[job.format or held or "openai-chat"], self.rules
+        given = job.checked(form, self.observe)
+        if not held:
+            rules = rules or Policy(budget=NO_BUDGET if self.observe else DEFAULT_BUDGET)
+            require_format(form.name, rules.version)
+            if isinstance(given, Session) and not self.observe:
+                _require_room(rules, form, given, self.final_turn)
+        return form, rules, given
+
+    def _held(self, window: str) -> str | None:
+        """The window's format, if it exists. Whatever else is wrong with the ledger shows on opening it to write."""
+        try:
+            with nullcontext(self.store.window(window)) if self.store else opened(self.ledger, window, self.keys) as it:
+                return it.format
+        except ProvenanceError:
+            return None
+
+    def _outcome(self, window: Window, job: Job, messages: int, turns: int) -> Result:
+        status, budget = window.status(), window.policy.budget
+        added = {"messages": status.messages - messages, "turns": status.turns - turns}
+        data: dict[str, Any] = {"window": window.id, "source": job.source, "format": window.format}
+        data |= {"budget": None if budget == NO_BUDGET else budget, "added": added, **asdict(status)}
+        news = f"{counted(added['messages'], 'message')} and {counted(added['turns'], 'turn')}"
+        kind = f"{job.source}, {window.format}" if job.source else window.format
+        lines = [f"Added {news if any(added.values()) else 'nothing new'} to window {window.id!r} ({kind})."]
+        if not status.observing:
+            lines.append(
+                f"It holds {counted(status.messages, 'message')}, {counted(status.turns, 'turn')} and "
+                f"{counted(status.prunes, 'prune')}, at a budget of {budget:,} tokens."
+            )
+        if not status.turns:
+            lines.append("No message has a reply yet. --final-turn takes a turn, which also stores system and tools.")
+        if status.escalations:
+            lines.append(f"It has {counted(status.escalations, 'open escalation')}: see `provenance-es escalations`.")
+        if status.observing:
+            lines += self._judged(window, data)
+            if job.session and job.session.ends_compacted and not self.final_turn:
+                lines.append("The log ends with a compaction that no reply has followed: --final-turn judges it too.")
+        return Result(data, "\n".join(lines))
+
+    def _judged(self, window: Window, data: dict[str, Any]) -> list[str]:
+        found = list(compactions(window))
+        broken = [kind for r in window.records() if isinstance(r.event, ev.Observed) for kind, _ in r.event.violations]
+        data |= {"violations": len(broken), "compactions": list(map(asdict, found))}
+        over = broken.count("over-budget")
+        lines = [f"{counted(over, 'request')} went over the budget: see `provenance-es verify`."] * bool(over)
+        if not found:
+            return [*lines, "It was never compacted: every request held the whole conversation."]
+        # A URL may hold a password.
+        place = ["LEDGER" if "://" in self.ledger else self.ledger, window.id]
+        place += ["--keys", str(self.keys)] * bool(self.keys)
+        room = data["budget"] or -(-max(each.tokens_before for each in found) // 2000) * 1000
+        whatif = shlex.join(["provenance-es", "whatif", *place, "--budget", str(room)])
+        size = "the same budget" if data["budget"] else "half the room"
+        return [*lines, *(f"\n{part}" for part in described(found)), f"\nWhat our policy keeps in {size}:\n  {whatif}"]
+
+    def result(self) -> Result:
+        skipped, single = dict(sorted((+self.skipped).items())), len(self.windows) == 1
+        data = self.windows[0].data if single else {}
+        data = {**data, "windows": [each.data for each in self.windows], "skipped": skipped}
+        notes = [f"Read and not stored: {_listed(self.skipped)}."] * bool(skipped)
+        if self.left_out:
+            notes.append(f"Left out as no logs: {some([f'{name} ({why})' for name, why in self.left_out.items()], 5)}.")
+        texts = [each.text for each in self.windows]
+        if single and notes:
+            first, _, rest = texts.pop().partition("\n")
+            texts = ["\n".join([first, *notes, rest]).strip()]
+        elif notes:
+            texts.insert(0, "\n".join(notes))
+        texts += ["\n".join(f"error: {name}: {why}" for name, why in self.failed.items())] * bool(self.failed)
+        data |= {"left_out": self.left_out, "failed": self.failed}
+        return Result(data, "\n\n".join(texts), 2 if self.failed else 0)
 
 
-def _require_room(policy: Policy, form: Format, given: Conversation, final_turn: bool) -> None:
+def _listed(skipped: Counter[str]) -> str:
+    return some([f"{kind} ({number:,})" for kind, number in (+skipped).most_common()])
+
+
+def _require_room(policy: Policy, form: Format, given: Session, final_turn: bool) -> None:
     """A window keeps its policy, so none is created whose pins would overflow. A close case is rehearsed."""
     from provenance_es.audit.rehearsal import Rehearsal
 
     meter = Meter(form, Plugins().counter(policy.counter, READERS[policy.version].counters))
-    pins = [message for message, role in zip(given.messages, given.roles, strict=True) if role == "system"]
-    frame = meter.note(dumps([given.system, given.tools, policy.instructions]))
-    if frame + meter.messages(pins) + _AROUND_A_PIN * (len(pins) + 1) <= policy.budget:
+    pins = [said.message for said in given.said if said.message.get("role") in ("system", "developer")]
+    frames = {dumps([each.system, each.tools, policy.instructions]) for each in given.script(False, True)}
+    if max(map(meter.note, frames)) + meter.messages(pins) + _AROUND_A_PIN * (len(pins) + 1) <= policy.budget:
         return
     try:
         with Rehearsal() as ledger, progress("checking the budget") as step:
             window = ledger.window("rehearsal", policy.changed(halt_on=()), form.name)
-            _play(window, given, final_turn, None, step)
+            Player(window, False, None).play(given, final_turn, step)
     except PinnedOverflowError as error:
         raise PinnedOverflowError(
             f"the smallest view takes {error.needed:,} tokens, and the budget is {error.budget:,}: system and "
             "developer messages, tools and instructions always stay. Nothing was stored: give a larger budget",
             **vars(error),
         ) from None
-
-
-def _diverges(window: Window, place: str) -> RefusedError:
-    return RefusedError(
-        f"{place} of the file is not the one that window {window.id!r} holds, so nothing was stored: "
-        "give another --window for another conversation"
-    )
-
-
-def _play(window: Window, given: Conversation, final_turn: bool, actor: str | None, step: Step) -> None:
-    """Goes on from where the window stands. Keys name places, so two runs at once write each commit once."""
-    messages, held = given.messages, window.conversation()
-    if window.status().observing:
-        raise RefusedError(f"window {window.id!r} observes another pruner: give --observe, or another --window")
-    for place, (number, message) in enumerate(zip(held, messages, strict=False)):
-        try:
-            if window.message(number) != message:
-                raise _diverges(window, f"message {place}")
-        except ErasedError:
-            continue
-    rewinds, newest, turned_at = 0, -1, -1
-    for record in window.records():
-        rewinds += isinstance(record.event, ev.Rewound)
-        newest = record.event.number if isinstance(record.event, ev.Appended) else newest
-        turned_at = newest if isinstance(record.event, ev.TurnTaken) else turned_at
-    stops = given.replies()
-    if final_turn and given.roles[-1] != "assistant":
-        stops.append(len(messages))
-    start = len(held)
-    for stop in stops:
-        if stop > start or (stop == start and turned_at < held[-1]):
-            key = f"ingest turn {rewinds} {stop}"
-            try:
-                window.take_turn(messages[start:stop], system=given.system, tools=given.tools, actor=actor, key=key)
-            except RefusedError as error:
-                error.args = (f"stopped after {stop} of {len(messages)} messages: {error}. Then run this again",)
-                raise
-            start = stop
-            step(stop, len(messages))
-    if messages[start:]:
-        window.append(messages[start:], actor=actor, key=f"ingest rest {rewinds} {len(messages)}")
-
-
-def _observe(window: Window, requests: Sequence[Conversation], actor: str | None, step: Step) -> None:
-    status, takes_system = window.status(), FORMATS[window.format].system_key
-    if status.turns and not status.observing:
-        raise RefusedError(f"window {window.id!r} manages its own view, so it cannot observe: give another --window")
-    # Views from before an erasure show tombstones, so they cannot be compared.
-    seen = comparable = 0
-    for record in window.records():
-        seen += isinstance(record.event, ev.Observed)
-        comparable = seen if isinstance(record.event, ev.Erased) else comparable
-    for turn, (messages, _, system, tools) in enumerate(requests):
-        if turn >= seen:
-            window.observe(messages, system=system or "", tools=tools or [], actor=actor, key=f"ingest request {turn}")
-        elif turn >= comparable:
-            view = window.view(turn)
-            if view.messages[bool(system and not takes_system) :] != messages:
-                raise _diverges(window, f"request {turn}")
-        step(turn + 1, len(requests))
-
-
-def _outcome(window: Window, messages: int, turns: int) -> Result:
-    status, policy = window.status(), window.policy
-    added = {"messages": status.messages - messages, "turns": status.turns - turns}
-    data = {"window": window.id, "format": window.format, "budget": policy.budget, "added": added, **asdict(status)}
-    news = f"{counted(added['messages'], 'message')} and {counted(added['turns'], 'turn')}"
-    lines = [
-        f"Added {news if any(added.values()) else 'nothing new'} to window {window.id!r} ({window.format}).",
-        f"It holds {counted(status.messages, 'message')}, {counted(status.turns, 'turn')} and "
-        f"{counted(status.prunes, 'prune')}, at a budget of {policy.budget:,} tokens.",
-    ]
-    if status.observing:
-        data["violations"] = found = sum(
-            len(record.event.violations) for record in window.records() if isinstance(record.event, ev.Observed)
-        )
-        lines.append(
-            f"The observed pruner has {counted(found, 'violation')}"
-            + (": see `provenance-es verify`." if found else ".")
-        )
-    elif not status.turns:
-        lines.append("No message has a reply yet. --final-turn takes a turn, which also stores system and tools.")
-    if status.escalations:
-        lines.append(f"It has {counted(status.escalations, 'open escalation')}: see `provenance-es escalations`.")
-    return Result(data, "\n".join(lines))

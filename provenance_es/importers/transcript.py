@@ -1,20 +1,16 @@
-"""Reads a saved conversation, or a log of requests, and tells its format."""
+"""Reads a bare conversation, or a log of requests, and tells its format."""
 
-import json
-import os
-import re
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, NamedTuple
 
-from provenance_es import jsontext, limits
+from provenance_es import jsontext
 from provenance_es.domain.events import Role
 from provenance_es.errors import InputError, InvalidMessageError
 from provenance_es.formats.base import Format
+from provenance_es.importers.session import Records, Session, Skipped
 from provenance_es.jsontext import Message
 
-LARGEST = 2**30
-_VALUE = re.compile(r"[^ \t\r\n]")
+_ANSWERS = ("output", "response", "choices", "candidates", "completion")
 _KEYS = {
     "input": "openai-responses",
     "instructions": "openai-responses",
@@ -35,6 +31,11 @@ class Request(NamedTuple):
     place: str
     items: list[tuple[str, Any]]
     body: dict[str, Any]
+    reply: Sequence[Any] = ()
+
+    def answered(self) -> "Request":
+        """With its reply as its last messages."""
+        return Request(self.place, [*self.items, *((f"{self.place}the reply", each) for each in self.reply)], self.body)
 
 
 class Conversation(NamedTuple):
@@ -45,68 +46,45 @@ class Conversation(NamedTuple):
     system: Any
     tools: Any
 
-    def replies(self) -> list[int]:
-        """Where each reply of the model starts. A run of its messages or items is one reply."""
-        pairs = enumerate(pairwise(self.roles), 1)
-        return [place for place, (before, role) in pairs if role == "assistant" != before]
 
-
-def load(stream: BinaryIO) -> list[Request]:
-    """Refuses a file that is too large without reading it."""
-    if stream.seekable():
-        start = stream.tell()
-        _require_within_limit(stream.seek(0, os.SEEK_END) - start)
-        stream.seek(start)
-    data = bytearray()
-    while chunk := stream.read(2**20):
-        data += chunk
-        _require_within_limit(len(data))
-    return parse(data)
-
-
-def _require_within_limit(size: int) -> None:
-    if size > LARGEST:
-        raise InputError(f"it is larger than the limit of {LARGEST:,} bytes")
-
-
-def parse(data: bytes | bytearray) -> list[Request]:
+def requests_in(records: Records, skipped: Skipped) -> list[Request]:
     """Takes one JSON list, or JSON values in a row. They are all messages, or all requests."""
-    try:
-        values = list(_values(data.decode("utf-8-sig")))
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise InputError(f"line {line} is not UTF-8: save the file as UTF-8") from None
-    if len(values) == 1 and isinstance(listed := values[0][1], list):
+    if len(records) == 1 and isinstance(listed := records[0][1], list):
         noun = "request" if listed and _is_request(_unwrapped(listed[0])) else "message"
-        values = [(f"{noun} {number}", value) for number, value in enumerate(listed)]
-    if not values:
+        records = [(f"{noun} {number}", value) for number, value in enumerate(listed)]
+    if not records:
         raise InputError("it holds no message")
-    if not _is_request(_unwrapped(values[0][1])):
-        return [Request("", values, {})]
-    return [_request(f"{place}, " if len(values) > 1 else "", _unwrapped(value)) for place, value in values]
+    if not _is_request(_unwrapped(records[0][1])):
+        return [Request("", records, {})]
+    found = []
+    for place, value in records:
+        request = request_of(f"{place}, " if len(records) > 1 else "", _unwrapped(value))
+        fields = {**value, **request.body} if isinstance(value, dict) else {}
+        answer = next((key for key in _ANSWERS if fields.get(key)), None)
+        used = (answer, "messages", "input", "contents", "tools", "toolConfig", "config", "request", "body", *_PROMPTS)
+        skipped.update(f"field {key[:40]!r}" for key in fields if key not in used)
+        found.append(
+            request._replace(reply=_reply(fields[answer], answer, "contents" in fields)) if answer else request
+        )
+    return found
 
 
-def _values(text: str) -> Iterator[tuple[str, Any]]:
-    decode = json.JSONDecoder(object_pairs_hook=_without_repeats).raw_decode
-    line, start, end = 1, 0, 0
-    while found := _VALUE.search(text, end):
-        line, start = line + text.count("\n", start, found.start()), found.start()
-        try:
-            value, end = decode(text, start)
-        except json.JSONDecodeError as error:
-            raise InputError(jsontext.syntax_fault(error)) from None
-        except RecursionError:
-            raise InputError(f"the JSON from line {line} is nested more than {limits.NESTING} deep") from None
-        except ValueError as error:
-            raise InputError(f"the JSON from line {line} cannot be read: {error}") from None
-        yield f"line {line}", value
+def _reply(value: Any, key: str, gemini: bool) -> list[Any]:
+    """What stands beside a request as its answer: text, a message, a whole response, or a list of items."""
+    if isinstance(value, str):
+        return [{"role": "model", "parts": [{"text": value}]} if gemini else {"role": "assistant", "content": value}]
+    if key in ("choices", "candidates"):
+        return [{key: value}]
+    if isinstance(value, dict) and "role" not in value:
+        value = next((value[name] for name in ("body", "message") if isinstance(value.get(name), dict)), value)
+    return value if isinstance(value, list) else [value]
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    fields = dict(pairs)
-    if len(fields) < len(pairs):
-        raise ValueError("an object has the same key twice, and one value would be lost")
-    return fields
+def is_plain(value: Any) -> bool:
+    """Whether a file's first value is a message, a response or a request, however faulty."""
+    if not isinstance(value, dict):
+        return isinstance(value, list)
+    return "role" in value or _is_request(_unwrapped(value)) or any(_signs(value))
 
 
 def _unwrapped(value: Any) -> Any:
@@ -124,7 +102,7 @@ def _is_request(value: Any) -> bool:
     return isinstance(value, list)
 
 
-def _request(place: str, value: Any) -> Request:
+def request_of(place: str, value: Any) -> Request:
     if not _is_request(value):
         raise InputError(
             f"{place}expected a request like the first: a list, or an object with 'messages', 'input' or 'contents'"
@@ -231,3 +209,12 @@ def validated(request: Request, form: Format) -> Conversation:
             cause = "it holds a lone surrogate" if isinstance(error, UnicodeError) else error
             raise InvalidMessageError(f"{request.place}the {what} cannot be used: {cause}") from None
     return Conversation(messages, roles, system, tools)
+
+
+def session_of(request: Request, form: Format) -> Session:
+    """A saved conversation, with a turn before each reply. A run of the model's messages or items is one reply."""
+    given, session = validated(request.answered(), form), Session("", form.name)
+    session.system, session.tools, session.plain = given.system, given.tools, True
+    for number, (message, role) in enumerate(zip(given.messages, given.roles, strict=True)):
+        (session.reply if role == "assistant" else session.say)(message, f"message {number}")
+    return session

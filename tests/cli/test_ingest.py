@@ -8,7 +8,7 @@ import pytest
 
 from provenance_es import Ledger, Policy, Window
 from provenance_es.cli import common
-from provenance_es.importers import transcript
+from provenance_es.importers import files
 from tests.support.command import contents, run, saved
 from tests.support.talk import FORMATS, assistant, exchange, filler, user
 
@@ -152,7 +152,6 @@ BAD_FILES = [
     (GOOD.encode("utf-16"), "line 1 is not UTF-8"),
     ("[" * 100_000, "nested more than 100 deep"),
     (lines(conversation() + conversation("anthropic")), "signs of openai-chat (line 2 has 'tool_calls') and anthropic"),
-    (lines([{"messages": [TASK]}] * 2), "give --observe"),
     (json.dumps({"messages": [TASK], "tools": "read"}), "the tools cannot be used"),
     (json.dumps({"input": [TASK], "previous_response_id": "resp_1"}), "only part of what the model saw"),
 ]
@@ -175,7 +174,7 @@ def test_a_bad_file_gets_its_place_and_cause_and_creates_nothing(data, cause, fi
         (["--policy", "absent.toml"], "absent.toml"),
         (["--format", "cohere"], "unknown format"),
         (["--window", "w" * 201], "1 to 200 characters"),
-        (["--observe"], "--budget or --policy"),
+        (["--tag", "customer"], "a name and a value"),
     ],
 )
 def test_a_bad_option_creates_nothing(options, cause, file, path):
@@ -202,7 +201,7 @@ def test_a_bad_policy_creates_nothing(policy, cause, file, path, tmp_path):
 
 def test_a_file_past_the_limit_is_refused_unread(file, path):
     with file.open("wb") as sparse:
-        sparse.truncate(transcript.LARGEST + 1)
+        sparse.truncate(files.LARGEST + 1)
     done = run("ingest", file, "--ledger", path)
     assert done.status == 2 and "larger than the limit" in done.err
 

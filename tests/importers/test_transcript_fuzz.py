@@ -4,13 +4,14 @@ import copy
 import json
 import random
 from collections import Counter
+from itertools import pairwise
 
 import pytest
 
 from provenance_es import InputError, PinnedOverflowError, Policy
 from provenance_es.audit.rehearsal import Rehearsal
 from provenance_es.formats import FORMATS
-from provenance_es.importers import transcript
+from provenance_es.importers import files, sources, transcript
 from tests.support.checker import check_request
 from tests.support.talk import assistant, exchange, filler, user
 
@@ -57,7 +58,7 @@ ODD_BYTES = [b"", b"\n", b"\xff", b"\x00", b'"', b"\\", b"[", b"]", b"{", b"}", 
 def read(data):
     """The format and the conversations in a file, or None if it is refused."""
     try:
-        requests = transcript.parse(data)
+        requests = sources.read(files.parse(data)).requests
         form = FORMATS[transcript.detect(requests) or "openai-chat"]
         return form.name, [transcript.validated(request, form) for request in requests]
     except InputError:
@@ -105,7 +106,9 @@ def test_a_conversation_that_is_read_gives_valid_views_to_its_end(runs=700, seed
             if found := read(with_other_values(rng)):
                 form, (given,) = found
                 window, start = ledger.window(f"w{run}", Policy(budget=rng.choice([200, 500, 9000])), form), 0
-                for stop in [*given.replies(), len(given.messages)]:
+                turns = pairwise(given.roles)
+                replies = [place for place, (a, b) in enumerate(turns, 1) if b == "assistant" != a]
+                for stop in [*replies, len(given.messages)]:
                     try:
                         view = window.advance(given.messages[start:stop], system=given.system, tools=given.tools)
                     except PinnedOverflowError:

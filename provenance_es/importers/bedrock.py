@@ -1,0 +1,81 @@
+"""Amazon Bedrock's model invocation log, from S3 or from CloudWatch."""
+
+from typing import Any
+
+from provenance_es.importers import otel
+from provenance_es.importers.session import Records, Skipped, reading, stated
+from provenance_es.importers.threads import Exchange
+from provenance_es.importers.transcript import request_of
+from provenance_es.jsontext import Message
+
+NAME = "Bedrock"
+_CONVERSATION = ("conversationid", "sessionid", "threadid")
+
+
+def _entries(record: dict[str, Any]) -> list[Any]:
+    """CloudWatch keeps each entry as the text of an event."""
+    events = record["events"] if isinstance(record.get("events"), list) else [record]
+    return [otel.decoded(each.get("message", each.get("@message", each))) for each in events if isinstance(each, dict)]
+
+
+def recognises(record: dict[str, Any]) -> bool:
+    return any(isinstance(each, dict) and each.get("schemaType") == "ModelInvocationLog" for each in _entries(record))
+
+
+def read(records: Records, skipped: Skipped) -> list[Exchange]:
+    exchanges = []
+    for place, record in records:
+        with reading(place, NAME):
+            for entry in _entries(record):
+                given = entry.get("input") or {} if isinstance(entry, dict) else {}
+                if "messages" in (given.get("inputBodyJson") or ()):
+                    exchanges.append(_exchange(f"{place}, ", entry, skipped))
+                else:
+                    large = "inputBodyS3Path" in given
+                    skipped["call whose request is in another S3 object" if large else "entry without messages"] += 1
+    return exchanges
+
+
+def _exchange(place: str, entry: dict[str, Any], skipped: Skipped) -> Exchange:
+    given, output = entry["input"], entry.get("output") or {}
+    body, answer = given["inputBodyJson"], output.get("outputBodyJson")
+    reply = _streamed(answer) if isinstance(answer, list) else _whole(answer or {})
+    skipped["reply that is in another S3 object or of unknown shape"] += bool(
+        not reply and (answer or "outputBodyS3Path" in output)
+    )
+    about = {key.lower().replace("_", ""): value for key, value in (entry.get("requestMetadata") or {}).items()}
+    usage = {key: value for side in (given, output) for key, value in side.items() if key.endswith("TokenCount")}
+    converse = str(entry.get("operation")).startswith("Converse")
+    return Exchange(
+        request_of(place, body),
+        reply,
+        id=entry.get("requestId") or "",
+        conversation=next((about[key] for key in _CONVERSATION if key in about), ""),
+        format="bedrock-converse" if converse else "anthropic" if "anthropic_version" in body else None,
+        claims=stated({"time": entry.get("timestamp"), "model": entry.get("modelId"), "usage": usage}),
+    )
+
+
+def _whole(answer: dict[str, Any]) -> list[Message]:
+    if "content" in answer:
+        return [{"role": "assistant", "content": answer["content"]}]
+    holders = [answer.get("output") or {}, *(answer.get("choices") or ())]
+    return [holder["message"] for holder in holders if "message" in holder][:1]
+
+
+def _streamed(events: list[dict[str, Any]]) -> list[Message]:
+    """Anthropic's events. Bedrock logs a Converse stream as a whole reply."""
+    blocks: dict[int, Message] = {}
+    for event in events:
+        if event.get("type") == "content_block_start":
+            blocks[event["index"]] = dict(event["content_block"])
+        elif event.get("type") == "content_block_delta":
+            block = blocks[event["index"]]
+            for key in ("text", "thinking", "signature", "partial_json"):
+                if key in event["delta"]:
+                    block[key] = block.get(key, "") + event["delta"][key]
+    for block in blocks.values():
+        if arguments := block.pop("partial_json", None):
+            parsed = otel.decoded(arguments)
+            block["input"] = parsed if isinstance(parsed, dict) else {"unfinished": arguments}
+    return [{"role": "assistant", "content": list(blocks.values())}] if blocks else []

@@ -1,0 +1,185 @@
+"""Plays a session through a window, from wherever an earlier run left it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from provenance_es.domain import events as ev
+from provenance_es.errors import ErasedError, RefusedError
+from provenance_es.evidence.intake import Entry
+from provenance_es.formats import FORMATS
+from provenance_es.importers.session import Position, Said, Session, Stop
+from provenance_es.importers.transcript import Conversation
+from provenance_es.window import Window
+from provenance_es.writer.logged import observe_logged
+from provenance_es.writer.turns import turn_input
+
+Step = Callable[[int, int], None]
+
+
+@dataclass
+class _Past:
+    """What a window holds: its conversation, and for each turn the conversation's length and newest message."""
+
+    held: list[int] = field(default_factory=list)
+    turns: list[tuple[int, int]] = field(default_factory=list)
+    before: dict[int, int] = field(default_factory=dict)
+    rewinds: int = 0
+
+    def up_to(self, number: int) -> list[int]:
+        numbers = []
+        while number >= 0:
+            numbers.append(number)
+            number = self.before[number]
+        return numbers[::-1]
+
+
+def _past(window: Window) -> _Past:
+    past = _Past()
+    for record in window.records():
+        event, held = record.event, past.held
+        if isinstance(event, ev.Appended):
+            past.before[event.number] = held[-1] if held else -1
+            held.append(event.number)
+        elif isinstance(event, ev.Rewound):
+            past.held, past.rewinds = [number for number in held if number < event.to], past.rewinds + 1
+        elif isinstance(event, ev.TurnTaken | ev.Observed):
+            past.turns.append((len(held), held[-1] if held else -1))
+    return past
+
+
+def _diverges(window: Window, place: str) -> RefusedError:
+    return RefusedError(
+        f"{place} of the file is not the one that window {window.id!r} holds, so nothing was stored: "
+        "give another --window for another conversation"
+    )
+
+
+def _require_mode(window: Window, observe: bool) -> None:
+    status = window.status()
+    if status.observing and not observe:
+        raise RefusedError(f"window {window.id!r} observes another pruner: give --observe, or another --window")
+    if observe and status.turns and not status.observing:
+        raise RefusedError(f"window {window.id!r} manages its own view, so it cannot observe: give another --window")
+
+
+class Player:
+    """Keys name places, so two runs at once write each commit once."""
+
+    def __init__(self, window: Window, observe: bool, actor: str | None) -> None:
+        _require_mode(window, observe)
+        self.window, self.observe, self.actor = window, observe, actor
+        self.program: ev.Label = "fact"
+        self.past = _past(window)
+        # The window's conversation. None stands for a message that the file does not hold in that form.
+        self.held: list[Said | None] = []
+
+    def play(self, session: Session, final_turn: bool, step: Step) -> None:
+        stops, total = session.script(self.observe, final_turn), session.at.depth
+        for stop in self._rest_of_a_list(stops) if session.plain else self._rest_of_a_log(stops):
+            try:
+                self._go_to(stop)
+            except RefusedError as error:
+                error.args = (f"stopped after {stop.at.depth} of {total} messages: {error}. Then run this again",)
+                raise
+            if stop.kind != "end":
+                step(min(stop.at.depth, total), total)
+
+    def _shared(self, numbers: Sequence[int], path: Sequence[Said]) -> int:
+        """How many messages at the start are the same. One that was erased counts as the same."""
+        for place, (number, said) in enumerate(zip(numbers, path, strict=False)):
+            try:
+                if self.window.message(number) != said.message:
+                    return place
+            except ErasedError:
+                continue
+        return min(len(numbers), len(path))
+
+    def _require_same(self, numbers: Sequence[int], path: Sequence[Said]) -> None:
+        if (shared := self._shared(numbers, path)) < min(len(numbers), len(path)):
+            raise _diverges(self.window, path[shared].place)
+
+    def _rest_of_a_list(self, stops: list[Stop]) -> list[Stop]:
+        held, path = self.past.held, stops[-1].at.path()
+        self._require_same(held, path)
+        self.held = list(path[: len(held)])
+        turned = bool(held and self.past.turns) and self.past.turns[-1][1] >= held[-1]
+        return [stop for stop in stops if stop.at.depth >= len(held) + turned]
+
+    def _rest_of_a_log(self, stops: list[Stop]) -> list[Stop]:
+        """The stops after the last turn that was taken. Only what came after that turn may have changed."""
+        past, turns = self.past, [place for place, stop in enumerate(stops) if stop.kind != "end"]
+        taken = 0
+        # A turn that the log lacks was asked for with --final-turn.
+        for length, newest in past.turns:
+            if taken < len(turns) and stops[turns[taken]].at.depth == length:
+                taken, last = taken + 1, newest
+        if taken:
+            self._require_same(past.up_to(last), stops[turns[taken - 1]].at.path())
+        ahead = stops[turns[taken - 1] + 1 :] if taken else stops
+        reach = next((place for place, stop in enumerate(ahead) if stop.kind != "end"), len(ahead) - 1)
+        paths = [stop.at.path() for stop in ahead[: reach + 1]]
+        shared = [self._shared(past.held, path) for path in paths]
+        best = shared.index(max(shared))
+        if shared[best] < len(past.held):
+            settled = past.turns[-1][0] if past.turns else 1
+            if taken == len(turns) and taken and (shared[best] < settled or shared[best] == len(paths[best])):
+                return []
+            if shared[best] < min(settled, len(past.held)):
+                self._require_same(past.held, paths[best])
+                raise _diverges(self.window, "the last reply")
+        self.held = [*paths[best][: shared[best]], *[None] * (len(past.held) - shared[best])]
+        return ahead[best:]
+
+    def _news(self, at: Position) -> list[Said]:
+        """Withdraws what is no part of a position's conversation, and gives what it has in addition."""
+        held, said = self.held, at.tip
+        while said and not (said.depth <= len(held) and held[said.depth - 1] is said):
+            said = said.parent
+        keep = said.depth if said else 0
+        if keep < len(held):
+            reason = "the log goes on from an earlier message" if held[keep] else "the log's last message has grown"
+            key = f"ingest rewind {self.past.rewinds}"
+            self.window.rewind(self.window.conversation()[keep], reason=reason, actor=self.actor, key=key)
+            self.past.rewinds += 1
+        held[keep:] = news = at.path(keep)
+        return news
+
+    def _go_to(self, stop: Stop) -> None:
+        window, at, actor = self.window, stop.at, self.actor
+        entries = [self._entry(said) for said in self._news(at)]
+        place = f"{self.past.rewinds} {at.depth}"
+        if stop.kind == "end":
+            if entries:
+                window.append(entries, actor=actor, key=f"ingest rest {place}")
+            return
+        key = f"ingest turn {len(self.past.turns)} at {place}"
+        if self.observe:
+            kept = (said.depth - 1 if said.depth else said.message for said in at.kept)
+            given = turn_input(window.writer, entries, stop.system or "", stop.tools or [])
+            observe_logged(window.writer, given, [*kept, *range(at.since, at.depth)], actor, key)
+        else:
+            window.take_turn(entries, system=stop.system, tools=stop.tools, actor=actor, key=key)
+        self.past.turns.append((at.depth, -1))
+
+    def _entry(self, said: Said) -> Entry:
+        claims = {"source": said.claims} if said.claims else None
+        return Entry(said.message, self.program if said.program else None, attachment=claims)
+
+
+def observe_requests(window: Window, requests: Sequence[Conversation], actor: str | None, step: Step) -> None:
+    """Records successive requests of one conversation, each exactly as it was sent."""
+    _require_mode(window, True)
+    takes_system = FORMATS[window.format].system_key
+    # Views from before an erasure show tombstones, so they cannot be compared.
+    seen = comparable = 0
+    for record in window.records():
+        seen += isinstance(record.event, ev.Observed)
+        comparable = seen if isinstance(record.event, ev.Erased) else comparable
+    for turn, (messages, _, system, tools) in enumerate(requests):
+        if turn >= seen:
+            window.observe(messages, system=system or "", tools=tools or [], actor=actor, key=f"ingest request {turn}")
+        elif turn >= comparable:
+            view = window.view(turn)
+            if view.messages[bool(system and not takes_system) :] != messages:
+                raise _diverges(window, f"request {turn}")
+        step(turn + 1, len(requests))

@@ -1,0 +1,41 @@
+"""Records a request of another pruner whose log says which messages it held, so that none need be looked for."""
+
+from collections.abc import Sequence
+
+from provenance_es import jsontext
+from provenance_es.domain import events as ev
+from provenance_es.domain import observe
+from provenance_es.domain.inputs import Decision
+from provenance_es.domain.state import ADDED
+from provenance_es.evidence import intake, observing
+from provenance_es.jsontext import Message
+from provenance_es.writer.aggregate import Aggregate
+from provenance_es.writer.idempotency import Call
+from provenance_es.writer.messages import conversation
+from provenance_es.writer.turns import TurnInput
+from provenance_es.writer.writer import WindowWriter
+
+
+def observe_logged(
+    writer: WindowWriter, given: TurnInput, sent: Sequence[int | Message], actor: str | None, key: str
+) -> None:
+    """Appends the new messages first. `sent` holds places in the conversation, and the pruner's own messages."""
+
+    def command(aggregate: Aggregate) -> Decision:
+        state, reader = aggregate.state, aggregate.reader
+        yield from intake.reframe(reader, given.system, given.tools)
+        yield from intake.append(reader, given.messages)
+        numbers, own = conversation(state, 0), dict[str, list[int]]()
+        for slot in state.slots.values():
+            if slot.kind == ADDED and (stored := aggregate.texts.get(slot.piece)):
+                own.setdefault(jsontext.canonical(stored[0]), []).append(ev.key_of_piece(slot.piece))
+        keys: list[int | Message] = []
+        for each in sent:
+            again = [numbers[each]] if isinstance(each, int) else own.get(jsontext.canonical(each))
+            keys.append(again.pop(0) if again else each)
+        present = tuple(each for each in keys if isinstance(each, int) and each >= 0)
+        added = observing.additions(reader, [each for each in keys if not isinstance(each, int)], present)
+        new = (addition.text.key for addition in added)
+        yield from observe.observe(state, tuple(each if isinstance(each, int) else next(new) for each in keys), added)
+
+    writer.write(Call((ev.Observed,), actor, key, (len(sent),), given.messages), command)
