@@ -22,7 +22,7 @@ class View:
     """What to hand to the model. It is the caller's own copy.
 
     `numbers` gives each message's number in the window, or None for markers, receipts, excerpts, repairs, and
-    messages that were merged or split to keep the order of roles.
+    messages that were merged or split to keep the order of roles. A numbered result may end in a note of ours.
     """
 
     messages: list[Message]

@@ -9,7 +9,7 @@ from functools import partial
 from typing import NamedTuple
 from unittest import mock
 
-from provenance_es import Ledger
+from provenance_es import Ledger, verify
 from provenance_es.domain import events as ev
 from provenance_es.domain.rules import RULES
 from provenance_es.record.chain import Stamp
@@ -92,3 +92,15 @@ def first_version(window, kind, after=0):
 def rescored(scoring, place, score):
     scores = (*scoring.scores[:place], score, *scoring.scores[place + 1 :])
     return ev.Scoring(scores=scores, matches=scoring.matches)
+
+
+def caught(path, kind, version, depth="decisions", **options):
+    """The one finding. The chain itself is sound, and every depth from `depth` on gives the same."""
+    assert verify(path, depth="chain").verdict == "verified"
+    if depth == "evidence":
+        assert verify(path, depth="decisions").verdict == "verified"
+    for each in {depth, "evidence"}:
+        report = verify(path, depth=each, **options)
+        assert report.verdict == "broken"
+        assert [(f.kind, f.window, f.version) for f in report.findings] == [(kind, "w", version)]
+    return report.findings[0]

@@ -5,6 +5,7 @@ import contextlib
 import pytest
 
 from provenance_es import Claim, Entry, LocalSigner, Policy, RefusedError
+from provenance_es.domain.policy import VERSIONS
 from tests.support.editing import WHY, propose
 from tests.support.talk import assistant, exchange, filler, user
 
@@ -16,8 +17,8 @@ def talk(window, *seeds):
         window.advance(assistant(filler(seed, 600)), user(f"Next {filler(-seed, 20)}"))
 
 
-def retention(ledger, name="w"):
-    window = ledger.window(name, Policy(budget=700, counter="chars/4"), FORM)
+def retention(ledger, name="w", version=VERSIONS[-1]):
+    window = ledger.window(name, Policy(version=version, budget=700, counter="chars/4"), FORM)
     thinking = assistant([{"type": "thinking", "thinking": "Hm.", "signature": "c2ln"}, {"type": "text", "text": "Ok"}])
     read = exchange(FORM, ("c", "read", {"path": "a"}, "The port of billing_db7 is 6543. " + filler(0, 900)))
     window.advance(Entry(user("Never deploy on Friday."), attachment={"id": 1}), system="Be brief.", tools=[{}])
@@ -36,9 +37,11 @@ def retention(ledger, name="w"):
     window.rewind(window.status().messages - 2, reason="edited")
 
 
-def editing(ledger, name="w"):
+def editing(ledger, name="w", version=VERSIONS[-1]):
     approver = LocalSigner("approver")
-    policy = Policy(budget=2000, counter="chars/4", approvers=[str(approver.key)], provenance={"assertion": 1})
+    policy = Policy(
+        version=version, budget=2000, counter="chars/4", approvers=[str(approver.key)], provenance={"assertion": 1}
+    )
     window = ledger.window(name, policy, FORM)
     failures = [m for call in "ab" for m in exchange(FORM, (call, "run", {}, "Error: locked"))]
     window.advance(user("Migrate."), *failures, *(assistant(f"Fact {n}. {filler(n, 400)}") for n in range(5, 11)))
@@ -57,25 +60,37 @@ def editing(ledger, name="w"):
     window.hold(**WHY)
 
 
-def refusals(ledger, name="w"):
-    window = ledger.window(name, Policy.strict(budget=300, counter="chars/4"), FORM)
+def refusals(ledger, name="w", version=VERSIONS[-1]):
+    window = ledger.window(name, Policy.strict(version=version, budget=300, counter="chars/4"), FORM)
     for messages in ([user(filler(n, 300)) for n in range(5)], [Entry(user(filler(9, 2000)), pin=True), user("Hm?")]):
         with contextlib.suppress(RefusedError):
             window.advance(*messages)
 
 
-def observation(ledger, name="w"):
-    window = ledger.window(name, Policy(budget=60, counter="chars/4"), FORM)
+def observation(ledger, name="w", version=VERSIONS[-1]):
+    window = ledger.window(name, Policy(version=version, budget=60, counter="chars/4"), FORM)
     task, reply = user("Migrate the billing schema."), assistant(filler(1, 200))
     window.observe([task, reply, user("Go on.")])
     window.observe([user("Earlier: Migrate the billing schema."), user("Go on."), assistant(filler(2, 200))])
 
 
-def erasure(ledger, name="w"):
-    window = ledger.window(name, Policy(budget=500, counter="chars/4"), FORM)
+def moving(ledger, name="w", version=VERSIONS[-1]):
+    """It is read again under the newest version, and then has what only that version has."""
+    window = ledger.window(name, Policy(version=version, budget=700, counter="chars/4"), FORM)
+    window.advance(user("Never deploy on Friday."), assistant(filler(1, 400)), user("Go on."), system="Be brief.")
+    window.summarise([1], lambda *_: "Nothing much.")
+    window.amend(window.policy.changed(version=VERSIONS[-1], counter="estimate"), **WHY)
+    window.advance(Entry(user("It is noon."), label="once"))
+    window.advance(assistant("Yes."), user("You may deploy on Friday."))
+    for n in range(2):
+        window.advance(*exchange(FORM, (f"t{n}", "TodoWrite", {"todos": [n]}, "Saved.")))
+
+
+def erasure(ledger, name="w", version=VERSIONS[-1]):
+    window = ledger.window(name, Policy(version=version, budget=500, counter="chars/4"), FORM)
     window.advance(user("Migrate."), assistant("A secret."), user("Go on."))
     window.justify("So be it.", [1])
     ledger.erase(name, 1, **WHY)
 
 
-HISTORIES = (retention, editing, refusals, observation, erasure)
+HISTORIES = (retention, editing, refusals, observation, moving, erasure)

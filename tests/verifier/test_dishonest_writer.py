@@ -10,7 +10,7 @@ from provenance_es.evidence import claims, intake, summaries
 from provenance_es.evidence.v1.index import Index
 from provenance_es.evidence.v1.reader import Reader
 from tests.support.command import run
-from tests.support.dishonest import first_version, forge, lying, lying_rule, past_of, rescored, running
+from tests.support.dishonest import caught, first_version, forge, lying, lying_rule, past_of, rescored, running
 from tests.support.editing import WHY, propose
 from tests.support.talk import assistant, events_of, exchange, filler, text_of, user
 
@@ -33,18 +33,6 @@ def talk(window, prunes=1):
     goal = window.status().prunes + prunes
     while (status := window.status()).prunes < goal:
         window.advance(assistant(filler(status.turns, 400)), user(f"Step {status.turns}."))
-
-
-def caught(path, kind, version, depth="decisions", **options):
-    """The one finding. The chain itself is sound, and every depth from `depth` on gives the same."""
-    assert verify(path, depth="chain").verdict == "verified"
-    if depth == "evidence":
-        assert verify(path, depth="decisions").verdict == "verified"
-    for each in {depth, "evidence"}:
-        report = verify(path, depth=each, **options)
-        assert report.verdict == "broken"
-        assert [(f.kind, f.window, f.version) for f in report.findings] == [(kind, "w", version)]
-    return report.findings[0]
 
 
 def dropping(key):

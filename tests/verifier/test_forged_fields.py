@@ -4,12 +4,14 @@ import contextlib
 import json
 import random
 import typing
+from itertools import product
 
 import pytest
 from pydantic import ValidationError
 
 from provenance_es import Ledger, Report
 from provenance_es.domain import events as ev
+from provenance_es.domain.policy import VERSIONS
 from provenance_es.record.values import REGISTRY
 from provenance_es.verifier.recheck import Recheck
 from provenance_es.verifier.recorded import Divergence
@@ -42,10 +44,10 @@ WORDS = sorted(
 @pytest.fixture(scope="module")
 def pasts(tmp_path_factory):
     found = {}
-    for history in HISTORIES:
+    for history, version in product(HISTORIES, VERSIONS):
         with Ledger(tmp_path_factory.mktemp("past") / "audit.db") as ledger:
-            history(ledger)
-            found[history.__name__] = past_of(ledger)
+            history(ledger, version=version)
+            found[history.__name__, version] = past_of(ledger)
     return found
 
 
@@ -108,9 +110,9 @@ def test_the_histories_hold_every_kind_of_event_and_replay(pasts):
     assert all(passes(past.commits, past.evidence) for past in pasts.values())
 
 
-@pytest.mark.parametrize("history", ["retention", "editing", "refusals", "observation", "erasure"])
-def test_no_altered_field_passes_but_what_a_caller_chose(pasts, history):
-    past, rng, passed = pasts[history], random.Random(0), {}
+@pytest.mark.parametrize("history", ["retention", "editing", "refusals", "observation", "moving", "erasure"])
+def test_no_altered_field_passes_but_what_a_caller_chose(pasts, history, version):
+    past, rng, passed = pasts[history, version], random.Random(0), {}
     for at, place in samples(past):
         commit = past.commits[at]
         if history == "erasure" and not isinstance(commit[place], ev.Erased):
