@@ -8,7 +8,7 @@ from provenance_es.domain import events as ev
 from provenance_es.domain.inputs import Decision
 from provenance_es.domain.policy import Policy
 from provenance_es.domain.state import State
-from provenance_es.errors import InputError, NotFoundError, PolicyDriftError
+from provenance_es.errors import InputError, InvalidPolicyError, NotFoundError, PolicyDriftError
 from provenance_es.formats import format_named, require_format
 from provenance_es.record.signing import Signer, VerifierKey, b64
 from provenance_es.writer import tags
@@ -125,4 +125,11 @@ def _key_of(approver: Signer | None) -> str | None:
 
 def _canonical(writer: WindowWriter, policy: Policy) -> str:
     """A window changes its version only for a policy that names one."""
-    return one_of(Policy, policy).under(writer.read(lambda aggregate: aggregate.state.policy.version)).canonical()
+    version = writer.read(lambda aggregate: aggregate.state.policy.version)
+    policy = one_of(Policy, policy).under(version)
+    if "version" not in policy.model_fields_set:
+        raise InvalidPolicyError(
+            f"the window is under version {version}, which lacks a field of this policy: "
+            f"to move the window, name version {policy.version} in the policy"
+        )
+    return policy.canonical()

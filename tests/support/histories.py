@@ -55,7 +55,8 @@ def editing(ledger, name="w", version=VERSIONS[-1]):
     window.justify("We go with nine.", [9])
     propose(window, drop=[9])
     window.advance(user("And on."))
-    window.resolve(propose(window, drop=[9]).escalation, approve=True, **WHY)
+    signed = {"approver": approver} if version > 1 else {}
+    window.resolve(propose(window, drop=[9]).escalation, approve=True, **signed, **WHY)
     window.approve(window.draft(policy.changed(floor=0.01), reason="r", cites=[7]), approver=approver, **WHY)
     window.hold(**WHY)
 

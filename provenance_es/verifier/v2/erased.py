@@ -4,12 +4,14 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from provenance_es.domain import events as ev
-from provenance_es.domain.history import CALLS
+from provenance_es.domain import history as h
 from provenance_es.evidence.v1.relevance import horizon, last_replies
 from provenance_es.evidence.v2.reader import Reader
 from provenance_es.verifier.recorded import Divergence, Recorded
 from provenance_es.verifier.stored_texts import StoredTexts
 from provenance_es.verifier.v1 import links
+
+_REPLACEABLE = h.STANDING | h.SYSTEM | h.FROM_TOOL
 
 
 def excused_links(
@@ -22,8 +24,19 @@ def excused_links(
         if not texts.readable(range(max(start, 0), event.number)):
             taken["outdates"] = event.outdates
     if (event.like, event.replaces) != (again.like, again.replaces) and not texts.readable(range(event.number)):
-        taken |= {"like": event.like, "replaces": event.replaces, "outdates": event.outdates}
+        # Erased text can neither make two messages that are both here alike, nor make a person's words replaceable.
+        first = event.like
+        if first is None or again.like is not None or not _stands(texts, first, event.number):
+            taken["like"] = first
+        more = set(event.replaces) - set(again.replaces)
+        if all(texts.state.row(n).traits & _REPLACEABLE or not texts.readable([n]) for n in more):
+            taken["replaces"] = event.replaces
     return taken
+
+
+def _stands(texts: StoredTexts, first: int, end: int) -> bool:
+    """Whether a message has its text, and it and those since are still part of the conversation."""
+    return texts.readable([first]) and not any(texts.state.row(n).traits & h.RETRACTED for n in range(first, end))
 
 
 class Rescoring:
@@ -41,7 +54,7 @@ class Rescoring:
     def rescore(self, keys: ev.Numbers, kept: frozenset[int]) -> ev.Scoring:
         """A score rests on its own segment, on the queries, and on the last few calls."""
         ours, theirs = self._reader.score(keys, kept), self._recorded.score(keys, kept)
-        calls = (n for n in self._reader.scores.lately() if self._state.history[n].traits & CALLS)
+        calls = (n for n in self._reader.scores.lately() if self._state.history[n].traits & h.CALLS)
         queries = (number for number, _ in horizon(self._state) if number >= 0)
         in_context, scores = self._texts.readable([*calls, *queries]), list(ours.scores)
         for place, key in enumerate(keys):
