@@ -1,7 +1,7 @@
 """A ledger: a store of windows, with its keys and anchors."""
 
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from os import PathLike
@@ -9,7 +9,10 @@ from pathlib import Path
 from typing import Any, Literal, Self, cast
 
 from provenance_es import limits
+from provenance_es.audit.catalogue import Catalogue
+from provenance_es.audit.catalogue.selection import Selection, When
 from provenance_es.audit.export import Bundle, export
+from provenance_es.audit.follow import Followed, Follower
 from provenance_es.audit.verify import verify, verify_alone
 from provenance_es.domain.policy import Policy
 from provenance_es.errors import CorruptLedgerError, InputError, KeysError, LaterReleaseError, ProvenanceError
@@ -93,6 +96,7 @@ class Ledger:
             self._opened = error
         else:
             self._opened = self._serve(store)
+            self._catalogue, self._follower = Catalogue(self._opened), Follower(store)
             # Each `Window` keeps these alive, so this waits for the last of them, or for the program's end.
             weakref.finalize(self._opened, store.checkpointer.checkpoint_or_warn)
 
@@ -132,6 +136,37 @@ class Ledger:
         `tags`, such as a customer's number, are added to those that it has.
         """
         return Window(open_window(self._windows, id, policy, format, actor, pairs_of(tags)))
+
+    def find(
+        self,
+        tags: Tags | None = None,
+        since: When | None = None,
+        until: When | None = None,
+        policy: Policy | str | None = None,
+        lost: bool | None = None,
+        held: bool | None = None,
+    ) -> list[str]:
+        """The ids, in order, of the windows that meet every condition given.
+
+        A window is in a period if it began before `until` and was last used at or after `since`. With `lost`, the
+        period is that of a loss instead. `policy` is the one pinned now, or its hash.
+        """
+        found = self.catalogue.search(Selection.of(tags, since, until, policy, lost, held))
+        return [entry.window for entry in found.whole()]
+
+    @property
+    def catalogue(self) -> Catalogue:
+        """It serves the library's other modules, and may change in any release."""
+        _ = self._windows
+        return self._catalogue
+
+    def follow(self, after: int | None = None) -> Iterator[Followed]:
+        """Every window's records, in the order of the log, from the one after a `position` to the newest.
+
+        A ledger that was opened read-only sees a record only once a checkpoint covers it.
+        """
+        _ = self._windows
+        return self._follower.follow(0 if after is None else whole("after", after))
 
     def verify(self, window: str | None = None, **options: Any) -> Report:
         """Replays the ledger, or one window, read-only. It takes the options of `provenance_es.verify`."""
@@ -193,7 +228,9 @@ class Ledger:
         afterwards put the result's `keys` in their place. Writers go on. If it is interrupted, run it again.
         """
         keys = None if keys is None else one_of(Keys, keys)
-        return rekeying.rekey(self._windows.store, keys, limits.check_name("an actor", actor))
+        done = rekeying.rekey(self._windows.store, keys, limits.check_name("an actor", actor))
+        self._catalogue.renew()
+        return done
 
     def recover(self, *, actor: str, reason: str) -> Recovered:
         """Goes on from a restored backup, and records for good what the anchors had seen. The reason is public."""
@@ -221,7 +258,10 @@ class Ledger:
         key: str | None = None,
     ) -> Erasure:
         """Destroys some messages, or a whole window's text, and everything recorded as derived from them."""
-        return erase(self.window(window).writer, messages, actor, reason, key)
+        erasure = erase(self.window(window).writer, messages, actor, reason, key)
+        if messages is None:
+            self._catalogue.renew()
+        return erasure
 
     def close(self) -> None:
         """Anchors what was written."""

@@ -9,6 +9,7 @@ from typing import Literal
 from provenance_es.errors import InputError
 from provenance_es.record.chain import Row
 from provenance_es.record.streams import EVENTS
+from provenance_es.store.pages import Pages
 
 PAGE = 512
 # Each with the name of its stream.
@@ -114,6 +115,18 @@ class Database(ABC):
 
     def last(self, stream: str) -> Row | None:
         return next(iter(self.select(stream, limit=1, newest=True)), None)
+
+    def changed(self, cursor: str | None) -> tuple[str | None, list[str] | None]:
+        """A cursor for the next call, and at least those windows that have had a commit since `cursor` was given.
+
+        The list is None if there is no cursor, or if it is of a history that the database does not hold.
+        A database that cannot tell what has changed gives no cursor, and every window.
+        """
+        return None, self.windows()
+
+    def pages(self) -> Pages:
+        """Where the catalogue is kept."""
+        return Pages()
 
     def windows(self) -> list[str]:
         return [name.removeprefix(EVENTS) for name in self.streams() if name.startswith(EVENTS)]

@@ -1,14 +1,17 @@
 """A ledger in PostgreSQL, through the `eventsourcing` aggregate recorder, which takes no lock across windows."""
 
+import logging
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
 from provenance_es.errors import ConflictError, InputError, NotFoundError, RollbackError, StoreError
 from provenance_es.record.chain import Row
-from provenance_es.record.streams import EVENTS
+from provenance_es.record.streams import EVENTS, LEDGER
 from provenance_es.store.connections import Connection, DisconnectedError, Pool
 from provenance_es.store.database import PAGE, Database, Mode, Url
+from provenance_es.store.pages import Pages
+from provenance_es.store.postgres_pages import TablePages
 
 # isort: split
 # These come after `connections`, which says what to install if the driver is missing.
@@ -18,6 +21,7 @@ from psycopg.postgres import types as builtin_types
 from psycopg.sql import SQL
 from psycopg.types.composite import CompositeInfo, register_composite
 
+logger = logging.getLogger("provenance_es")
 TABLE, ROW_TYPE = "provenance_events", "stored_event_text"
 _COLUMN_TYPES = "text", "bigint", "text", "bytea"
 _IN_STREAM = "SELECT originator_version, topic, state FROM provenance_events WHERE originator_id = %s"
@@ -50,10 +54,24 @@ WITH free AS (
 WHERE (kept.originator_id, kept.originator_version) = (free.originator_id, free.originator_version) RETURNING 1
 """
 _MAY_REPLACE = "SELECT pg_has_role(relowner, 'USAGE') FROM pg_class WHERE oid = 'provenance_events'::regclass"
-_ALL = "COPY (SELECT * FROM provenance_events ORDER BY 1, 2) TO STDOUT (FORMAT BINARY)"
+_COLUMNS = "originator_id, originator_version, topic, state"
+_ALL = f"COPY (SELECT {_COLUMNS} FROM provenance_events ORDER BY 1, 2) TO STDOUT (FORMAT BINARY)"
 _LOST = """
 SELECT FROM unnest(%b) seen LEFT JOIN provenance_events kept USING (originator_id, originator_version)
 WHERE substr(kept.state, length(kept.state) - length(seen.state) + 1) IS DISTINCT FROM seen.state
+"""
+_MIGRATED = "SELECT FROM pg_attribute WHERE attrelid = 'provenance_events'::regclass AND attname = 'written_by'"
+# A cursor is a snapshot: what it could not see has been committed since, in whatever order. A dump is restored under
+# other transaction ids, which shows in that of the ledger's first row.
+_CHANGED = f"""
+SELECT xmin::text, pg_current_snapshot()::text, ARRAY(
+    SELECT originator_id FROM provenance_events
+    WHERE originator_id ^@ '{EVENTS}' AND written_by IS NOT NULL
+    AND written_by >= pg_snapshot_xmin(seen) AND written_by < pg_snapshot_xmax(pg_current_snapshot())
+    AND NOT pg_visible_in_snapshot(written_by, seen)
+), pg_snapshot_xmax(seen) <= pg_snapshot_xmax(pg_current_snapshot())
+FROM provenance_events, CAST(%s::text AS pg_snapshot) AS seen
+WHERE originator_id = '{LEDGER}' AND originator_version = 1
 """
 # A commit ends in its signature, so that many bytes tell it from any other.
 _SIGNATURE, _WINDOWS_SEEN = 64, 4096
@@ -131,6 +149,7 @@ class Postgres(Database):
         self.location, self._seen = url, _Seen()
         self._datastore = _Datastore(url, mode, self._seen)
         self._pool = self._datastore.connections
+        self._is_migrated: bool | None = None
         self._recorder = PostgresAggregateRecorder(self._datastore, events_table_name=TABLE)
         # In binary: as text, each byte would be escaped three times over.
         self._recorder.insert_events_statement = SQL(f"INSERT INTO provenance_events SELECT * {_NEW}").format()
@@ -221,12 +240,28 @@ class Postgres(Database):
     def put_snapshot(self, window: str, row: Row) -> None:
         self._query("SELECT provenance_put_snapshot(%s, %s, %s, %b)", window, *row)
 
+    def changed(self, cursor: str | None) -> tuple[str | None, list[str] | None]:
+        if not self._is_migrated:
+            warned, self._is_migrated = self._is_migrated is False, bool(self._query(_MIGRATED))
+            if not self._is_migrated:
+                if not warned:
+                    logger.warning("a search reads every window until the owner runs `provenance-es init` again")
+                return super().changed(cursor)
+        lineage, _, snapshot = (cursor or "").partition(" ")
+        for first, now, streams, is_past in self._query(_CHANGED, snapshot or None):
+            windows = [stream.removeprefix(EVENTS) for stream in dict.fromkeys(streams)]
+            return f"{first} {now}", windows if is_past and first == lineage else None
+        return None, None
+
+    def pages(self) -> Pages:
+        return TablePages(self._pool)
+
     def load(self, rows: Iterable[tuple[str, Row]]) -> None:
         """Fills an empty database with any number of rows, all or none."""
         with self._pool.connection() as connection, connection.transaction():
             if connection.execute("SELECT FROM provenance_events LIMIT 1").rowcount:
                 raise InputError(f"{self.location} holds a ledger already: copy to an empty database or schema")
-            with connection.cursor().copy("COPY provenance_events FROM STDIN (FORMAT BINARY)") as copy:
+            with connection.cursor().copy(f"COPY provenance_events ({_COLUMNS}) FROM STDIN (FORMAT BINARY)") as copy:
                 copy.set_types(_COLUMN_TYPES)
                 for stream, row in rows:
                     copy.write_row((stream, *row))

@@ -26,6 +26,26 @@ CREATE TABLE {schema}.provenance_snapshots (
 ALTER TABLE {schema}.provenance_events ALTER state SET STATISTICS 0;
 ALTER TABLE {schema}.provenance_snapshots ALTER state SET STATISTICS 0, ALTER state SET STORAGE EXTERNAL;
 """
+# What searches need, which a ledger of release 1.0 lacks. No row is rewritten: old ones have no `written_by`, and the
+# first search reads all windows anyway.
+_CATALOGUE = """
+CREATE TABLE {schema}.provenance_catalogue (name bytea PRIMARY KEY, data bytea NOT NULL);
+ALTER TABLE {schema}.provenance_catalogue ALTER data SET STATISTICS 0, ALTER data SET STORAGE EXTERNAL;
+"""
+_WRITTEN_BY = """
+ALTER TABLE {schema}.provenance_events ADD IF NOT EXISTS written_by xid8;
+ALTER TABLE {schema}.provenance_events ALTER written_by SET DEFAULT pg_current_xact_id();
+CREATE INDEX provenance_changes ON {schema}.provenance_events (written_by)
+WHERE originator_id ^@ {events} AND written_by IS NOT NULL;
+"""
+_USE_CATALOGUE = {
+    "SELECT": "GRANT SELECT ON {schema}.provenance_catalogue TO {role}",
+    "INSERT": "GRANT INSERT, DELETE ON {schema}.provenance_catalogue TO {role}",
+}
+_GRANTED = """
+SELECT rolname, privilege_type FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace, aclexplode(relacl)
+JOIN pg_roles r ON r.oid = grantee WHERE (nspname, relname) = (%s, 'provenance_events')
+"""
 # The recorder's own, which another `eventsourcing` application in the schema may have made already.
 _ROW_TYPE = """
 CREATE TYPE {schema}.stored_event_text AS (originator_id text, originator_version bigint, topic text, state bytea)
@@ -95,12 +115,20 @@ def create(url: Url, roles: Mapping[str, Sequence[str]]) -> tuple[str, bool]:
             run(_TABLES)
         if lacks("stored_event_text"):
             run(_ROW_TYPE)
+        if lacks("provenance_changes"):
+            run(_WRITTEN_BY)
+        if lacks("provenance_catalogue"):
+            run(_CATALOGUE)
         run(_FUNCTIONS)
         for kind, names in roles.items():
             for name in names:
                 if not connection.execute("SELECT FROM pg_roles WHERE rolname = %s::text", [name]).rowcount:
                     raise InputError(f"there is no role {name!r} to make a {kind}: add it with CREATE ROLE first")
                 run(_GRANTS[kind], role=Identifier(name))
+        # Roles that were granted before the catalogue existed need not be named again.
+        for name, right in connection.execute(_GRANTED, [schema]).fetchall():
+            if right in _USE_CATALOGUE:
+                run(_USE_CATALOGUE[right], role=Identifier(name))
         return schema, new
 
 
@@ -121,3 +149,5 @@ def rewrite(url: Url) -> None:
                 )
             time.sleep(0.05)
         connection.execute("VACUUM FULL provenance_events, provenance_snapshots")
+        if connection.execute("SELECT WHERE to_regclass('provenance_catalogue') IS NOT NULL").rowcount:
+            connection.execute("VACUUM FULL provenance_catalogue")

@@ -1,5 +1,6 @@
 """A ledger in one SQLite file, through the `eventsourcing` recorder."""
 
+import hashlib
 import os
 import sqlite3
 import threading
@@ -20,6 +21,7 @@ from provenance_es.store import stale_log
 from provenance_es.store.database import PAGE, Database, Mode
 from provenance_es.store.files import make_folder
 from provenance_es.store.locks import OPENING_FILES, Connection
+from provenance_es.store.pages import FilePages, Pages
 
 T = TypeVar("T")
 WAIT_SECONDS = 60.0
@@ -61,6 +63,10 @@ _STREAMS = (
     "SELECT name FROM streams WHERE name {} ? AND EXISTS (SELECT 1 FROM entries WHERE stream = id) "
     "ORDER BY name LIMIT ?"
 )
+# Rows are numbered in the order of their commits. Only evidence is ever deleted, so no later row takes these numbers.
+_EVENT_ROWS = f"FROM entries CROSS JOIN streams ON stream = id WHERE substr(name, 1, {len(EVENTS)}) = '{EVENTS}'"
+_LAST_EVENT = f"SELECT entries.rowid, state {_EVENT_ROWS} AND entries.rowid <= ? ORDER BY entries.rowid DESC LIMIT 1"
+_CHANGED = f"SELECT DISTINCT name {_EVENT_ROWS} AND entries.rowid > ?"
 _OPEN: "weakref.WeakSet[_Datastore]" = weakref.WeakSet()
 _OPENING = threading.RLock()
 
@@ -318,6 +324,21 @@ class SQLite(Database):
                 f"INSERT OR REPLACE INTO snapshots SELECT ?, ?, ?, ? WHERE (SELECT max(version) {_IN_STREAM}) = ?",
                 (window, *row, EVENTS + window, row.version),
             )
+
+    def changed(self, cursor: str | None) -> tuple[str | None, list[str] | None]:
+        newest = self._cursor(2**62)
+        number = int(cursor.partition(" ")[0]) if cursor else 0
+        if cursor is None or (cursor != newest and cursor != self._cursor(number)):
+            return newest, None
+        return newest, [name.removeprefix(EVENTS) for (name,) in self._datastore.query(_CHANGED, number)]
+
+    def _cursor(self, upto: int) -> str:
+        """It holds the row's hash, since a restore or a VACUUM gives the same number to another row."""
+        rows = self._datastore.query(_LAST_EVENT, upto)
+        return f"{rows[0][0]} {hashlib.sha256(repr(rows[0][1]).encode()).hexdigest()}" if rows else "0"
+
+    def pages(self) -> Pages:
+        return FilePages(Path(f"{self._datastore.path.resolve()}.catalogue"))
 
     def changes(self) -> object:
         """Differs from what it was whenever another connection has committed since."""

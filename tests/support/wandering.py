@@ -348,6 +348,18 @@ def tag(w):
     assert value in w.ledger.window("w", tags={"customer": value}).tags()["customer"]
 
 
+@call("Ledger.find", "Ledger.catalogue", sure=True)
+def find(w):
+    values = w.window.tags().get("customer", [])
+    assert [value for value in ("c0", "c1", "c2") if w.ledger.find(tags={"customer": value}) == ["w"]] == values
+    assert ("w" in w.ledger.find(held=True)) == w.window.status().on_hold
+
+
+@call("Ledger.follow", sure=True)
+def follow(w):
+    assert [each[1:] for each in w.ledger.follow() if each.window == "w"] == w.window.records()
+
+
 @call("Window.observe", weight=4)
 def observe(w):
     """Another pruner keeps the newest messages, and sometimes puts a line of its own before them."""
