@@ -28,6 +28,8 @@ def _labelled(event: ev.Appended) -> tuple[int, int, int]:
             return traits & ~(h.PRESUMED | h.NEGATIVE | h.CUED | h.COMMITMENT | h.STANDING | h.ASKED), 0, 0
         case "once":
             return traits & ~(h.PRESUMED | h.NEGATIVE | h.CUED | h.STANDING) | h.ONCE | h.INJECTED, 0, 0
+        case "program":
+            return traits & ~(h.PRESUMED | h.CUED) | h.INJECTED, 0, 0
     return traits, event.rank, event.words
 
 
@@ -98,12 +100,17 @@ def _row(state: State, event: ev.Appended, place: Segment) -> Segment:
     traits, rank, words = _labelled(event)
     traits |= (0 if event.clash is None else h.CLASH) | (h.ATTACHED if event.attachment else 0)
     traits |= (h.PINNED if event.pin else 0) | place.traits & (h.CLASH | h.ATTACHED | h.PINNED | h.MENDED)
-    if event.words and not traits & h.ONCE and not (traits & h.ASKED and event.role != "user"):
+    if (
+        event.words
+        and event.label != "program"
+        and not traits & h.ONCE
+        and not (traits & h.ASKED and event.role != "user")
+    ):
         state.queries = (number, *state.queries[: _RECENT_QUERIES - 1])
         if state.task < 0 and rank > h.ACKNOWLEDGEMENT:
             state.task, rank = number, h.TASK
     # Revisions lead from a segment to a later one, so following them ends.
-    if event.revises is not None and event.revises < first:
+    if event.revises is not None and event.revises < first and event.label != "program":
         state.put(state.revised, state.key(event.revises), number)
         rank = max(rank, min(state.history[event.revises].rank, h.TASK - 1))
     if event.same is not None:
@@ -126,7 +133,9 @@ def _link(state: State, event: ev.Appended) -> None:
     if not event.brief:
         return
     number, key = event.number, state.key(event.number)
-    for earlier in {state.key(n) for n in event.outdates if 0 <= n < key}:
+    # A program's text cannot change the user's rules.
+    outdates = () if event.label == "program" and event.words else event.outdates
+    for earlier in {state.key(n) for n in outdates if 0 <= n < key}:
         later = (*(old for old in state.outdated.get(earlier, ()) if old != key), key)
         state.put(state.outdated, earlier, later[-_MOST_OUTDATING:])
     for earlier in (n for n in event.replaces if 0 <= n < number and event.label != "once"):

@@ -63,6 +63,8 @@ def append(state: State, event: ev.Appended) -> Decision:
         not event.brief or event.joins or event.pin or event.traits & (h.CALLS | h.FROM_TOOL)
     ):
         raise InputError("a note for one turn needs policy version 2, and cannot be pinned or hold a call or a result")
+    if event.label == "program" and (not event.brief or event.role != "user" or event.traits & h.FROM_TOOL):
+        raise InputError("the label 'program' needs policy version 2, and is for text in the user's role")
     if not 0 <= event.thinking <= event.text.tokens or event.words < 0:
         raise RefusedError(f"message {number} has impossible token counts")
     yield event

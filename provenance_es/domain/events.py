@@ -13,7 +13,7 @@ from provenance_es.record.values import Value
 Numbers = tuple[int, ...]
 Pairs = tuple[tuple[int, int], ...]
 Role = Literal["system", "user", "assistant", "tool"]
-Label = Literal["presumed", "negative", "load-bearing", "fact", "once"]
+Label = Literal["presumed", "negative", "load-bearing", "fact", "once", "program"]
 Reason = Literal["score", "floor", "share", "duplicate", "size", "proposal", "summary", "outdated", "once"]
 Guard = Literal["pinned-text", "load-bearing", "last-negative", "unsupported-decision", "user-words"]
 Objection = Literal[
