@@ -90,8 +90,19 @@ def _opening(make: Callable[P, Ledger]) -> Callable[P, Coroutine[Any, Any, "Asyn
 verify = _off_loop(_verify)
 
 
+class _Blocking(Window):
+    """`AsyncWindow.sync` is the blocking window, and calling it is the async `Window.sync`."""
+
+    __call__ = _off_loop(Window.sync)
+
+
 class AsyncWindow(_Twin[Window]):
     """A `Window` whose methods are awaited. So are `policy()` and `format()`, which read the store."""
+
+    sync: _Blocking
+
+    def __init__(self, sync: Window) -> None:
+        super().__init__(_Blocking(sync.writer))
 
     @property
     def id(self) -> str:

@@ -73,6 +73,26 @@ class Window:
         given = turns.turn_input(self.writer, messages, system, tools, settings, note)
         return turns.advance(self.writer, given, actor, key, Aggregate.view)
 
+    def sync(
+        self,
+        history: Sequence[Any],
+        *,
+        system: Any = None,
+        tools: Any = None,
+        settings: Mapping[str, Any] | None = None,
+        note: str | None = None,
+        actor: str | None = None,
+    ) -> View:
+        """`advance` for a caller that holds the whole conversation.
+
+        What is new in `history` is appended. Where it was edited or cut back, the window is rewound to there first.
+        """
+        # The reconciler is built on this class.
+        from provenance_es.integrations.histories import sync
+
+        frame = turns.turn_input(self.writer, (), system, tools, settings, note)
+        return sync(self, listed("messages", history), frame, actor)
+
     def take_turn(
         self,
         *messages: Any,

@@ -26,7 +26,7 @@ class Codec(ABC, Generic[N]):
     """`N` is the framework's type for what becomes one message of a window."""
 
     name: ClassVar[str]
-    format: ClassVar[str] = "openai-chat"
+    format: str = "openai-chat"
 
     @abstractmethod
     def message(self, native: N) -> Message:
@@ -83,6 +83,10 @@ class Codec(ABC, Generic[N]):
                 holder = holder[step]
             holder[last] = b64decode(text) if kind == "bytes" else json.loads(text) if kind == "json" else text
         return self.load(attachment["native"])
+
+    def owns(self, traits: int, attachment: Any) -> bool:
+        """Whether a history that lacks a stored message has taken it back."""
+        return self.wrote(attachment)
 
     def wrote(self, attachment: Any) -> bool:
         return isinstance(attachment, dict) and attachment.get("framework") == self.name

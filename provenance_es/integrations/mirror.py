@@ -22,6 +22,8 @@ from provenance_es.writer.aggregate import Aggregate
 # What a framework keeps between runs: the whole conversation, its newest messages, or nothing.
 Keeps = Literal["all", "tail", "nothing"]
 _ROLES: dict[int, Role] = {h.SYSTEM: "system", h.USER: "user", h.ASSISTANT: "assistant", h.TOOL: "tool"}
+# The digest of a note for one turn, which is no part of any history. No hash is -1.
+_NOTE = -1
 
 
 class Item(NamedTuple):
@@ -90,11 +92,13 @@ class Mirror:
     def seen(self, number: int) -> _Seen:
         if number not in self._seen:
             message, attachment = self.stored(number)
-            traits, own = self._aggregate.state.history[number].traits, self._codec.wrote(attachment)
+            traits = self._aggregate.state.history[number].traits
+            own = not traits & h.ONCE and (message is None or self._codec.owns(traits, attachment))
             role = next(role for trait, role in _ROLES.items() if traits & trait)
-            notes = attachment if own else {}
+            notes = attachment if self._codec.wrote(attachment) else {}
             digest = None if message is None or "erased" in notes else self._codec.digest(message)
-            self._seen[number] = _Seen(digest, notes.get("erased", role), own or message is None, "opens" in notes)
+            digest = _NOTE if traits & h.ONCE else digest
+            self._seen[number] = _Seen(digest, notes.get("erased", role), own, "opens" in notes)
         return self._seen[number]
 
     def _at(self, place: int) -> _Seen:
@@ -173,7 +177,8 @@ class Mirror:
 
     def _again(self, number: int) -> Entry | None:
         message, attachment = self.stored(number)
-        return Entry(message, pin=self._pinned(number), attachment=attachment) if message else None
+        is_kept = message and self.seen(number).digest != _NOTE
+        return Entry(message, pin=self._pinned(number), attachment=attachment) if is_kept else None
 
     def _pinned(self, number: int) -> bool:
         state = self._aggregate.state
@@ -198,7 +203,7 @@ class Mirror:
                 attachment = self._codec.attachment(item.native, message)
             if opens and not index and not places:
                 attachment["opens"] = True
-            entries.append(Entry(message, pin=old is not None and self._pinned(old), attachment=attachment))
+            entries.append(Entry(message, pin=old is not None and self._pinned(old), attachment=attachment or None))
         others = ((place, n) for place, n in enumerate(gone, end) if not self.seen(n).own and n not in was.values())
         staying = (self._again(n) for place, n in others if place < parting or self._pinned(n))
         return Plan(gone[0] if gone else None, [entry for entry in staying if entry] + entries)

@@ -1,19 +1,22 @@
 """Keeps a window in step with a framework's history. Every integration goes through this."""
 
+import logging
 import threading
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, Generic, Literal, TypeVar, get_args
 
 from provenance_es.aio import AsyncLedger
+from provenance_es.calls.reply import Reply
+from provenance_es.domain.calls import TOKENS, cell
 from provenance_es.domain.events import Appended
 from provenance_es.domain.inputs import Decision
 from provenance_es.domain.policy import Policy
 from provenance_es.domain.state import ANNOTATION, EXCERPT, REPAIRED
-from provenance_es.errors import InputError, RefusedError
+from provenance_es.errors import InputError, ProvenanceError, RefusedError
 from provenance_es.evidence import intake
 from provenance_es.evidence.views import View
 from provenance_es.formats import FORMATS
@@ -23,10 +26,12 @@ from provenance_es.jsontext import Message, clone
 from provenance_es.ledger import Ledger
 from provenance_es.tools import DEFAULT, Tools
 from provenance_es.window import Window
-from provenance_es.writer import idempotency, turns
+from provenance_es.writer import calls, idempotency, turns
 from provenance_es.writer.aggregate import Aggregate
 
+logger = logging.getLogger("provenance_es")
 T = TypeVar("T")
+Settings = Mapping[str, Any] | None
 Mode = Literal["manage", "observe"]
 _REASON = "the framework's history no longer has these messages as they were"
 _SERVER_HELD = ("previous_response_id", "previous_message_id", "conversation_id", "conversation")
@@ -62,6 +67,7 @@ class Call(Generic[N]):
     after: int
     pruned: bool
     items: list[Item]
+    turn: int
 
 
 def refuse_server_history(*settings: Mapping[str, Any] | None) -> None:
@@ -120,7 +126,7 @@ class Conversation(Generic[N]):
             intake.prepare(FORMATS[self._codec.format], plan.entries)
             self.window.rewind(plan.rewind, reason=_REASON, actor=self._codec.name)
 
-    def _carry_out(self, planner: Callable[[], Plan]) -> None:
+    def _carry_out(self, planner: Callable[[], Plan], answer: calls.Answer | None = None) -> None:
         """Plans inside the write, which spares a read, and plans again if another process came first."""
         plans = []
 
@@ -129,38 +135,72 @@ class Conversation(Generic[N]):
                 plans.append(plan := planner())
             if plan.rewind is None:
                 yield from intake.append(aggregate.reader, intake.prepare(aggregate.texts.format, plan.entries))
+            yield from calls.record_answer(aggregate, answer)
 
         self.window.writer.write(idempotency.Call((Appended,), self._codec.name), command)
         if plans[-1].rewind is not None:
             self._rewind(plans[-1])
             self.window.append(plans[-1].entries, actor=self._codec.name)
 
-    def advance(self, history: History[N], system: Any, tools: list[Any]) -> Call[N]:
-        """Records what changed in the history, and takes a turn."""
-        items, mirror = self._items(history.messages), self._mirror
+    def take_turn(
+        self,
+        items: list[Item],
+        history: History[N],
+        given: Callable[[Plan], turns.TurnInput],
+        actor: str | None,
+        result: Callable[[Aggregate, int, list[int], int], T],
+    ) -> T:
+        """Records what changed, and takes a turn on the input that is `given` for the plan.
 
-        def planned(aggregate: Aggregate) -> tuple[Plan, int, int]:
-            return self._plan(items, history)
+        `result` gets the turn, the numbers of the items, and the message that they follow.
+        """
+        mirror = self._mirror
 
-        def taken(aggregate: Aggregate, turn: int) -> Call[N]:
-            view, frame = aggregate.view(turn), aggregate.turn(turn).frame
-            framed = bool(frame.system or frame.instructions) and not view.system
-            prompt = view.messages[0]["content"] if framed else view.system
+        def taken(aggregate: Aggregate, turn: int) -> T:
             with mirror.of(aggregate):
                 places = [*range(lead), *mirror.agree(items[lead:], place)[0]]
                 numbers = [mirror.numbers[each] for each in places]
-                pairs = zip(numbers, items, strict=False)
-                live = {n: item.native for n, item in pairs if mirror.seen(n).digest == item.digest}
-                natives = self._natives(aggregate, view, int(framed), live)
-            after = self._started(history, lead, place)
-            return Call(natives, prompt, numbers, after, bool(aggregate.state.pruned_at), items)
+                return result(aggregate, turn, numbers, self._started(history, lead, place))
 
         with self._lock:
-            plan, lead, place = self._read(planned)
-            self._recorded = []
+            plan, lead, place = self._read(lambda _: self._plan(items, history))
+            self._recorded, turn_input = [], given(plan)
             self._rewind(plan)
-            given = turns.turn_input(self.window.writer, plan.entries, system or "", tools)
-            return turns.advance(self.window.writer, given, self._codec.name, None, taken)
+            return turns.advance(self.window.writer, turn_input, actor, None, taken)
+
+    def advance(self, history: History[N], system: Any, tools: list[Any], settings: Settings = None) -> Call[N]:
+        """Records what changed in the history, and takes a turn."""
+        items = self._items(history.messages)
+
+        def given(plan: Plan) -> turns.TurnInput:
+            return turns.turn_input(self.window.writer, plan.entries, system or "", tools, settings)
+
+        def taken(aggregate: Aggregate, turn: int, numbers: list[int], after: int) -> Call[N]:
+            view, frame = aggregate.view(turn), aggregate.turn(turn).frame
+            framed = bool(frame.system or frame.instructions) and not view.system
+            prompt = view.messages[0]["content"] if framed else view.system
+            pairs = zip(numbers, items, strict=False)
+            live = {n: item.native for n, item in pairs if self._mirror.seen(n).digest == item.digest}
+            natives = self._natives(aggregate, view, int(framed), live)
+            return Call(natives, prompt, numbers, after, bool(aggregate.state.pruned_at), items, turn)
+
+        return self.take_turn(items, history, given, self._codec.name, taken)
+
+    def failed(self, turn: int, error: BaseException) -> bool:
+        """Records that a turn's call failed, and says whether another turn would give a smaller view.
+
+        The caller's own error matters more than a failure to record it.
+        """
+
+        def is_smaller(aggregate: Aggregate) -> bool:
+            return aggregate.state.budget < cell(aggregate.state, turn, TOKENS) and not aggregate.state.observing
+
+        try:
+            outcome = self.window.failed(error, turn=turn, actor=self._codec.name).outcome
+            return outcome == "too-long" and self.window.writer.read(is_smaller)
+        except ProvenanceError as trouble:
+            logger.warning("the failure of turn %d of window %r went unrecorded: %s", turn, self.window.id, trouble)
+            return False
 
     def _natives(self, aggregate: Aggregate, view: View, start: int, live: dict[int, N]) -> list[N]:
         """A view in the framework's types: its own objects where it still has them, and else from the ledger."""
@@ -173,19 +213,19 @@ class Conversation(Generic[N]):
             made[number] = earlier[number] if number in earlier else self._restore(number)
             return made[number]
 
-        def calls(message: Message) -> tuple[str, ...]:
+        def paired(message: Message) -> tuple[str, ...]:
             return tuple(block.kind + block.call for block in form.read(message).blocks if block.kind in _PAIRED)
 
         def written(message: Message) -> N:
             """An excerpt or a repair is known by its calls, and keeps the metadata of its original."""
-            if sources and (key := calls(message)) in sources:
+            if sources and (key := paired(message)) in sources:
                 return codec.build(message, original(sources[key]))
             text = repr(message)
             made[text] = earlier[text] if text in earlier else codec.build(message, None)
             return made[text]
 
         changed = (n for slot in slots if slot.kind in (REPAIRED, EXCERPT) for n in slot.segment.numbers)
-        sources = {key: n for n in changed if (message := aggregate.texts.message(n)) and (key := calls(message))}
+        sources = {key: n for n in changed if (message := aggregate.texts.message(n)) and (key := paired(message))}
         edited = {n for slot in slots if slot.bare for n in slot.segment.numbers}
         edited.update(slot.segment.last for slot, note in pairwise(slots) if note.kind == ANNOTATION)
         natives = [
@@ -202,23 +242,30 @@ class Conversation(Generic[N]):
         """Records what changed in the history, and takes no turn."""
         self._record(self._items(history.messages), history)
 
-    def reply(self, call: Call[N], messages: Sequence[N], kept: Sequence[N] | None = None) -> None:
+    def reply(
+        self, call: Call[N], messages: Sequence[N], kept: Sequence[N] | None = None, report: Reply | None = None
+    ) -> None:
         """Records what followed a call. Doing so again, with more messages or others, duplicates nothing.
 
         `kept` is the history that the framework keeps, if the call's was made from it and will be made again.
-        Recording it with this reply then changes nothing, where it would withdraw the call's.
+        Recording it with this reply then changes nothing, where it would withdraw the call's. `report` is what the
+        provider reported, and goes in the same commit.
         """
         items = self._items(messages)
         with self._lock:
-            self._record(call.items + items, History((), after=call.after))
+            self._record(
+                call.items + items,
+                History((), after=call.after),
+                calls.answer_of(report, call.turn) if report else None,
+            )
             if kept is not None:
                 self._recorded = [item.digest for item in self._items(kept) + items]
 
-    def _record(self, items: list[Item], history: History[N]) -> None:
+    def _record(self, items: list[Item], history: History[N], answer: calls.Answer | None = None) -> None:
         digests = [item.digest for item in items]
         with self._lock:
-            if digests != self._recorded:
-                self._carry_out(lambda: self._plan(items, history)[0])
+            if answer or digests != self._recorded:
+                self._carry_out(lambda: self._plan(items, history)[0], answer)
                 self._recorded = digests
 
     def follow(self, messages: Sequence[N], *, starting: bool = False, pops: bool = True) -> None:
@@ -227,16 +274,17 @@ class Conversation(Generic[N]):
         with self._lock:
             self._carry_out(lambda: self._mirror.news(items, starting, pops))
 
-    def append(self, messages: Sequence[N]) -> None:
-        """Records messages that are known to be new."""
+    def append(self, messages: Sequence[N], report: Reply | None = None, turn: int | None = None) -> None:
+        """Records messages that are known to be new, with what the provider reported of the turn that they answer."""
         codec, items = self._codec, self._items(messages)
         entries = [intake.Entry(i.message, attachment=codec.attachment(i.native, i.message)) for i in items]
-        self.window.append(entries, actor=codec.name)
+        self.window.append(replace(report, messages=entries) if report else entries, turn=turn, actor=codec.name)
 
-    def observe(self, sent: Sequence[N], system: Any, tools: list[Any]) -> None:
-        """Records a request that another pruner made, once `follow` has seen the history."""
+    def observe(self, sent: Sequence[N], system: Any, tools: list[Any], settings: Settings = None) -> int:
+        """Records a request that another pruner made, once `follow` has seen the history. Returns its turn."""
         messages = [self._codec.message(native) for native in sent]
-        self.window.observe(messages, system=system or "", tools=tools, complete=True, actor=self._codec.name)
+        frame = {"system": system or "", "tools": tools, "settings": settings}
+        return self.window.observe(messages, **frame, complete=True, actor=self._codec.name).turn
 
     def messages(self) -> list[N]:
         """The whole conversation in the framework's types, less what was erased."""

@@ -10,7 +10,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import partial
-from typing import NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 from provenance_es.domain.apply import apply
 from provenance_es.domain.decide import decide
@@ -141,6 +141,7 @@ class Aggregate:
         self.texts = self._new_texts()
         self.views = Views(self.texts)
         self._reader: Reader | None = None
+        self.kept: dict[type, Any] = {}
         self._past: tuple[State, bytes] | None = None
 
     def _new_texts(self) -> Texts:

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from provenance_es import limits
 from provenance_es.domain import events as ev
@@ -29,6 +29,11 @@ class WindowWriter:
     def format(self) -> str:
         """It never changes, so the store is asked only if the window is not in memory."""
         return self._windows[self.id].format or self.read(lambda aggregate: aggregate.state.format)
+
+    @property
+    def kept(self) -> dict[type, Any]:
+        """Caches of other modules, by their type. They go when the window leaves memory, or text is erased."""
+        return self._windows[self.id].kept
 
     def read(self, look: Callable[[Aggregate], T]) -> T:
         """Looks at the window as the store has it now. `look` must not keep the aggregate."""
