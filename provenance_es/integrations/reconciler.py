@@ -283,8 +283,9 @@ class Conversation(Generic[N]):
     def observe(self, sent: Sequence[N], system: Any, tools: list[Any], settings: Settings = None) -> int:
         """Records a request that another pruner made, once `follow` has seen the history. Returns its turn."""
         messages = [self._codec.message(native) for native in sent]
-        frame = {"system": system or "", "tools": tools, "settings": settings}
-        return self.window.observe(messages, **frame, complete=True, actor=self._codec.name).turn
+        return self.window.observe(
+            messages, system=system or "", tools=tools, settings=settings, complete=True, actor=self._codec.name
+        ).turn
 
     def messages(self) -> list[N]:
         """The whole conversation in the framework's types, less what was erased."""

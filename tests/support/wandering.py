@@ -11,7 +11,7 @@ import shutil
 from collections import Counter
 from unittest import mock
 
-from provenance_es import Claim, Entry, ErasedError, InputError, Ledger, Policy, Proposal, RefusedError, verify
+from provenance_es import Claim, Entry, ErasedError, InputError, Ledger, Policy, Proposal, RefusedError, Reply, verify
 from provenance_es.audit.whatif import whatif
 from provenance_es.domain.policy import VERSIONS
 from provenance_es.formats import BY_VERSION
@@ -207,6 +207,28 @@ def comparable(window):
         return loaded.state, loaded.state.arrays, memory.seen, dict(memory.index.postings)
 
     return window.writer.read(look)
+
+
+@call("Window.sync", weight=1)
+def sync(w):
+    window = w.window
+    history = [window.message(number) for number in window.conversation()]
+    w.check(window.sync([*history[: len(history) - w.rng.choice([0, 0, 2])], *w.messages()]))
+
+
+@call("Window.failed", "Window.call", weight=6)
+def call_the_model(w):
+    settings = {"model": w.rng.choice("ab"), "user": w.rng.choice(PHRASES)}
+    view = w.write(w.window.advance, *w.messages(), settings=settings)
+    w.check(view)
+    if w.rng.random() < 0.15:
+        w.write(w.window.failed, RuntimeError(w.rng.choice(["prompt is too long", "overloaded"])))
+    else:
+        reply = Reply([assistant(w.text(), w.form)], input_tokens=view.tokens * w.rng.choice([0, 1, 2, 900]))
+        w.write(w.window.append, reply, sent=b"{}")
+    call = w.window.call(view.turn)
+    assert call.outcome
+    assert call.settings == settings
 
 
 @call("Window.advance", weight=55)

@@ -31,10 +31,10 @@ class Gate:
 def test_every_method_has_an_async_twin_with_its_signature(sync, twin):
     for name, method in inspect.getmembers(sync, inspect.isfunction):
         if not name.startswith("_"):
-            assert inspect.iscoroutinefunction(getattr(twin, name))
-            assert (
-                inspect.signature(getattr(twin, name)).parameters.keys() == inspect.signature(method).parameters.keys()
-            )
+            # `AsyncWindow.sync` is also the blocking window, so its twin is a call of that.
+            awaited = twin.__annotations__["sync"].__call__ if name == "sync" else getattr(twin, name)
+            assert inspect.iscoroutinefunction(awaited)
+            assert inspect.signature(awaited).parameters.keys() == inspect.signature(method).parameters.keys()
 
 
 def test_tasks_share_a_ledger_and_a_window(path):
