@@ -3,34 +3,39 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from datetime import timedelta
 
+from provenance_es.calls.record import EPOCH
 from provenance_es.domain import events as ev
 from provenance_es.domain import history as h
+from provenance_es.domain.losses import WORDS, kind_as_read
 from provenance_es.errors import ErasedError
-from provenance_es.evidence.v1.cues import rule_sentences, sentences
+from provenance_es.evidence.v1.cues import rule_sentences, sentences, user_cues
 from provenance_es.evidence.v2.speech import persons_part
 from provenance_es.formats import FORMATS
 from provenance_es.window import Window
 
 _WORD = re.compile(r"\w+")
+# A row of a table, a heading, or a line that is all code.
+_CODE = re.compile(r"^[|#]|^\W*`[^`]*`\W*$|[;{}]$")
 # A sentence stands in a summary if at least this many in a hundred of its runs of three words do.
 _QUOTED = 70
-Kind = Literal["instruction", "task", "statement", "request", "question", "acknowledgement"]
-_GRAVEST_FIRST: tuple[Kind, ...] = ("instruction", "task", "statement", "request", "question", "acknowledgement")
+_SHORTEST = 12
 
 
 @dataclass(frozen=True)
 class Lost:
     """One of the person's messages that a request no longer held word for word.
 
-    `missing` is what of it the pruner's own text does not quote, even loosely, with any rules first.
+    `missing` lists the sentences that the pruner's own text does not quote, even loosely, and `rules` those of them
+    that read as standing instructions, the plainest first.
     """
 
     message: int
-    kind: Kind
+    kind: ev.LossKind
     words: str
-    missing: str
+    missing: list[str]
+    rules: list[str]
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,7 @@ class Compaction:
     """A request that left out messages. Of the person's among them, `quoted` stand whole in the pruner's text."""
 
     turn: int
+    time: str | None
     tokens_before: int
     tokens_after: int
     left_out: int
@@ -52,8 +58,13 @@ def compactions(window: Window) -> Iterator[Compaction]:
     appended: dict[int, ev.Appended] = {}
     own: dict[int, ev.Addition] = {}
     shown, tokens = set[int](), 0
-    for record in window.records():
-        event = record.event
+    events = [record.event for record in window.records()]
+    times = {
+        e.turn: (EPOCH + timedelta(microseconds=e.at)).isoformat()
+        for e in events
+        if isinstance(e, ev.Answered) and e.at
+    }
+    for event in events:
         if isinstance(event, ev.Appended):
             appended[event.number], tokens = event, tokens + event.text.tokens
             shown.add(event.number)
@@ -69,8 +80,14 @@ def compactions(window: Window) -> Iterator[Compaction]:
                 quoted = {n for each in event.added for n in each.quotes if _is_the_persons(appended[n])}
                 found = filter(None, (_lost(window, appended[number], summary) for number in lost))
                 yield Compaction(
-                    *(event.turn, tokens, event.tokens, len(gone), bool(event.added), len(quoted.difference(lost))),
-                    lost=sorted(found, key=lambda each: _GRAVEST_FIRST.index(each.kind)),
+                    turn=event.turn,
+                    time=times.get(event.turn),
+                    tokens_before=tokens,
+                    tokens_after=event.tokens,
+                    left_out=len(gone),
+                    summarised=bool(event.added),
+                    quoted=len(quoted.difference(lost)),
+                    lost=sorted(found, key=lambda each: WORDS.index(each.kind)),
                     pins=list(broken.get("lost-pin", ())),
                     failures=list(broken.get("lost-negative", ())),
                 )
@@ -94,24 +111,21 @@ def _lost(window: Window, event: ev.Appended, summary: str) -> Lost | None:
         return None
     texts = (persons_part(block.text) for block in reading.blocks if block.kind == "text" and block.trust == "user")
     words = "\n".join(filter(None, texts)) or reading.text("tool") or "(an image or a file)"
-    missing = [each for a, b in sentences(words) if not _quotes(summary, each := words[a:b].strip())]
+    said = [each for start, stop in sentences(words) if _WORD.search(each := words[start:stop].strip())] or [words]
+    missing = [each for each in dict.fromkeys(said) if not _quotes(summary, each)]
     rules = [each for each in missing if event.traits & h.CUED and rule_sentences(each)]
-    rest = [each for each in missing if each not in rules[:100]]
-    return Lost(event.number, "instruction" if rules else _kind(event.rank), words, " ".join(rules[:100] + rest))
+    rules.sort(key=lambda each: (bool(_CODE.search(each)), each.endswith(":"), -user_cues(each)[0]))
+    if len(missing) < len(set(said)) and not rules and all(len(each) < _SHORTEST for each in missing):
+        missing = []
+    kind = kind_as_read(h.PRESUMED | (h.CUED if rules else 0), event.rank) or "statement"
+    return Lost(event.number, kind, words, missing, rules)
 
 
 def _quotes(summary: str, sentence: str) -> bool:
-    """One or two words stand in any summary, so they never count as quoted."""
+    """A word or two stand in any summary, so they never count as quoted. A rule does only word for word."""
     words = _WORD.findall(sentence.casefold())
+    if len(sentence) >= _SHORTEST and f" {' '.join(words)} " in summary:
+        return True
     runs = [f" {' '.join(words[at : at + 3])} " in summary for at in range(len(words) - 2)]
-    return not words or (bool(runs) and 100 * sum(runs) >= _QUOTED * len(runs))
-
-
-def _kind(rank: int) -> Kind:
-    ranks: tuple[tuple[int, Kind], ...] = (
-        (h.TASK, "task"),
-        (h.PASTED, "statement"),
-        (h.ONE_OFF, "request"),
-        (h.QUESTION, "question"),
-    )
-    return next((kind for least, kind in ranks if rank >= least), "acknowledgement")
+    exact = rule_sentences(sentence) or any(f" {word} " not in summary for word in words if not word.isalpha())
+    return bool(runs) and not exact and 100 * sum(runs) >= _QUOTED * len(runs)

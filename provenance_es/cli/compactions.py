@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from provenance_es.audit.compactions import Compaction, Lost
 from provenance_es.cli.common import counted, some
 
-_MOST_COMPACTIONS, _MOST_MESSAGES, _WIDTH, _LINES = 10, 12, 100, 3
+_MOST_COMPACTIONS, _MOST_MESSAGES, _MOST_RULES = 10, 12, 4
+_WIDTH, _LINES, _LONG = 100, 4, 280
 
 
 def described(found: Sequence[Compaction]) -> list[str]:
-    """A paragraph for each compaction. Where there are many, those that lost instructions come first in line."""
+    """A paragraph for each compaction. Where there are many, those that lost rules are chosen first."""
     telling = [each for each in found if each.lost or each.pins or len(found) <= _MOST_COMPACTIONS]
-    gravest = sorted(telling, key=lambda each: all(lost.kind != "instruction" for lost in each.lost))
+    gravest = sorted(telling, key=lambda each: all(lost.kind != "rule" for lost in each.lost))
     listed = sorted(gravest[:_MOST_COMPACTIONS], key=lambda each: each.turn)
     parts = list(map(_paragraph, listed))
     if rest := len(found) - len(listed):
@@ -22,8 +23,9 @@ def described(found: Sequence[Compaction]) -> list[str]:
 
 
 def _paragraph(each: Compaction) -> str:
+    when = f" ({each.time[:16].replace('T', ' ')} UTC)" if each.time else ""
     lines = [
-        f"The compaction before turn {each.turn} {'replaced' if each.summarised else 'dropped'} "
+        f"The compaction before turn {each.turn}{when} {'replaced' if each.summarised else 'dropped'} "
         f"{counted(each.left_out, 'message')}: {each.tokens_before:,} tokens became {each.tokens_after:,}."
     ]
     gone = [lost for lost in each.lost if lost.missing]
@@ -31,29 +33,32 @@ def _paragraph(each: Compaction) -> str:
     if quoted:
         lines.append(f"  Its summary quotes {quoted:,} of the user's messages, word for word or nearly.")
     if gone:
-        lines.append(f"  The model no longer saw these words of the user's, from {counted(len(gone), 'message')}:")
-        lines += (_line(lost) for lost in gone[:_MOST_MESSAGES])
+        caveat = ", though the summary may paraphrase them" * each.summarised
+        lines.append(f"  These words of the user's are gone{caveat}:")
+        lines += (line for lost in gone[:_MOST_MESSAGES] for line in _lines(lost))
         lines += [f"    and {len(gone) - _MOST_MESSAGES:,} more: --json lists all."] * (len(gone) > _MOST_MESSAGES)
     else:
         lines.append("  None of the user's words went missing.")
     if each.pins:
         pins = ["the system prompt" if number < 0 else f"message {number}" for number in each.pins]
         lines.append(f"  It dropped standing instructions: {some(pins)}.")
-    if each.failures:
-        lines.append(
-            f"  It dropped {counted(len(each.failures), 'unresolved failure')}: message {some(each.failures)}."
-        )
+    if failures := each.failures:
+        where = "message" + "s" * (len(failures) > 1)
+        lines.append(f"  It dropped {counted(len(failures), 'unresolved failure')}: {where} {some(failures)}.")
     return "\n".join(lines)
 
 
-def _line(lost: Lost) -> str:
-    label = f"    {lost.message:>4}  {lost.kind.replace('acknowledgement', 'remark'):<11}  "
-    text = " ".join(lost.missing[: 2 * _WIDTH * _LINES].split())
-    return textwrap.fill(
-        f'"{text}"',
-        _WIDTH,
-        initial_indent=label,
-        subsequent_indent=" " * len(label),
-        max_lines=_LINES,
-        placeholder=' ..."',
-    )
+def _lines(lost: Lost) -> list[str]:
+    """What is missing of a short message. Of a long one, its first few rules."""
+    whole, rules = " ".join(lost.missing), lost.rules[:_MOST_RULES]
+    is_long = len(whole) > _LONG
+    label = f"    {lost.message:>4}  {lost.kind.replace('acknowledgement', 'remark'):<9}  "
+    indent, lines = " " * len(label), list[str]()
+    for text in rules if is_long and rules else [whole]:
+        quoted, first = f'"{" ".join(text[: 2 * _LONG].split())}"', indent if lines else label
+        lines += textwrap.wrap(
+            quoted, _WIDTH, initial_indent=first, subsequent_indent=indent, max_lines=_LINES, placeholder=' ..."'
+        )
+    if is_long:
+        lines.append(f"{indent}({counted(len(lost.missing), 'sentence')} of this message went missing in all)")
+    return lines

@@ -170,7 +170,7 @@ class _Run:
             before = window.status()
             with progress("ingesting") as step:
                 if isinstance(given, Session):
-                    Player(window, self.observe, self.actor).play(given, self.final_turn, step)
+                    Player(window, self.observe, self.actor, job.source).play(given, self.final_turn, step)
                     own = sum(not said.depth for said in given.said)
                     self.skipped["text by the log's own compaction, which --observe keeps"] += own * (not self.observe)
                 else:
@@ -224,19 +224,23 @@ class _Run:
 
     def _judged(self, window: Window, data: dict[str, Any]) -> list[str]:
         found = list(compactions(window))
-        broken = [kind for r in window.records() if isinstance(r.event, ev.Observed) for kind, _ in r.event.violations]
+        turns = [record.event for record in window.records() if isinstance(record.event, ev.Observed)]
+        broken = [kind for turn in turns for kind, _ in turn.violations]
         data |= {"violations": len(broken), "compactions": list(map(asdict, found))}
         over = broken.count("over-budget")
         lines = [f"{counted(over, 'request')} went over the budget: see `provenance-es verify`."] * bool(over)
         if not found:
-            return [*lines, "It was never compacted: every request held the whole conversation."]
+            return [*lines, "The log shows no compaction."]
         # A URL may hold a password.
         place = ["LEDGER" if "://" in self.ledger else self.ledger, window.id]
         place += ["--keys", str(self.keys)] * bool(self.keys)
-        room = data["budget"] or -(-max(each.tokens_before for each in found) // 2000) * 1000
+        room = data["budget"] or max(turn.tokens for turn in turns)
         whatif = shlex.join(["provenance-es", "whatif", *place, "--budget", str(room)])
-        size = "the same budget" if data["budget"] else "half the room"
-        return [*lines, *(f"\n{part}" for part in described(found)), f"\nWhat our policy keeps in {size}:\n  {whatif}"]
+        return [
+            *lines,
+            *(f"\n{part}" for part in described(found)),
+            f"\nTo see what a policy keeps in the same room:\n  {whatif}",
+        ]
 
     def result(self) -> Result:
         skipped, single = dict(sorted((+self.skipped).items())), len(self.windows) == 1
@@ -245,7 +249,7 @@ class _Run:
         notes = [f"Read and not stored: {_listed(self.skipped)}."] * bool(skipped)
         if self.left_out:
             notes.append(f"Left out as no logs: {some([f'{name} ({why})' for name, why in self.left_out.items()], 5)}.")
-        texts = [each.text for each in self.windows]
+        texts = [each.text for each in sorted(self.windows, key=lambda each: bool(each.data.get("compactions")))]
         if single and notes:
             first, _, rest = texts.pop().partition("\n")
             texts = ["\n".join([first, *notes, rest]).strip()]

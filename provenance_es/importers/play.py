@@ -3,14 +3,17 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
+from provenance_es.calls.reply import Reply
 from provenance_es.domain import events as ev
 from provenance_es.errors import ErasedError, RefusedError
 from provenance_es.evidence.intake import Entry
 from provenance_es.formats import FORMATS
+from provenance_es.importers.claims import reported
 from provenance_es.importers.session import Position, Said, Session, Stop
 from provenance_es.importers.transcript import Conversation
 from provenance_es.window import Window
 from provenance_es.writer.logged import observe_logged
+from provenance_es.writer.messages import rewind
 from provenance_es.writer.turns import turn_input
 
 Step = Callable[[int, int], None]
@@ -65,11 +68,13 @@ def _require_mode(window: Window, observe: bool) -> None:
 class Player:
     """Keys name places, so two runs at once write each commit once."""
 
-    def __init__(self, window: Window, observe: bool, actor: str | None) -> None:
+    def __init__(self, window: Window, observe: bool, actor: str | None, source: str | None = None) -> None:
         _require_mode(window, observe)
-        self.window, self.observe, self.actor = window, observe, actor
-        self.program: ev.Label = "fact"
+        self.window, self.observe, self.actor, self.source = window, observe, actor, source
+        self.program: ev.Label = "program" if window.policy.version > 1 else "fact"
         self.past = _past(window)
+        # The length of the conversation at the last turn, whose reply comes next.
+        self._asked = self.past.turns[-1][0] if self.past.turns else -1
         # The window's conversation. None stands for a message that the file does not hold in that form.
         self.held: list[Said | None] = []
 
@@ -77,7 +82,7 @@ class Player:
         stops, total = session.script(self.observe, final_turn), session.at.depth
         for stop in self._rest_of_a_list(stops) if session.plain else self._rest_of_a_log(stops):
             try:
-                self._go_to(stop)
+                self._go_to(stop, session.plain)
             except RefusedError as error:
                 error.args = (f"stopped after {stop.at.depth} of {total} messages: {error}. Then run this again",)
                 raise
@@ -139,31 +144,39 @@ class Player:
         if keep < len(held):
             reason = "the log goes on from an earlier message" if held[keep] else "the log's last message has grown"
             key = f"ingest rewind {self.past.rewinds}"
-            self.window.rewind(self.window.conversation()[keep], reason=reason, actor=self.actor, key=key)
+            rewind(self.window.writer, self.window.conversation()[keep], reason, self.actor, key)
             self.past.rewinds += 1
         held[keep:] = news = at.path(keep)
         return news
 
-    def _go_to(self, stop: Stop) -> None:
+    def _go_to(self, stop: Stop, plain: bool) -> None:
         window, at, actor = self.window, stop.at, self.actor
-        entries = [self._entry(said) for said in self._news(at)]
+        news = self._news(at)
+        entries: list[Entry | Reply] = [self._entry(said) for said in news]
+        if news and news[0].reply and news[0].claims and news[0].depth == self._asked + 1:
+            entries.append(reported(news[0].claims, self.source))
         place = f"{self.past.rewinds} {at.depth}"
         if stop.kind == "end":
             if entries:
                 window.append(entries, actor=actor, key=f"ingest rest {place}")
             return
         key = f"ingest turn {len(self.past.turns)} at {place}"
+        # None would leave the last turn's in place, as a bare list of messages means to.
+        system, tools = (stop.system, stop.tools) if plain else (stop.system or "", stop.tools or [])
         if self.observe:
             kept = (said.depth - 1 if said.depth else said.message for said in at.kept)
-            given = turn_input(window.writer, entries, stop.system or "", stop.tools or [])
+            given = turn_input(window.writer, entries, system, tools)
             observe_logged(window.writer, given, [*kept, *range(at.since, at.depth)], actor, key)
         else:
-            window.take_turn(entries, system=stop.system, tools=stop.tools, actor=actor, key=key)
+            window.take_turn(entries, system=system, tools=tools, actor=actor, key=key)
         self.past.turns.append((at.depth, -1))
+        self._asked = at.depth
 
     def _entry(self, said: Said) -> Entry:
         claims = {"source": said.claims} if said.claims else None
-        return Entry(said.message, self.program if said.program else None, attachment=claims)
+        reading = FORMATS[self.window.format].read(said.message) if said.program else None
+        is_text = reading and reading.role == "user" and all(block.trust == "user" for block in reading.blocks)
+        return Entry(said.message, self.program if is_text else None, attachment=claims)
 
 
 def observe_requests(window: Window, requests: Sequence[Conversation], actor: str | None, step: Step) -> None:

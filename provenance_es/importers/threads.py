@@ -6,9 +6,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from provenance_es.calls.responses import READERS
 from provenance_es.formats import FORMATS
 from provenance_es.formats.base import Block, Reading
 from provenance_es.importers import transcript
+from provenance_es.importers.claims import of_response
 from provenance_es.importers.session import Position, Said, Session, stated
 from provenance_es.importers.transcript import Request
 from provenance_es.jsontext import Message, dumps
@@ -62,6 +64,8 @@ class _Call:
         self.system, self.tools = given.system or "\n\n".join(prompts) or None, given.tools
         self.messages, self.roles = given.messages[start:], given.roles[start:]
         self.reply = transcript.validated(Request(request.place, replies, {}), form).messages if replies else []
+        response = READERS[form.name](exchange.reply[0]) if exchange.reply else None
+        self.claims = of_response(response) if response else {}
         self.keys = [_key(form.read(message)) for message in (*self.messages, *self.reply)]
 
 
@@ -140,7 +144,7 @@ class _Thread:
                 session.turn("guess")
             self._say(call.messages[at], call.keys[at], place, call.roles[at] == "assistant")
         session.turn()
-        claims = stated({"id": exchange.id, **exchange.claims})
+        claims = stated({"id": exchange.id, **call.claims, **exchange.claims})
         for message, key in zip(call.reply, call.keys[len(known) :], strict=True):
             self._say(message, key, place, True).claims, claims = claims, {}
 

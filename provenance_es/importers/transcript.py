@@ -4,9 +4,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from provenance_es import jsontext
+from provenance_es.calls.responses import READERS
 from provenance_es.domain.events import Role
 from provenance_es.errors import InputError, InvalidMessageError
 from provenance_es.formats.base import Format
+from provenance_es.importers.claims import of_response
 from provenance_es.importers.session import Records, Session, Skipped
 from provenance_es.jsontext import Message
 
@@ -215,6 +217,10 @@ def session_of(request: Request, form: Format) -> Session:
     """A saved conversation, with a turn before each reply. A run of the model's messages or items is one reply."""
     given, session = validated(request.answered(), form), Session("", form.name)
     session.system, session.tools, session.plain = given.system, given.tools, True
-    for number, (message, role) in enumerate(zip(given.messages, given.roles, strict=True)):
-        (session.reply if role == "assistant" else session.say)(message, f"message {number}")
+    for _, item in request.answered().items:
+        claims = of_response(whole) if isinstance(item, dict) and (whole := READERS[form.name](item)) else {}
+        for _, message, reading in form.accept(item):
+            place = f"message {len(session.said)}"
+            (session.reply if reading.role == "assistant" else session.say)(message, place, **claims)
+            claims = {}
     return session

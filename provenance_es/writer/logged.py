@@ -9,6 +9,7 @@ from provenance_es.domain.inputs import Decision
 from provenance_es.domain.state import ADDED
 from provenance_es.evidence import intake, observing
 from provenance_es.jsontext import Message
+from provenance_es.writer import calls
 from provenance_es.writer.aggregate import Aggregate
 from provenance_es.writer.idempotency import Call
 from provenance_es.writer.messages import conversation
@@ -23,8 +24,9 @@ def observe_logged(
 
     def command(aggregate: Aggregate) -> Decision:
         state, reader = aggregate.state, aggregate.reader
-        yield from intake.reframe(reader, given.system, given.tools)
         yield from intake.append(reader, given.messages)
+        yield from calls.record_answer(aggregate, given.answer)
+        yield from intake.reframe(reader, given.system, given.tools)
         numbers, own = conversation(state, 0), dict[str, list[int]]()
         for slot in state.slots.values():
             if slot.kind == ADDED and (stored := aggregate.texts.get(slot.piece)):
