@@ -160,7 +160,7 @@ def _end_turn(state: State, tokens: int, found: ev.Pairs = ()) -> None:
     lost, state.lingering = losses.compare(state, slots, lambda *_: found)
     _count(state, lost)
     state.viewed, state.asked = len(state.history), frozenset()
-    state.last_turn = Turn(state.turn, state.policy.hash, state.frame, slots, tokens, state.policy.version)
+    state.last_turn = Turn(state.turn, state.policy.hash, state.frame, slots, tokens, state.policy.version, state.met)
     state.turns.extend((tokens, state.model, 0))
     state.turn += 1
     state.fresh = state.repeats = state.carried = ()

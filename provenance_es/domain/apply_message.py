@@ -54,7 +54,7 @@ def appended(state: State, event: ev.Appended) -> None:
     else:
         state.slots[first] = state.whole(row)
         state.fresh += (first,)
-    if event.pin or (event.role == "system" and not row.traits & h.ONCE):
+    if event.pin or (event.role == "system" and not row.traits & (h.ONCE | h.INJECTED)):
         state.pins |= {first}
     if event.label:
         state.put(state.labels, number, event.label)
@@ -62,6 +62,9 @@ def appended(state: State, event: ev.Appended) -> None:
         state.cited |= {first} if event.label == "load-bearing" else set()
     if event.label in ("fact", "once") and (kind := _kind_but_for_label(event)):
         state.put(state.demoted, number, (kind, event.asked))
+    if row.traits & h.COMPACTS and (earlier := [slot for slot in state.slots.values() if slot.key != first]):
+        state.must_prune |= any(slot.segment.traits & (h.ASSISTANT | h.TOOL) for slot in earlier)
+        edit(state, 0)
     _link(state, event)
     state.refusal = None
 
@@ -99,6 +102,7 @@ def _row(state: State, event: ev.Appended, place: Segment) -> Segment:
     number, first = event.number, place.first
     traits, rank, words = _labelled(event)
     traits |= (0 if event.clash is None else h.CLASH) | (h.ATTACHED if event.attachment else 0)
+    traits |= h.LATE if event.needs else 0
     traits |= (h.PINNED if event.pin else 0) | place.traits & (h.CLASH | h.ATTACHED | h.PINNED | h.MENDED)
     if (
         event.words
@@ -142,11 +146,26 @@ def _link(state: State, event: ev.Appended) -> None:
         state.put(state.replaced, earlier, number)
         if state.history[earlier].traits & (h.SYSTEM | h.PINNED) == h.SYSTEM and event.role == "system":
             state.pins -= {earlier}
+    _bind(state, event)
     if event.like is not None:
         state.put(state.recurrences, event.like, state.recurrences.get(event.like, 1) + 1)
     if event.traits & h.EFFECT:
         state.effects = (*state.effects[1 - _RECENT_EFFECTS :], number)
     state.has_media |= event.images > 0
+
+
+def _bind(state: State, event: ev.Appended) -> None:
+    """What the provider demands. What is in force is pinned, until a later message replaces it."""
+    row, history = state.history[event.number], state.history
+    if row.traits & (h.IN_FORCE | h.ONCE) == h.IN_FORCE:
+        ended = (n for n in event.replaces if 0 <= n < row.first and history[n].traits & h.IN_FORCE)
+        state.pins -= {state.key(n) for n in ended if not history.segment(n).traits & h.PINNED}
+        state.pins |= {row.first} & state.slots.keys()
+    if needs := {state.key(n) for n in event.needs if 0 <= n < row.first}:
+        state.put(state.needs, row.first, tuple(sorted(needs.union(state.needs.get(row.first, ())))))
+    state.met |= row.traits & (h.LATE | h.REASONED | h.SIGNED)
+    if event.role == "system" and row.prev >= 0 and not history[row.prev].traits & h.SYSTEM:
+        state.met |= h.INTERJECTED
 
 
 def _count_calls(state: State, event: ev.Appended) -> None:

@@ -231,6 +231,8 @@ class Appended(Event):
     # Earlier messages that mislead without this one, and those that it ends as working state or as a pin.
     outdates: Numbers = ()
     replaces: Numbers = ()
+    # Earlier messages that left open a call which this one answers or goes on with.
+    needs: Numbers = ()
     # The tokens of its shortest form in a view, and the count and size of its images and documents.
     brief: int = 0
     images: int = 0

@@ -10,7 +10,13 @@ SYSTEM, USER, ASSISTANT, TOOL, PRESUMED, CLASH, ATTACHED, ERASED, RETRACTED = (1
 # From version 2 on, a message may be a program's text in the user's role, working state, the result of a call with a
 # side effect, or the user's answer to a tool that asks.
 INJECTED, STANDING, EFFECT, ASKED = (1 << bit for bit in range(16, 20))
-FROM_TEXT = (1 << 7) - 1 | INJECTED | STANDING | EFFECT | ASKED
+# It holds something that the provider must have in every request, or the provider's summary of all before it.
+IN_FORCE, COMPACTS = 1 << 24, 1 << 25
+# Its server put `reasoning_content` on it, or a signature on its calls, and will want the same on our messages.
+REASONED, SIGNED = 1 << 26, 1 << 27
+FROM_TEXT = (1 << 7) - 1 | INJECTED | STANDING | EFFECT | ASKED | IN_FORCE | COMPACTS | REASONED | SIGNED
+# It goes on with a call that an earlier message left open; it is a system message in mid-conversation.
+LATE, INTERJECTED = 1 << 28, 1 << 29
 # The caller meant it for one turn, or pinned it; a view had to repair it.
 ONCE, PINNED, MENDED = (1 << bit for bit in range(20, 23))
 

@@ -171,7 +171,7 @@ class ToolRoles(_Section):
 
 # For each version but the newest: the fields that came after it, and its defaults where the newest has others.
 _LATER_FIELDS = {
-    1: ("alternate", "failure_turns", "limits", "tools", "shares.state", "shares.recent", "shares.finished")
+    1: ("alternate", "failure_turns", "limits", "thinking", "tools", "shares.state", "shares.recent", "shares.finished")
 }
 _DEFAULTS: dict[int, dict[str, Any]] = {1: {"shares": {"recall": 0.5}, "recall": {"segments": 8}, "low_water": 0.45}}
 VERSIONS = (1, 2)
@@ -190,6 +190,9 @@ class Policy(_Section):
     horizon: Annotated[tuple[Text, ...], Field(max_length=32)] = Field(default=(), description="Expected queries.")
     failure_turns: Count = Field(default=60, description="For how many turns a tool's failure is kept. 0 is for ever.")
     alternate: Switch = Field(default=False, description="Keep the strict order of roles that some templates demand.")
+    thinking: Literal["strip", "keep"] = Field(
+        default="strip", description="What becomes of signed thinking once something before it has changed."
+    )
     tools: ToolRoles = ToolRoles()
     limits: Limits = Limits()
     shares: Shares = Shares()
@@ -280,7 +283,7 @@ class Policy(_Section):
     @property
     def reading(self) -> object:
         """The fields that decide what is read off a message."""
-        return self.version, self.counter, self.tools, self.alternate
+        return self.version, self.counter, self.thinking, self.tools, self.alternate
 
     @property
     def failure_age(self) -> int:

@@ -69,7 +69,7 @@ class Frame(NamedTuple):
 
 
 class Turn(NamedTuple):
-    """All that is needed to assemble one view."""
+    """All that is needed to assemble one view. `met` is as in `State`."""
 
     number: int
     policy: str
@@ -77,6 +77,7 @@ class Turn(NamedTuple):
     slots: tuple[Slot, ...]
     tokens: int
     version: int
+    met: int = 0
 
 
 class Removal(NamedTuple):
@@ -176,6 +177,8 @@ class State:
     restored: Numbers = ()
     effects: Numbers = ()
     has_media: bool = False
+    # Those traits of any message so far that bear on how a whole view is fitted to its provider.
+    met: int = 0
     # The notes in the view that were given for one turn.
     once: Numbers = ()
     # After an amendment that changes how text is read: all of it is read again, and then the view is laid out again.
@@ -202,6 +205,8 @@ class State:
     # By segment, the later ones that it misleads without. By message, the one that ended it as working state.
     outdated: dict[int, Numbers] = field(default_factory=dict)
     replaced: dict[int, int] = field(default_factory=dict)
+    # By segment, the earlier ones with calls that it answers or goes on with.
+    needs: dict[int, Numbers] = field(default_factory=dict)
     # How many messages are like a first one.
     recurrences: dict[int, int] = field(default_factory=dict)
     labels: dict[int, Label] = field(default_factory=dict)

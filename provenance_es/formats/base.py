@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 
@@ -14,6 +14,10 @@ from provenance_es.jsontext import Message, decode, dumps, encode
 NO_RESULT = "[No result was recorded]"
 EMPTY = "[empty]"
 UNKNOWN_TOOL = "unrecorded_call"
+# The `key` of a `thinking` block that stands for citations.
+CITATIONS = "citations"
+# A message of a view, and its number if it stands there as it was given.
+Shown = tuple[Message, int | None]
 T = TypeVar("T")
 # A tool's name, description and JSON Schema.
 Specification = tuple[str, str | None, dict[str, Any]]
@@ -54,6 +58,20 @@ class Reading(NamedTuple):
             return "\n".join([b.text for b in self.blocks if b.kind == "text" and b.trust == trust])
         said = (b for b in self.blocks if b.kind not in ("thinking", "result") and (b.text or b.name))
         return "\n".join([f"{b.name} {b.text}" if b.kind == "call" else b.text for b in said])
+
+
+class Bonds(NamedTuple):
+    """What binds a message to others, beyond its own segment.
+
+    `traits` are those of `domain/history.py`. What is `IN_FORCE` stays so until a message with the same `topic` comes.
+    The rest are ids of calls: those that it leaves open for later messages, goes on with, and ends if they were open.
+    """
+
+    traits: int = 0
+    topic: str = ""
+    opens: Sequence[str] = ()
+    continues: Sequence[str] = ()
+    closes: Sequence[str] = ()
 
 
 def field(holder: Any, key: str, kind: type[T], where: str) -> T:
@@ -118,7 +136,9 @@ class SoFar:
 class Pairing:
     """Gives each call of a segment an id of its own, and each result the id of the call that it answers."""
 
-    def __init__(self, number: int, rename: bool) -> None:
+    def __init__(self, number: int, rename: bool, late: bool = False) -> None:
+        """`late` says that a result with no call in the segment answers an earlier one, which was left open."""
+        self.late = late
         self._unique = f"_m{number}"
         self._suffix = self._unique if rename else ""
         self._taken: set[str] = set()
@@ -141,6 +161,13 @@ class Pairing:
         self.waiting[new] = None
         self._renamed.setdefault(given, deque()).append(new)
         return new
+
+    def resume(self, calls: Iterable[str]) -> None:
+        """Expects a result for each of some earlier calls, under the id that it has."""
+        for call in dict.fromkeys(calls):
+            self._taken.add(call)
+            self.waiting[call] = None
+            self._renamed[call] = deque([call])
 
     def answer(self, given: str) -> str | None:
         if not self._renamed.get(given):
@@ -240,6 +267,24 @@ class Format(ABC):
             return {**both, key: "\n\n".join(said)}
         parts = ([self.text_part(content)] if isinstance(content, str) else content for content in said)
         return {**both, key: list(chain.from_iterable(parts))}
+
+    def bonds(self, message: Message) -> Bonds:
+        return Bonds()
+
+    def needs_fit(self, message: Message) -> bool:
+        """Whether a view that holds this message must go through `fit`."""
+        return False
+
+    def fit(self, shown: list[Shown], frame: list[Any], met: int) -> list[Shown]:
+        """A view under those of the provider's rules that no single segment can keep. It changes only copies.
+
+        `frame` holds the system prompt and the tools, and `met` the traits that the conversation has shown.
+        """
+        return shown
+
+    def as_copy(self, messages: list[Message]) -> list[Message]:
+        """Messages as they may stand in a view that has them already."""
+        return messages
 
     def say(self, role: Role, text: str) -> Message:
         return {"role": role, "content": text}

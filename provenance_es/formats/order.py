@@ -3,13 +3,11 @@
 from collections.abc import Iterable, Iterator
 
 from provenance_es.domain.events import Role
-from provenance_es.formats.base import Format
+from provenance_es.formats.base import Format, Shown
 from provenance_es.jsontext import Message
 
 # What stands where a role must speak and has nothing to say. The assistant's is no marker, since models copy those.
 FILLERS: dict[Role, str] = {"user": "[Continue]", "assistant": "Noted."}
-# A message, and its number if it stands there as it was given.
-Shown = tuple[Message, int | None]
 
 
 def without_repeats(form: Format, view: Iterable[Shown]) -> list[Shown]:

@@ -54,6 +54,7 @@ class Ties:
         self._state = state
         self.slots = {slot.key: slot for slot in slots}
         spoken = [slot for slot in slots if slot.key >= 0]
+        self._compacted = max((slot.key for slot in spoken if slot.segment.traits & h.COMPACTS), default=0)
         self.requests = [slot for slot in spoken if is_request(state, slot.segment)]
         asking = {slot.key for slot in self.requests}
         # For each segment, the request before it, and the next answer or request of its own exchange.
@@ -76,14 +77,23 @@ class Ties:
     def before(self, slot: Slot) -> Slot | None:
         return self.slots.get(self._state.key(slot.segment.prev)) if slot.segment.prev >= 0 else None
 
+    def is_compacted(self, slot: Slot) -> bool:
+        """Whether the provider's own summary stands for it. It never does for what is protected, or was recalled."""
+        state, traits = self._state, slot.segment.traits
+        if not 0 <= slot.key < self._compacted or slot.key in state.restored or slot.key in state.cited:
+            return False
+        return bool(traits & h.COMPACTS) or not traits & (h.PRESUMED | h.NEGATIVE | h.STANDING | h.LATE)
+
     def essential(self, slot: Slot) -> list[Need] | None:
         """What it would be false without, or None if some of that has left."""
         later = [self.slots.get(key) for key in outdating(self._state, slot.key)]
         needs = [
             (each, with_words(each) if each.segment.traits & h.PRESUMED else least(each)) for each in later if each
         ]
-        if len(needs) < len(later):
+        if len(needs) < len(later) or self.is_compacted(slot):
             return None
+        calls = (self.slots.get(key) for key in self._state.needs.get(slot.key, ()))
+        needs += ((each, least(each)) for each in calls if each)
         # A "yes" must never read as consent to something else.
         if slot.segment.traits & h.REPLY and (asked := self.before(slot)):
             needs.append((asked, min(asked.tokens, max(_ASKED, least(asked)))))

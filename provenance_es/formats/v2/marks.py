@@ -1,0 +1,68 @@
+"""Cache marks. A caller moves its mark to the newest message, and cannot take it off the ones that are stored."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from provenance_es.formats.base import Shown
+from provenance_es.jsontext import Message
+
+MARK = "cache_control"
+_MOST = 4
+# The fields that hold a message's parts. A call's arguments are the caller's own, whatever their names.
+_PARTS = ("content", "tool_calls")
+
+
+def marks_in(holder: Any) -> Iterator[Any]:
+    """Those in a message, a system prompt or a list of tools."""
+    if isinstance(holder, list):
+        for each in holder:
+            yield from marks_in(each)
+    elif isinstance(holder, dict):
+        for key in _PARTS:
+            if type(holder.get(key)) is list:
+                yield from marks_in(holder[key])
+        if holder.get(MARK):
+            yield holder[MARK]
+
+
+def unmarked(holder: Any, stays: Callable[[Any], bool] = lambda mark: False) -> Any:
+    """A message with only the marks that stay, which are asked for from the last to the first."""
+    if isinstance(holder, list):
+        return [unmarked(each, stays) for each in reversed(holder)][::-1]
+    if not isinstance(holder, dict):
+        return holder
+    copy = dict(holder)
+    if MARK in copy and not (copy[MARK] and stays(copy[MARK])):
+        del copy[MARK]
+    for key in reversed(_PARTS):
+        if type(copy.get(key)) is list:
+            copy[key] = unmarked(copy[key], stays)
+    return copy
+
+
+def has_marks(message: Message) -> bool:
+    return any(marks_in(message))
+
+
+def _is_long(mark: Any) -> bool:
+    return isinstance(mark, dict) and mark.get("ttl") == "1h"
+
+
+def within_limit(shown: list[Shown], frame: list[Any]) -> list[Shown]:
+    """Keeps the newest marks that `frame` leaves room for. One for five minutes may not precede one for an hour."""
+    marked = [(place, marks) for place, (message, _) in enumerate(shown) if (marks := list(marks_in(message)))]
+    room, long_follows = _MOST - sum(1 for _ in marks_in(frame)) if marked else 0, False
+
+    def stays(mark: Any) -> bool:
+        nonlocal room, long_follows
+        if room <= 0 or (long_follows and not _is_long(mark)):
+            return False
+        room, long_follows = room - 1, _is_long(mark)
+        return True
+
+    fitted = list(shown)
+    for place, marks in reversed(marked):
+        message, number = shown[place]
+        if len(list(marks_in(fewer := unmarked(message, stays)))) < len(marks):
+            fitted[place] = fewer, number
+    return fitted
