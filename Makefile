@@ -28,4 +28,6 @@ bench: .venv/dev
 
 .venv/dev: .venv/core
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	@# The tests read its chat templates and never import it, which spares them torch.
+	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps trl
 	touch $@

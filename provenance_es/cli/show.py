@@ -1,5 +1,6 @@
 """`show` and `explain`."""
 
+import json
 import shutil
 import sys
 import textwrap
@@ -27,6 +28,7 @@ from provenance_es.evidence.claims import name_of
 from provenance_es.evidence.views import View
 from provenance_es.formats import FORMATS
 from provenance_es.formats.base import Block
+from provenance_es.formats.v2.parted import wire_text
 from provenance_es.ledger import Ledger
 from provenance_es.window import Window
 
@@ -120,13 +122,13 @@ def _view(window: str, view: View) -> Result:
     form = FORMATS[view.format]
     parts = [f"Window {window!r}, turn {view.turn}: {view.tokens:,} tokens, under policy {view.policy_hash[:12]}"]
     if view.tools:
-        parts[0] += f", with {counted(len(view.tools), 'tool')}"
+        parts[0] += f", with {counted(len(form.tool_list(view.tools)), 'tool')}"
     if view.system:
-        parts.append(_entry("system", form.content({"system": view.system}, "system", "system")))
+        parts.append(_entry("system", form.read_system(view.system)))
     for number, message in zip(view.numbers, view.messages, strict=True):
         reading = form.read(message)
         parts.append(_entry(f"[{'-' if number is None else number}] {reading.role}", reading.blocks))
-    return Result({"window": window, **vars(view)}, "\n\n".join(parts))
+    return Result({"window": window, **json.loads(wire_text(vars(view)))}, "\n\n".join(parts))
 
 
 def _entry(heading: str, blocks: list[Block]) -> str:

@@ -12,6 +12,7 @@ from provenance_es.audit.report import render
 from provenance_es.audit.source import open_source
 from provenance_es.evidence.claims import key_of
 from provenance_es.formats import FORMATS
+from provenance_es.formats.v2.parted import wire_text
 from tests.support.browser import chromium, visiting
 from tests.support.eventful import ACCOUNT, WINDOW, play_claim
 from tests.support.shared import TRANSCRIPTS, needs_data, transcript
@@ -88,10 +89,11 @@ def assert_shows_every_view(page, window):
     assert "cannot be read" not in page.inner_text("#facts")
     for turn, shown in zip(turns, read_turns(page, turns), strict=True):
         view = window.view(turn)
-        assert json.loads(shown["request"]) == view.request()
-        blocks = form.content({"system": view.system}, "system", "system")
+        assert json.loads(shown["request"]) == json.loads(wire_text(view.request()))
+        blocks = form.read_system(view.system)
         blocks += [block for message in view.messages for block in form.read(message).blocks]
-        assert shown["texts"] == [block.text for block in blocks if block.kind not in ("result", "media")]
+        texts = [block.text for block in blocks if block.kind not in ("result", "media")]
+        assert window.policy.alternate or shown["texts"] == texts
         assert f"{view.tokens:,} token" in shown["answer"]
         missing = {number for label, status in shown["missing"] if status != "Erased" for number in numbers_in(label)}
         assert missing.isdisjoint(view.numbers)
@@ -101,13 +103,26 @@ def test_each_turn_is_shown_exactly_as_the_model_saw_it_in_every_format(path, vi
     with Ledger(path) as ledger:
         for form in FORMATS:
             window = play_claim(ledger, form, form)
-            window.advance(user("2**70 \ud83d"), tools=[{"name": "pay", "maximum": 2**70, "9": 1.0, "1": []}])
-            window.advance(user("Go on."), system=[FORMATS[form].text_part("Be brief.")], tools=[])
-            window.advance(user("And on."), system="")
+            window.advance(user("2**70 \ud83d", form), tools=[{"name": "pay", "maximum": 2**70, "9": 1.0, "1": []}])
+            window.advance(user("Go on.", form), system=[FORMATS[form].text_part("Be brief.")], tools=[])
+            window.advance(user("And on.", form), system="")
         with visit(report_page(path).html) as page:
             for form in FORMATS:
                 page.select_option("#windows", label=form)
                 assert_shows_every_view(page, ledger.window(form))
+
+
+def test_the_exact_request_has_merged_messages_fillers_and_bytes(path, visit):
+    with Ledger(path) as ledger:
+        chat = ledger.window("chat", Policy(budget=900, alternate=True))
+        chat.advance(user("a"), user("b"), *exchange("openai-chat", ("c", "read", {}, "r")), user("c"), system="s")
+        converse = ledger.window("converse", Policy(budget=9000), "bedrock-converse")
+        picture = {"image": {"format": "png", "source": {"bytes": b"\x89PNG"}}}
+        converse.advance(user([picture]), user([{"text": "a"}]), tools={"tools": [], "toolChoice": {"auto": {}}})
+        with visit(report_page(path).html) as page:
+            for window in (chat, converse):
+                page.select_option("#windows", label=window.id)
+                assert_shows_every_view(page, window)
 
 
 @needs_data

@@ -31,27 +31,29 @@ def play_claim(ledger, form="openai-chat", name=WINDOW):
         proposal = Proposal(policy_hash=view.policy_hash, turn=view.turn, **asked)
         return window.propose(proposal, actor="claims-model")
 
-    turn(user("A pipe burst on 3 March and flooded the house. Please do not contact my landlord."))
-    turn(assistant("I am sorry to hear that. Where should a payment go?"), user(ACCOUNT))
+    turn(user("A pipe burst on 3 March and flooded the house. Please do not contact my landlord.", form))
+    turn(assistant("I am sorry to hear that. Where should a payment go?", form), user(ACCOUNT, form))
     window.pin(0, actor="claims-app")
     cover, _ = tool("read_cover", {"policy": "H-5512"}, "Escape of water is covered, with an excess of 350. " * 6)
     weather, view = tool("weather", {"date": "3 March"}, "Frost overnight, minus 9 degrees, light wind. " * 5)
-    view = turn(assistant("Frost explains the burst, and you are covered."), user("Good. What happens next?"))
+    view = turn(
+        assistant("Frost explains the burst, and you are covered.", form), user("Good. What happens next?", form)
+    )
     propose(view, drop=[weather], reason="The weather report is no longer needed.")
     first, _ = tool("survey", {"room": ROOMS[0]}, _survey(ROOMS[0], 4))
     second, _ = tool("survey", {"room": ROOMS[1]}, _survey(ROOMS[1], 4))
-    view = turn(assistant("Two rooms are surveyed."), user("Carry on with the others."))
+    view = turn(assistant("Two rooms are surveyed.", form), user("Carry on with the others.", form))
     claims = [Claim("The kitchen is damaged.", [first + 1], "water damaged"), "The hall is much the same."]
     propose(view, summarise=[first, second], summary=claims)
     for room in ROOMS[2:6]:
         tool("survey", {"room": room}, _survey(room, 90 if room == "study" else 6))
-    view = turn(assistant("Six rooms are surveyed."), user("How much is the excess?"))
+    view = turn(assistant("Six rooms are surveyed.", form), user("How much is the excess?", form))
     refused = propose(view, drop=[2], reason="Saves room.")
     window.resolve(refused.escalation, approve=False, actor="supervisor", reason="The payment needs it.")
     window.recall(cover, actor="claims-model")
-    turn(assistant("The excess is 350."), user("Understood."))
+    turn(assistant("The excess is 350.", form), user("Understood.", form))
     window.amend(window.policy.changed(budget=2000), actor="compliance", reason="Surveys need more room.")
     for room in ROOMS[6:] + ROOMS[:4]:
         tool("estimate", {"room": room}, _survey(room, 8))
-    turn(assistant("The estimate is 4,820, less the excess."), user("Please pay it."))
+    turn(assistant("The estimate is 4,820, less the excess.", form), user("Please pay it.", form))
     return window

@@ -6,6 +6,7 @@ with the chain and not with turns times messages.
 
 import json
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 from provenance_es.audit.report.acts import Acts
@@ -58,6 +59,8 @@ class _Fold:
         self._version = 0
         self._appended: list[ev.Appended] = []
         self._turns: list[dict[str, Any]] = []
+        # Each turn without its slots, which can be had again from its changes.
+        self._taken: list[Turn] = []
         # Each is held with the version of the policy that showed it.
         self._frames: dict[tuple[Frame, int], int] = {}
         self._slots: dict[tuple[bytes, int], tuple[int, list[Slot]]] = {}
@@ -100,6 +103,7 @@ class _Fold:
             }
         )
         self._last = turn.slots
+        self._taken.append(turn._replace(slots=()))
 
     def _changes(self, slots: Sequence[Slot]) -> list[int | list[int]]:
         """A view as runs [start, end) of the view before it, and as the numbers of other slots."""
@@ -119,6 +123,20 @@ class _Fold:
                 changes.append(number if place is None else [place, place + 1])
         return changes
 
+    def _add_sent(self, contents: Contents, frames: list[dict[str, Any]], slots: list[dict[str, Any]]) -> None:
+        """Version 1 and an observed pruner send their slots as they are."""
+        groups, numbers = [group for _, group in self._slots.values()], list[int]()
+        for data, turn in zip(self._turns, self._taken, strict=True):
+            runs = (numbers[slice(*each)] if isinstance(each, list) else [each] for each in data["view"])
+            numbers = list(chain.from_iterable(runs))
+            if turn.version > 1 and not self.state.observing:
+                system, plain = frames[data["frame"]]["system"], [t for n in numbers for t, _ in slots[n]["items"]]
+                if system is not None and not FORMATS[self.state.format].system_key:
+                    plain.insert(0, system)
+                whole = turn._replace(slots=tuple(slot for n in numbers for slot in groups[n]))
+                if sent := contents.sent(whole, plain):
+                    data["sent"] = sent
+
     def data(self, contents: Contents) -> dict[str, Any]:
         state, form = self.state, FORMATS.get(self.state.format)
         messages = [
@@ -136,6 +154,9 @@ class _Fold:
             if act["quote"] is not None:
                 act["quote"] = contents.quote(act["quote"])
         lineage = state.lineage
+        frames = [contents.frame(*each) for each in self._frames]
+        slots = [contents.slot(slots, version) for (_, version), (_, slots) in self._slots.items()]
+        self._add_sent(contents, frames, slots)
         return {
             "version": self._version,
             "readable": self.readable,
@@ -144,8 +165,8 @@ class _Fold:
             "held": state.on_hold,
             "messages": messages,
             "turns": self._turns,
-            "frames": [contents.frame(*each) for each in self._frames],
-            "slots": [contents.slot(slots, version) for (_, version), (_, slots) in self._slots.items()],
+            "frames": frames,
+            "slots": slots,
             "summaries": self._summaries,
             "texts": contents.texts,
             "absent": sorted({text["absent"] for text in contents.texts if "absent" in text}),

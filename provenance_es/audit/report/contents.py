@@ -1,5 +1,6 @@
 """The texts of a window as the page holds them: each once, read into blocks, or marked as absent."""
 
+import json
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from typing import Any
@@ -13,6 +14,7 @@ from provenance_es.evidence.claims import name_of
 from provenance_es.evidence.texts import Fetch, MissingEvidenceError, Texts
 from provenance_es.evidence.views import Views
 from provenance_es.formats.base import Block, Reading
+from provenance_es.formats.v2.parted import wire_text
 
 _LIKE = {st.OPENING: st.EXCERPT, st.COPY: st.WHOLE, st.RENAMED: st.REPAIRED, st.ANNOTATION: st.RECEIPT}
 _KINDS = {
@@ -50,9 +52,14 @@ class Contents:
         self._views = Views(self._texts)
         self.texts: list[dict[str, Any]] = []
         self._places: dict[str, int] = {}
+        self._values: dict[int, Any] = {}
 
     def original(self, number: int) -> int:
-        return self._one(lambda: self._texts.message(number), self._read)
+        def given() -> Any:
+            message = self._texts.message(number)
+            return message and self._texts.format.hand_back(jsontext.clone(message))
+
+        return self._one(given, self._read)
 
     def quote(self, piece: int) -> int:
         """A reason, a decision or a query."""
@@ -89,16 +96,52 @@ class Contents:
         def read_system(value: Any) -> Reading:
             if self._texts.format.system_key is None:
                 return self._read(value)
-            return Reading("system", self._texts.format.content({"system": value}, "system", "system"))
+            return Reading("system", self._texts.format.read_system(value))
 
         def read_tools(tools: Any) -> Reading:
-            return Reading("system", [Block("opaque", "system", jsontext.dumps(tool)) for tool in tools])
+            listed = self._texts.format.tool_list(tools)
+            return Reading("system", [Block("opaque", "system", jsontext.dumps(tool)) for tool in listed])
 
         tools = frame.tools
-        return {
+        texts = {
             "system": self._one(system, read_system) if frame.system or frame.instructions else None,
             "tools": self._one(lambda: self._texts.get(tools.n), read_tools) if tools else None,
         }
+        return {**texts, "fields": self._fields(*texts.values())}
+
+    def _fields(self, *texts: int | None) -> Any:
+        """What a request holds beside its messages, with the numbers of the system prompt's text and the tools'."""
+        form = self._texts.format
+        system, tools = (None if text is None else self._values.get(text) for text in texts)
+
+        def numbered(value: Any) -> Any:
+            if value is system or value is tools:
+                return texts[value is not system]
+            return {key: numbered(child) for key, child in value.items()}
+
+        return numbered(form.frame(system if form.system_key else None, tools))
+
+    def sent(self, turn: Turn, plain: Sequence[int]) -> list[int | list[int]] | None:
+        """A view whose messages are not the `plain` texts of its slots, as runs [start, end) of those and others.
+
+        That is so where messages were merged or moved to suit the provider. None otherwise, or if text is absent.
+        """
+        values = list(map(self._values.get, plain))
+        try:
+            if None in values or (messages := self._views.view(turn).messages) == values:
+                return None
+        except (KeysError, *MISFITS):
+            return None
+        places = {text: place for place, text in enumerate(plain)}
+        sent: list[int | list[int]] = []
+        for message in messages:
+            run = sent[-1] if sent else None
+            if isinstance(run, list) and values[run[1] : run[1] + 1] == [message]:
+                run[1] += 1
+            else:
+                text = self._held(message, self._read)
+                sent.append([places[text], places[text] + 1] if text in places else text)
+        return sent
 
     def _read(self, message: Any) -> Reading:
         return self._texts.format.read(message)
@@ -122,8 +165,10 @@ class Contents:
         return self._place(why, lambda: {"absent": why})
 
     def _held(self, value: Any, read: Callable[[Any], Reading]) -> int:
-        source = jsontext.dumps(value)
-        return self._place(source, lambda: _text(source, read(value)))
+        source = wire_text(value)
+        text = self._place(source, lambda: _text(source, read(json.loads(source))))
+        self._values[text] = value
+        return text
 
     def _place(self, key: str, make: Callable[[], dict[str, Any]]) -> int:
         if key not in self._places:

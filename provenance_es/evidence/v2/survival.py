@@ -62,7 +62,7 @@ def _spaced(text: str) -> str:
 
 
 def _prompt(texts: Texts, piece: Piece | None) -> Sequence[Block]:
-    return texts.format.content({"system": texts.get(piece.n)}, "system", "system") if piece else ()
+    return texts.format.read_system(texts.get(piece.n)) if piece else ()
 
 
 def _blocks_shown(texts: Texts, key: int) -> Sequence[Block]:

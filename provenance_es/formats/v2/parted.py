@@ -1,5 +1,6 @@
 """What Converse and Gemini share: a message is a role and a list of parts, which have no type and may hold bytes."""
 
+import json
 import re
 from abc import abstractmethod
 from base64 import b64decode, b64encode
@@ -116,6 +117,11 @@ def base64_of(blob: Any) -> str:
     if not isinstance(blob, str | None):
         raise InvalidMessageError(f"expected bytes or base64 text, not {type(blob).__name__}")
     return blob or ""
+
+
+def wire_text(value: Any) -> str:
+    """JSON with any raw bytes as base64, which is how they travel."""
+    return json.dumps(value, ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=base64_of)
 
 
 def media(kind: str, blob: Any, holder: Message, trust: Role, call: str) -> Block:

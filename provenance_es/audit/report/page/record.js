@@ -70,16 +70,16 @@ class WindowRecord {
 
   /** A turn's request as JSON, or null if some of its text is not here. */
   request(turn) {
-    const { system, tools } = this.frames[this.turns[turn].frame];
-    const messages = this.view(turn).flatMap((slot) => slot.items.map(([text]) => text));
-    if (system !== null && !this.format.system) messages.unshift(system);
-    const apart = [
-      [this.format.system, system],
-      ["tools", this.texts[tools]?.absent === "erased" ? null : tools],
-    ];
-    const fields = apart.filter(([key, text]) => key && text !== null);
-    if ([...messages, ...fields.map(([, text]) => text)].some((text) => this.texts[text].absent)) return null;
-    const lines = fields.map(([key, text]) => `"${key}": ${this.json(text)}`);
+    const { frame, sent } = this.turns[turn];
+    const { system, tools, fields } = this.frames[frame];
+    const plain = this.view(turn).flatMap((slot) => slot.items.map(([text]) => text));
+    if (system !== null && !this.format.system) plain.unshift(system);
+    const needed = [...plain, system, this.texts[tools]?.absent === "erased" ? null : tools];
+    if (needed.some((text) => this.texts[text]?.absent)) return null;
+    const messages = sent?.flatMap((each) => (Array.isArray(each) ? plain.slice(...each) : each)) ?? plain;
+    const value = (each) => (typeof each === "number" ? this.json(each) : `{${entries(each).join(", ")}}`);
+    const entries = (object) => Object.entries(object).map(([key, each]) => `"${key}": ${value(each)}`);
+    const lines = entries(fields);
     lines.push(`"${this.format.messages}": [\n${messages.map((text) => this.json(text)).join(",\n")}\n]`);
     return `{\n${lines.join(",\n")}\n}`;
   }
