@@ -331,6 +331,22 @@ def amend(w):
     assert w.window.lineage()[-1] == w.window.policy == policy
 
 
+@call(weight=1)
+def move(w):
+    """To the newest version, and there to another counter or other tools. Either way all text is read again."""
+    window = w.ledger.window(w.rng.choice("wwx"))
+    # Most walks stay long under the version that they are to test.
+    if window.policy.version < VERSIONS[-1] and window.status().turns < 30:
+        return False
+    tools = {w.rng.choice(["state", "effects", "asks"]): w.rng.choice([["read"], []])}
+    policy = window.policy.changed(
+        version=VERSIONS[-1], counter=w.rng.choice(["chars/4", "estimate", "c"]), tools=tools
+    )
+    w.write(window.amend, policy, **WHY)
+    assert window.policy == policy
+    return True
+
+
 @call("Window.draft", "Window.drafts", "Window.approve")
 def draft(w):
     policy = w.window.policy.changed(instructions=filler(w.number(), 40))

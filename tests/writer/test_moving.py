@@ -1,8 +1,12 @@
 """An operator moves a window to another version, counter or list of tools. Nothing moves by itself."""
 
+import json
+
 import pytest
 
 from provenance_es import Claim, InvalidPolicyError, Ledger, PluginError, Policy, PolicyDriftError, verify
+from provenance_es.audit.report.chronicle import chronicle
+from provenance_es.audit.source import open_source
 from provenance_es.domain import events as ev
 from tests.support.checker import check_request, quarter_tokens
 from tests.support.command import run, saved
@@ -178,3 +182,25 @@ def test_the_command_moves_a_window_only_for_a_file_that_names_the_version(path,
         assert run("show", path, "w", "--json").json["policy_version"] == version
     assert "version" in run("policy", "show", path, "w").out and "pruned]" in run("show", path, "w", "--turn", -1).out
     assert verify(path).verdict == "verified"
+
+
+def test_the_report_shows_each_turn_as_its_own_version_showed_it(ledger, path):
+    window = used(ledger)
+    move(window)
+    work(window, 10, 100)
+    window.advance(assistant("That is all."), user("Which port does billing_db7 listen on?"))
+    with open_source(path) as (source, origin):
+        data, slots = chronicle(source, origin, "w", window.status().events, True), []
+    for turn, view in zip(data["turns"], views_of(window), strict=True):
+        slots = [
+            n for change in turn["view"] for n in (slots[slice(*change)] if isinstance(change, list) else [change])
+        ]
+        texts = (data["texts"][text] for n in slots for text, _ in data["slots"][n]["items"])
+        assert [_message(text) for text in texts] == view.messages[1:]
+    assert [step.status for step in data["messages"][5]["life"]][-2:] == ["pruned", "recalled"]
+    assert not any("The event" in act["title"] for act in data["acts"])
+
+
+def _message(text):
+    parts = (part if isinstance(part, str) else json.dumps(text["blocks"][part]["text"]) for part in text["json"])
+    return json.loads("".join(parts))
