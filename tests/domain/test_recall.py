@@ -128,6 +128,7 @@ def test_a_query_that_matches_nothing_is_recorded_and_changes_nothing(opened):
 def test_a_rule_that_left_by_a_door_is_recalled_before_a_fact_that_matches_as_well(opened):
     window = opened(recall={"segments": 1}, shares={"presumed": 0.02})
     window.append(assistant("Ready."), user("Never reboot the kiosk gateway. " + filler(78, 700)))
+    window.append(*(message for n in range(3) for message in (assistant("Noted."), user(f"Run step {n}."))))
     forgotten(window, "We did reboot the kiosk gateway. " + filler(79, 700))
     assert window.recall("reboot kiosk gateway").segments == (2,)
 

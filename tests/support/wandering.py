@@ -331,12 +331,12 @@ def amend(w):
     assert w.window.lineage()[-1] == w.window.policy == policy
 
 
-@call(weight=1)
+@call()
 def move(w):
     """To the newest version, and there to another counter or other tools. Either way all text is read again."""
     window = w.ledger.window(w.rng.choice("wwx"))
     # Most walks stay long under the version that they are to test.
-    if window.policy.version < VERSIONS[-1] and window.status().turns < 30:
+    if window.policy.version < VERSIONS[-1] and window.status().turns < 20:
         return False
     tools = {w.rng.choice(["state", "effects", "asks"]): w.rng.choice([["read"], []])}
     policy = window.policy.changed(
