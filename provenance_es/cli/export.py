@@ -5,35 +5,62 @@ from typing import Annotated, Literal, cast
 
 import typer
 
-from provenance_es.cli.common import AnchorOption, KeysOption, LedgerArgument, Result, command, counted, table
+from provenance_es.audit.catalogue.selection import Selection
+from provenance_es.cli.common import AnchorOption, KeysOption, LedgerArgument, Result, command, counted, progress, table
+from provenance_es.cli.selectors import (
+    DryRunOption,
+    EveryWindowOption,
+    preview,
+    require_not_all,
+    require_one_of,
+    search,
+    selecting,
+    to_read,
+)
 from provenance_es.errors import InputError
 from provenance_es.ledger import Ledger
 
+_LISTED = 20
+
 
 @command()
+@selecting("--policy", "--pinned")
 def export(
     ledger: LedgerArgument,
-    windows: Annotated[list[str], typer.Argument(metavar="WINDOW...", help="The ids of the windows.")],
+    selection: Selection | None,
     out: Annotated[Path, typer.Option(metavar="BUNDLE", help="The zip file to write.")],
+    windows: Annotated[list[str] | None, typer.Argument(metavar="WINDOW...", help="In place of selectors.")] = None,
     content: Annotated[str, typer.Option(help="none, or all to include the text, unencrypted.")] = "none",
     message: Annotated[list[int] | None, typer.Option(help="Include this message's text. Repeatable.")] = None,
     checkpoint: Annotated[
         list[str] | None, typer.Option(help="A checkpoint that the reader holds, to prove against. Repeatable.")
     ] = None,
     read_only: Annotated[bool, typer.Option("--read-only", help="Do not checkpoint the windows first.")] = False,
+    dry_run: DryRunOption = False,
+    every_window: EveryWindowOption = False,
     anchor: AnchorOption = None,
     keys: KeysOption = None,
 ) -> Result:
     """Write windows as one signed file, which verifies offline with the public key."""
+    require_one_of(windows or None, selection, dry_run)
     if message and content != "none":
         raise InputError("give either --content or --message")
-    with Ledger(ledger, keys, anchors=anchor or (), create=False, read_only=read_only) as store:
+    with Ledger(ledger, keys, anchors=anchor or (), create=False, read_only=read_only or dry_run) as store:
+        if selection:
+            found = search(store, selection)
+            if dry_run:
+                return preview("export", found.whole())
+            if content == "all" and not (every_window or selection.tags):
+                require_not_all(store, found)
+            windows = to_read(found)
         chosen = message or cast(Literal["none", "all"], content)
-        bundle, key = store.export(windows, out, content=chosen, checkpoint=checkpoint or ()), store.key
+        with progress("exporting", ticking=True):
+            bundle, key = store.export(windows or (), out, content=chosen, checkpoint=checkpoint or ()), store.key
     depth = "evidence" if bundle.content == "all" else "decisions"
     text = {"none": "none", "some": f"{counted(len({*(message or ())}), 'message')}", "all": "all"}[bundle.content]
+    complete = [("complete to", f"version {version} of {window!r}") for window, version in bundle.windows.items()]
     rows = [
-        *(("complete to", f"version {version} of {window!r}") for window, version in bundle.windows.items()),
+        *(complete if len(complete) <= _LISTED else [("windows", f"{len(complete):,}: --json lists them")]),
         ("text", f"{text}; {counted(bundle.withheld, 'piece')} of evidence withheld"),
         ("can be checked", f"at depth {depth}"),
         ("key", f"{key} (send it by another route)"),

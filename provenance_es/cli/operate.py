@@ -6,6 +6,8 @@ from typing import Annotated
 
 import typer
 
+from provenance_es.audit.catalogue.selection import Selection
+from provenance_es.cli.bulk import erase_all, hold_all, without_values
 from provenance_es.cli.common import (
     ActorOption,
     AnchorOption,
@@ -13,9 +15,17 @@ from provenance_es.cli.common import (
     LedgerArgument,
     ReasonOption,
     Result,
-    WindowArgument,
     command,
     counted,
+)
+from provenance_es.cli.selectors import (
+    DryRunOption,
+    EveryWindowOption,
+    OneWindowArgument,
+    require_not_all,
+    require_one_of,
+    search,
+    selecting,
 )
 from provenance_es.errors import InputError, KeysError
 from provenance_es.ledger import Ledger
@@ -129,17 +139,28 @@ def rekey(
 
 
 @command()
+@selecting("--policy", "--pinned")
 def erase(
     ledger: LedgerArgument,
-    window: WindowArgument,
+    selection: Selection | None,
     actor: ActorOption,
     reason: ReasonOption,
+    window: OneWindowArgument = None,
     messages: Annotated[list[int] | None, typer.Argument(metavar="N...", help="The messages' numbers.")] = None,
     everything: Annotated[bool, typer.Option("--all", help="Erase all of the window's text.")] = False,
+    dry_run: DryRunOption = False,
+    every_window: EveryWindowOption = False,
     anchor: AnchorOption = None,
     keys: KeysOption = None,
 ) -> Result:
-    """Destroy messages, and everything derived from them, for good."""
+    """Destroy messages and everything derived from them, or all text of the windows selected, for good."""
+    require_one_of(window, selection, dry_run)
+    if window is None:
+        with Ledger(ledger, keys, anchors=anchor or (), create=False, read_only=dry_run) as store:
+            found = search(store, selection)
+            if not (every_window or dry_run):
+                require_not_all(store, found)
+            return erase_all(store, found, actor, without_values(reason, selection), dry_run)
     if bool(messages) == everything:
         raise InputError("name the messages to erase, or give --all for the whole window, and not both")
     with Ledger(ledger, keys, anchors=anchor or (), create=False) as store:
@@ -153,16 +174,26 @@ def erase(
 
 
 @command()
+@selecting("--policy", "--pinned")
 def hold(
     ledger: LedgerArgument,
-    window: WindowArgument,
+    selection: Selection | None,
     actor: ActorOption,
     reason: ReasonOption,
+    window: OneWindowArgument = None,
     lift: Annotated[bool, typer.Option("--lift", help="End the hold.")] = False,
+    dry_run: DryRunOption = False,
+    every_window: EveryWindowOption = False,
     anchor: AnchorOption = None,
     keys: KeysOption = None,
 ) -> Result:
-    """Place a legal hold on a window, which blocks erasure, or lift it."""
-    with Ledger(ledger, keys, anchors=anchor or (), create=False) as store:
+    """Place a legal hold on a window or on those selected, which blocks erasure, or lift it."""
+    require_one_of(window, selection, dry_run)
+    with Ledger(ledger, keys, anchors=anchor or (), create=False, read_only=dry_run) as store:
+        if window is None:
+            found = search(store, selection)
+            if not (every_window or dry_run or (selection and selection.tags)):
+                require_not_all(store, found)
+            return hold_all(store, found, not lift, actor, without_values(reason, selection), dry_run)
         store.window(window).hold(not lift, actor=actor, reason=reason)
     return Result({"window": window, "held": not lift}, f"Window {window!r} is {'not ' * lift}under a legal hold.")

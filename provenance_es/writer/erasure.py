@@ -6,7 +6,7 @@ from typing import Any
 
 from provenance_es.domain import events as ev
 from provenance_es.domain.inputs import Decision
-from provenance_es.errors import InputError, StoreError
+from provenance_es.errors import InputError, RefusedError, StoreError
 from provenance_es.writer.aggregate import Aggregate
 from provenance_es.writer.arguments import stated
 from provenance_es.writer.copies import Copies
@@ -25,13 +25,25 @@ class Erasure:
     repeated_in: tuple[int, ...]
 
 
+class ChangedError(RefusedError):
+    """The window has grown past the version at which it was chosen."""
+
+
 def erase(
-    writer: WindowWriter, messages: int | Sequence[int] | None, actor: str, reason: str, key: str | None
+    writer: WindowWriter,
+    messages: int | Sequence[int] | None,
+    actor: str,
+    reason: str,
+    key: str | None,
+    at: int | None = None,
 ) -> Erasure:
+    """With `at`, only if the window is still at that version."""
     numbers = None if messages is None else _numbers(messages)
     repeats: list[int] = []
 
     def command(aggregate: Aggregate) -> Decision:
+        if at not in (None, aggregate.state.version):
+            raise ChangedError(f"window {writer.id!r} was written to meanwhile, and was kept")
         doomed = None
         if numbers:
             repeating = repeating_messages(aggregate.texts, numbers)

@@ -51,7 +51,7 @@ class Catalogue:
     """Safe to share between threads, and to use after a fork."""
 
     def __init__(self, windows: OpenWindows) -> None:
-        self._store, self._plugins, self._pages = windows.store, windows.plugins, windows.store.database.pages()
+        self.store, self._plugins, self._pages = windows.store, windows.plugins, windows.store.database.pages()
         self._process = 0
         self._cursor: str | None = None
 
@@ -88,8 +88,8 @@ class Catalogue:
 
     def _book(self, root: bytes | None) -> Book:
         """What is in memory is dropped if it was laid over another book."""
-        self._store.keyring.follow()
-        book = Book(self._pages, self._store.keys.cipher, f"{self._store.origin}\n{_SHAPE}", root)
+        self.store.keyring.follow()
+        book = Book(self._pages, self.store.keys.cipher, f"{self.store.origin}\n{_SHAPE}", root)
         if (basis := (root, self._pages.epoch())) != self._basis:
             self._cursor, unreadable = book.heading or (None, [])
             self._unread: set[str] = set(unreadable)
@@ -99,27 +99,27 @@ class Catalogue:
         return book
 
     def _catch_up(self, book: Book, progress: Progress | None) -> None:
-        cursor, changed = self._store.database.changed(self._cursor)
+        cursor, changed = self.store.database.changed(self._cursor)
         if changed is None:
             if book.root:
                 raise DamagedError
-            changed, self._recent = self._store.database.windows(), {}
+            changed, self._recent = self.store.database.windows(), {}
         self._unreadable: dict[str, ProvenanceError] = {}
         windows = sorted(self._unread.union(changed))
         known = _entries(book, windows) | self._recent if windows else {}
         for done, window in enumerate(windows):
             if progress:
                 progress(done, len(windows))
-            earlier, aggregate = known.get(window), Aggregate(self._store, window, self._plugins)
+            earlier, aggregate = known.get(window), Aggregate(self.store, window, self._plugins)
             try:
-                if not earlier or self._store.database.row(aggregate.stream, earlier.version + 1):
+                if not earlier or self.store.database.row(aggregate.stream, earlier.version + 1):
                     self._recent[window] = aggregate.read(lambda loaded: entry_of(loaded, earlier))  # noqa: B023
             except (CorruptLedgerError, LaterReleaseError, KeysError) as error:
                 self._unreadable[window] = error
         self._cursor, self._unread = cursor, set(self._unreadable)
 
     def _search(self, book: Book, asked: Selection) -> Found:
-        tags = tag_terms(self._store.keys, asked.tags)
+        tags = tag_terms(self.store.keys, asked.tags)
         # Each is some terms under which all the matches are listed, and the least time that they have there.
         ways = [([term], 0) for term in (*tags, *["held"] * bool(asked.held), *["escalated"] * bool(asked.escalated))]
         ways += [(list(map(policy_term, asked.policies)), 0)] if asked.policies else []
