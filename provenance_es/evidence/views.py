@@ -33,6 +33,8 @@ class View:
     policy_hash: str
     format: str
     numbers: list[int | None] = field(repr=False)
+    # The numbered messages that lost a cache mark, or a block that the provider would refuse in this view.
+    fitted: frozenset[int] = field(default=frozenset(), repr=False)
 
     def request(self) -> dict[str, Any]:
         """The view as keyword arguments for the provider's SDK."""
@@ -50,6 +52,7 @@ class Views:
         self._numbers: list[int | None] = []
         # The places of the messages for which a shallow copy is not enough.
         self._nested: list[int] = []
+        self._needs_fit = False
 
     def _assemble(self, slots: tuple[Slot, ...], version: int) -> None:
         """Most views are the one before with a few slots more, and only those are looked at."""
@@ -59,6 +62,8 @@ class Views:
         elif slots[:done] != self._slots:
             done = 0
         added = [(slot, known.get(slot.identity) or self.slot(slot, version)) for slot in slots[done:]]
+        needs_fit = BY_VERSION[version][self._texts.state.format].needs_fit
+        self._needs_fit = (self._needs_fit and done > 0) or any(needs_fit(m) for _, shown in added for m, _ in shown)
         if not done:
             self._shown, self._messages, self._numbers, self._nested = {}, [], [], []
         self._slots = slots
@@ -86,10 +91,9 @@ class Views:
     def view(self, turn: Turn) -> View:
         texts, form, frame = self._texts, self._texts.format, turn.frame
         self._assemble(turn.slots, turn.version)
-        messages, numbers = list(map(dict.copy, self._messages)), self._numbers.copy()
-        for place in self._nested:
-            messages[place] = form.hand_back(clone(messages[place]))
         system = frame.system and (clone(texts.get(frame.system.n)) or wording.tombstone(-1, -1))
+        tools = clone(texts.get(frame.tools.n)) if frame.tools else None
+        messages, numbers, fitted = self._copies(turn, [system, tools])
         system = form.system_prompt(system, frame.instructions)
         if system and form.system_key is None:
             messages.insert(0, {"role": "system", "content": system})
@@ -100,13 +104,28 @@ class Views:
         return View(
             messages=messages,
             system=system if form.system_key else None,
-            tools=clone(texts.get(frame.tools.n)) if frame.tools else None,
+            tools=tools,
             tokens=turn.tokens,
             turn=turn.number,
             policy_hash=turn.policy,
             format=form.name,
             numbers=numbers,
+            fitted=fitted,
         )
+
+    def _copies(self, turn: Turn, frame: list[Any]) -> tuple[list[Message], list[int | None], frozenset[int]]:
+        """The caller's own messages, their numbers, and the numbers of those that were changed to fit."""
+        state = self._texts.state
+        form = BY_VERSION[turn.version][state.format]
+        if state.observing or not (self._needs_fit or turn.met):
+            messages = list(map(dict.copy, self._messages))
+            for place in self._nested:
+                messages[place] = form.hand_back(clone(messages[place]))
+            return messages, self._numbers.copy(), frozenset()
+        shown = form.fit(list(zip(self._messages, self._numbers, strict=True)), frame, turn.met)
+        same = set(map(id, self._messages))
+        fitted = frozenset(number for message, number in shown if number is not None and id(message) not in same)
+        return [form.hand_back(clone(message)) for message, _ in shown], [number for _, number in shown], fitted
 
     def _order(self, turn: Turn) -> Callable[[Format, Iterable[Shown]], list[Shown]] | None:
         """Another pruner's request is shown as it was sent."""

@@ -13,6 +13,8 @@ from typing import Any, ClassVar, Generic, TypeVar
 from pydantic_core import to_jsonable_python
 
 from provenance_es import jsontext
+from provenance_es.formats.v2.bound import CARRIERS
+from provenance_es.formats.v2.marks import MARK, unmarked
 from provenance_es.jsontext import Message
 from provenance_es.record.signing import b64
 
@@ -45,7 +47,7 @@ class Codec(ABC, Generic[N]):
 
     def digest(self, message: Message) -> int:
         """Two messages with one digest are the same message. It is never stored."""
-        return hash(jsontext.canonical(message))
+        return hash(jsontext.canonical(_comparable(message)))
 
     def attachment(self, native: N, message: Message) -> dict[str, Any]:
         dumped = self.dump(native)
@@ -90,6 +92,31 @@ class Codec(ABC, Generic[N]):
 
     def wrote(self, attachment: Any) -> bool:
         return isinstance(attachment, dict) and attachment.get("framework") == self.name
+
+
+def _comparable(message: Message) -> Message:
+    """Without what changes from one request to the next and is no edit: cache marks, and one text as a list.
+
+    Thinking in a field of its own does not count either, since some frameworks lose it when they save a message.
+    """
+    content = message.get("content")
+    if type(content) is not list and message.keys().isdisjoint((MARK, "tool_calls", *CARRIERS)):
+        return message
+    same = {key: value for key, value in message.items() if key != MARK and key not in CARRIERS}
+    if type(content) is list:
+        parts = [_comparable(part) if isinstance(part, dict) else part for part in content if not _is_mark(part)]
+        alone = parts[0] if len(parts) == 1 and isinstance(parts[0], dict) else {}
+        same["content"] = alone["text"] if alone.keys() == {"type", "text"} else parts
+    if "tool_calls" in same:
+        same["tool_calls"] = unmarked(same["tool_calls"])
+    return same
+
+
+def _is_mark(part: Any) -> bool:
+    """Bedrock's cache mark is a part of its own, also inside LangChain's wrapping, and so is Pydantic AI's."""
+    if not isinstance(part, dict):
+        return False
+    return "cachePoint" in part or "cachePoint" in (part.get("langchain") or ()) or part.get("type") == "cache-point"
 
 
 def _texts(value: Any) -> list[str]:

@@ -16,6 +16,7 @@ from langchain_core.output_parsers.openai_tools import make_invalid_tool_call
 
 from provenance_es import jsontext
 from provenance_es.errors import InvalidMessageError
+from provenance_es.formats.v2.bound import CARRIERS, without
 from provenance_es.integrations.codec import Codec, plain, tool_call
 from provenance_es.jsontext import Message
 
@@ -24,7 +25,7 @@ MARK = "provenance_es"
 _ROLES = {HumanMessage: "user", AIMessage: "assistant", ToolMessage: "tool", SystemMessage: "system"}
 # Blocks that repeat what `tool_calls` says.
 _CALLS = ("tool_use", "tool_call", "function_call", "tool_call_chunk", "invalid_tool_call")
-_SAID = ("reasoning_content", "refusal", "function_call")
+_SAID = ("reasoning_content", "refusal", "function_call", *CARRIERS)
 # Marks a block that was reshaped so that the window reads it rightly, and holds its other fields.
 _WAS = "langchain"
 
@@ -64,11 +65,12 @@ class LangChainCodec(Codec[BaseMessage]):
         role, content = message["role"], message.get("content") or ""
         fields: dict[str, Any] = {"content": content if isinstance(content, str) else list(map(_block, content))}
         if role == "assistant":
-            kept = {k: v for k, v in (like.additional_kwargs if like else {}).items() if k != "tool_calls"}
+            kept = without(like.additional_kwargs, "tool_calls", *CARRIERS) if like else {}
             fields["additional_kwargs"] = kept | {key: message[key] for key in _SAID if key in message}
             fields |= _calls(calls := message.get("tool_calls") or ())
-            if like and (items := _call_items(like, calls)):
-                fields["content"] = [*fields["content"], *items]
+            if like and (items := _call_items(like, calls) + _uses(like, fields["tool_calls"])):
+                said = fields["content"]
+                fields["content"] = [*([_part(said)] if isinstance(said, str) and said else said), *items]
         elif role == "tool":
             fields |= {"tool_call_id": message["tool_call_id"], "status": message.get("status", "success")}
         if like:
@@ -111,6 +113,17 @@ def _call_items(like: BaseMessage, calls: Any) -> list[Any]:
     functions = {call["id"]: call["function"] for call in calls}
     blocks = (block for block in like.content if isinstance(block, dict) and block.get("type") == "function_call")
     return [block | functions[block["call_id"]] for block in blocks if block.get("call_id") in functions]
+
+
+def _uses(like: BaseMessage, calls: Any) -> list[Any]:
+    """Only the block of a call to Claude says which toolset it is of, or which run of code made it."""
+    arguments, uses = {call["id"]: call["args"] for call in calls}, []
+    for block in (block for block in like.content if isinstance(block, dict) and block.get("id") in arguments):
+        if block.get("type") == "tool_use" and block.keys() & {"caller", "toolset_name"}:
+            uses.append(without(block, "partial_json") | {"input": arguments[block["id"]]})
+        elif block.get("type") == "tool_call" and block.get("extras"):
+            uses.append(block | {"args": arguments[block["id"]]})
+    return uses
 
 
 def _calls(calls: Any) -> dict[str, Any]:

@@ -14,7 +14,6 @@ from provenance_es.domain.events import Role
 from provenance_es.errors import InputError
 from provenance_es.evidence.intake import Entry
 from provenance_es.evidence.v1 import wording
-from provenance_es.formats import FORMATS
 from provenance_es.integrations.codec import Codec
 from provenance_es.jsontext import Message
 from provenance_es.writer.aggregate import Aggregate
@@ -105,7 +104,7 @@ class Mirror:
         return self.seen(self.numbers[place])
 
     def _role(self, item: Item) -> Role:
-        return FORMATS[self._codec.format].read(item.message).role
+        return self._aggregate.texts.format.read(item.message).role
 
     def agree(self, items: Sequence[Item], place: int) -> tuple[list[int], int]:
         """The places of the items that the conversation has from a place on, and where it goes another way."""
@@ -197,7 +196,7 @@ class Mirror:
         for index, item in enumerate(news):
             old, message = was.get(index), item.message
             if old is not None and (self.seen(old).digest is None or not state.known(old)):
-                message = FORMATS[self._codec.format].say("user", wording.tombstone(-1, -1))
+                message = self._aggregate.texts.format.say("user", wording.tombstone(-1, -1))
                 attachment: dict[str, Any] = {"framework": self._codec.name, "erased": self.seen(old).role}
             else:
                 attachment = self._codec.attachment(item.native, message)

@@ -16,6 +16,14 @@ def check_request(form, messages):
     }[form](messages)
 
 
+def check_cache_marks(request):
+    """Claude's rules for a whole request, with its system prompt and tools."""
+    parts = [request.get("tools"), request.get("system"), request["messages"]]
+    lives = re.findall(r'"cache_control": \{"type": "ephemeral"(?:, "ttl": "(\w+)")?', json.dumps(parts))
+    assert len(lives) <= 4, "more than four cache marks"
+    assert lives == sorted(lives, key="1h".__ne__), "a mark for five minutes precedes one for an hour"
+
+
 def _chat(messages):
     waiting = set()
     for message in messages:
@@ -29,30 +37,44 @@ def _chat(messages):
         ids = [call["id"] for call in message.get("tool_calls") or ()]
         waiting = set(ids)
         assert len(waiting) == len(ids), "two calls share an id"
+        assert all(len(call) <= 40 for call in ids), "an id is longer than 40 characters"
         assert ids or message.get("content") is not None or message.get("refusal")
     assert not waiting, "a call is unanswered"
 
 
 def _responses(items):
-    called, answered = [], []
+    called, answered, programs, running = [], [], [], set()
+    calls = ("function_call", "custom_tool_call", "shell_call", "apply_patch_call", "computer_call")
     for item, following in zip(items, [*items[1:], None], strict=True):
         kind = item.get("type", "message")
-        if kind in ("function_call", "custom_tool_call"):
+        assert item.get("caller", {}).get("caller_id") in (None, *programs), "a call lost its program"
+        if kind == "program":
+            programs.append(item["call_id"])
+        elif kind == "program_output":
+            assert item["call_id"] in programs, "an output lost its program"
+        elif kind in calls and isinstance(item.get("call_id"), str):
+            running.update([item["call_id"]] if item.get("async") else [])
             assert item["call_id"] not in called, "a call id is reused"
             called.append(item["call_id"])
-        elif kind in ("function_call_output", "custom_tool_call_output"):
-            assert item.get("output") is not None
+        elif kind.removesuffix("_output") in calls and isinstance(item.get("call_id"), str):
+            assert item.get("output") is not None or kind == "apply_patch_call_output"
             assert item["call_id"] in called and item["call_id"] not in answered, "an output answers no call"
             answered.append(item["call_id"])
         elif kind == "reasoning":
             assert following and following.get("role", "assistant") == "assistant", "reasoning lost its item"
             assert following.get("type") != "function_call_output"
-    assert set(called) == set(answered), "a call is unanswered"
+    assert set(called) == running.union(answered), "a call is unanswered"
 
 
 def _anthropic(messages):
-    assert messages[0]["role"] == "user", "the first message must be the user's"
-    seen, waiting = set(), []
+    _system_messages([message["role"] for message in messages])
+    messages = [message for message in messages if message["role"] != "system"]
+    said = [block for m in messages for block in (m["content"] if isinstance(m["content"], list) else [{"type": ""}])]
+    compactions = [place for place, block in enumerate(said) if block["type"] == "compaction" and block.get("content")]
+    assert compactions in ([], [0]), "a compaction block must be the very first"
+    assert compactions or messages[0]["role"] == "user", "the first message must be the user's"
+    _server_tools(messages)
+    seen, waiting, running, documents = set(), [], set(), 0
     for message in messages:
         assert message["role"] in ("user", "assistant")
         content = message["content"]
@@ -60,7 +82,13 @@ def _anthropic(messages):
         assert blocks, "a message is empty"
         assert all(block["text"].strip() for block in blocks if block["type"] == "text"), "a text is empty"
         results = [block["tool_use_id"] for block in blocks if block["type"] == "tool_result"]
-        assert sorted(results) == sorted(waiting), "calls and results do not pair"
+        assert sorted(call for call in results if call not in running) == sorted(waiting), (
+            "calls and results do not pair"
+        )
+        running = running.difference(results) | {b["tool_use_id"] for b in blocks if b.get("status") == "running"}
+        documents += json.dumps(blocks).count('"type": "document"')
+        cited = [each for block in blocks if block["type"] == "text" for each in block.get("citations") or ()]
+        assert all(each.get("document_index", -1) < documents for each in cited), "a citation lost its document"
         assert not results or message["role"] == "user"
         assert all(block["type"] == "tool_result" for block in blocks[: len(results)]), "results must come first"
         waiting = [block["id"] for block in blocks if block["type"] == "tool_use"]
@@ -68,6 +96,31 @@ def _anthropic(messages):
         assert len(set(waiting)) == len(waiting) and seen.isdisjoint(waiting), "a call id is reused"
         seen.update(waiting)
     assert not waiting, "a call is unanswered"
+
+
+def _system_messages(roles):
+    order = "".join(role[0] for role in roles)
+    assert not re.search("^s|as|su", order), "a system message must follow a user's, and may not precede one"
+
+
+def _server_tools(messages):
+    called, waiting, last = set(), set(), set()
+    for message in messages:
+        blocks = message["content"] if isinstance(message["content"], list) else []
+        if message["role"] == "assistant" or all(block["type"] != "tool_result" for block in blocks):
+            last = set()
+        for block in blocks:
+            if block["type"] == "server_tool_use":
+                assert block["id"] not in called, "a server's call id is reused"
+                for each in (called, waiting, last):
+                    each.add(block["id"])
+            elif block["type"].endswith("_tool_result"):
+                assert block["tool_use_id"] in waiting, "a server's result lost its call"
+                waiting.remove(block["tool_use_id"])
+            if code := block.get("caller", {}).get("tool_id"):
+                assert code in called, "a call lost the code that made it"
+                last.add(code)
+    assert waiting <= last, "a server's call is unanswered, and not at the end"
 
 
 def _bedrock(messages):

@@ -18,7 +18,7 @@ from provenance_es.evidence.v1.text_index import Prints, fingerprint_of
 from provenance_es.evidence.v2 import calls, speech
 from provenance_es.evidence.v2.excerpt import brief_tokens
 from provenance_es.evidence.v2.terms import terms
-from provenance_es.formats.base import Block, Reading
+from provenance_es.formats.base import CITATIONS, Block, Bonds, Reading
 
 # Shorter words are never linked to an equal message: the link would tell a "yes" from a "no" to anyone.
 _SHORTEST_LINKED = 32
@@ -55,6 +55,9 @@ class Survey:
     repeats: list[bytes] = field(default_factory=list)
     ends: list[bytes] = field(default_factory=list)
     writes: list[tuple[str, str]] = field(default_factory=list)
+    # The open calls that it answers or goes on with, each with the last message about it, and those that it closes.
+    resumes: dict[str, int] = field(default_factory=dict)
+    closes: list[str] = field(default_factory=list)
 
 
 def rule_terms(text: str) -> set[bytes]:
@@ -93,7 +96,11 @@ class TextIndex(text_index.TextIndex):
             self._survey_results(survey, reading, prints, before)
         if reading.role == "user":
             self._survey_user(survey, reading)
+        self._survey_bonds(survey, self._texts.format.bonds(message))
         self._survey = survey
+        if survey.resumes:
+            earlier = {fingerprint_of("id", call) for call in survey.resumes}
+            return prints._replace(ids=[each for each in prints.ids if each not in earlier])
         return prints
 
     def remember(self, row: Segment, prints: Prints) -> None:
@@ -103,6 +110,36 @@ class TextIndex(text_index.TextIndex):
             self.trails.add(row.last, joins, joins=False)
             if self._state.undo is not None:
                 self._state.undo.append(lambda: self.trails.remove(joins))
+
+    def _survey_bonds(self, survey: Survey, bonds: Bonds) -> None:
+        """A call that is left open is working state, and each message about it is tied to the one before."""
+        survey.traits |= bonds.traits | (h.STANDING if bonds.topic or bonds.opens else 0)
+        if bonds.traits & h.INJECTED:
+            survey.traits &= ~h.CUED
+        if bonds.topic:
+            survey.pattern, survey.ends = b"", [_trail("in force", bonds.topic)]
+            survey.joins.update(survey.ends)
+        for call in (*bonds.continues, *bonds.closes):
+            if steps := self._steps(call):
+                survey.resumes[call] = steps[-1]
+        survey.closes = [call for call in bonds.closes if call in survey.resumes]
+        survey.joins.update(_trail("open", call) for call in (*bonds.opens, *survey.resumes))
+        survey.joins.update(_trail("closed", call) for call in survey.closes)
+
+    def _steps(self, call: str) -> list[int]:
+        """The messages about a call, if it is open."""
+        steps = self.along(_trail("open", call))
+        closed = max(self.along(_trail("closed", call)), default=-1) if steps else -1
+        return [number for number in steps if number > closed]
+
+    def _settled(self, closes: Sequence[str]) -> set[int]:
+        """The messages that have no open call left once these are closed."""
+        found = set()
+        for number in {number for call in closes for number in self._steps(call)}:
+            opens = self._texts.format.bonds(message).opens if (message := self._texts.message(number)) else ()
+            if opens and all(call in closes or not self._steps(call) for call in opens):
+                found.add(number)
+        return found
 
     def _survey_system(self, survey: Survey, text: str) -> None:
         survey.traits = user_cues(text)[1] & h.CUED if text.strip() else 0
@@ -192,7 +229,8 @@ class TextIndex(text_index.TextIndex):
             alone = len(reading.blocks) == 1 and survey.words == reading.blocks[0].text
             facts["words"] = max(1, tokens - meter.note("") if alone else meter.text(survey.words))
             facts["rank"] = h.TASK if survey.rank > h.ACKNOWLEDGEMENT and self._opens(number) else survey.rank
-        if kinds["thinking"]:
+        strips = self._state.policy.thinking == "strip"
+        if kinds["thinking"] and (strips or any(block.key == CITATIONS for block in reading.blocks)):
             facts["thinking"] = max(1, tokens - (meter.reading(reading, False) if len(kinds) > 1 else 0))
         if kinds["media"]:
             facts.update(images=kinds["media"], kilobytes=len(jsontext.dumps(message)) // 1000 + 1)
@@ -224,8 +262,9 @@ class TextIndex(text_index.TextIndex):
             outdates.update(n for n in self._rules_changed(survey.words) if n not in alike)
         return {
             "like": state.history[alike[-1]].like if alike else None,
-            "outdates": tuple(sorted(outdates)),
-            "replaces": tuple(sorted(n for n in set(ended) if self._only_state(n, survey))),
+            "outdates": tuple(sorted(outdates.union(survey.resumes.values()))),
+            "replaces": tuple(sorted({n for n in ended if self._only_state(n, survey)} | self._settled(survey.closes))),
+            "needs": tuple(sorted(set(survey.resumes.values()))),
         }
 
     def _only_state(self, number: int, survey: Survey) -> bool:

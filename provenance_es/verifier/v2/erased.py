@@ -31,6 +31,8 @@ def excused_links(
         more = set(event.replaces) - set(again.replaces)
         if all(texts.state.row(n).traits & _REPLACEABLE or not texts.readable([n]) for n in more):
             taken["replaces"] = event.replaces
+    if event.needs != again.needs and not texts.readable(range(min(event.needs + again.needs), event.number)):
+        taken |= {link: getattr(event, link) for link in ("needs", "clash", "replaces", "outdates")}
     return taken
 
 
