@@ -236,8 +236,9 @@ class Window:
         """Withdraws the messages from `to` on. They stay on the record, and are never shown or recalled again.
 
         A segment goes as one, so its messages before `to` are appended again. Returns their new numbers.
+        An `actor` thereby asks for their removal, so no policy halts for it. It is still counted as a loss.
         """
-        return stored.rewind(self.writer, to, reason, actor, key)
+        return stored.rewind(self.writer, to, reason, actor, key, asked=actor is not None)
 
     def hold(self, held: bool = True, *, actor: str, reason: str, key: str | None = None) -> None:
         """Places or lifts a legal hold, which blocks erasure."""
@@ -274,9 +275,21 @@ class Window:
         """The escalations that nobody has approved or dismissed, by number."""
         return self.writer.read(lambda aggregate: dict(aggregate.state.escalations))
 
-    def resolve(self, escalation: int, *, approve: bool, actor: str, reason: str, key: str | None = None) -> None:
-        """Approves or dismisses an escalation. No tool of the model's reaches this."""
-        editing.resolve(self.writer, escalation, approve, actor, reason, key)
+    def resolve(
+        self,
+        escalation: int,
+        *,
+        approve: bool,
+        actor: str,
+        reason: str,
+        approver: Signer | None = None,
+        key: str | None = None,
+    ) -> None:
+        """Approves or dismisses an escalation. No tool of the model's reaches this.
+
+        If the policy names approvers, `approver` must be one of them to let protected text go.
+        """
+        editing.resolve(self.writer, escalation, approve, actor, reason, key, approver)
 
     # Policies
 

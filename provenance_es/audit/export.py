@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Literal
 
@@ -21,6 +22,7 @@ from provenance_es.domain.history import spans
 from provenance_es.errors import CorruptLedgerError, ErasedError, InputError, RefusedError
 from provenance_es.record.chain import commits, parse
 from provenance_es.record.log import Leaf, read_log, salted_id
+from provenance_es.record.merkle import Tree
 from provenance_es.record.note import Checkpoint, Note
 from provenance_es.record.streams import EVENTS, LEDGER, LOG
 from provenance_es.store.files import staged
@@ -31,8 +33,11 @@ from provenance_es.writer.aggregate import Aggregate, Record
 from provenance_es.writer.open_windows import OpenWindows
 from provenance_es.writer.writer import WindowWriter
 
+Log = tuple[list[Leaf], Tree, Checkpoint | None]
 Content = Literal["none", "some", "all"]
 _PAGE = 64
+# The most leaves that go into a bundle for the sake of a checkpoint that nobody gave.
+_LONGEST_RUN = 100_000
 _README = """\
 This is a provenance-es bundle: a signed record of what a language model was handed, and of why.
 
@@ -46,6 +51,7 @@ policies/       every policy that ran, named by its SHA-256
 windows/        each window's events as stored, and any text that was disclosed
 ledger/         the ledger's own events: its keys, and any recovery
 checkpoint.txt  the signed state of the ledger's log
+log.tsv         a run of that log, which shows that no later part of a window was left out
 manifest.json   the hash of every file, the proofs, and what is withheld; manifest.sig signs it
 """
 
@@ -126,20 +132,28 @@ def export(
     extracts = [WindowWriter(windows, window).read(extract) for window in ids]
     if store.writable:
         store.checkpointer.cover({EVENTS + each.window: each.head for each in extracts})
-    return _write(store, extracts, "some" if chosen else "all" if content == "all" else "none", out, since)
+    log = read_log(store.database.rows(LOG, -(2**62)), store.origin)
+    # A writer at work may have had more of a window logged by now, and a bundle holds all that its checkpoint covers.
+    newest = {leaf.chain: leaf.version for leaf in log[0]}
+    for place, each in enumerate(extracts):
+        if newest.get(each.head.chain, 0) > each.head.version:
+            extracts[place] = WindowWriter(windows, each.window).read(extract)
+    return _write(store, log, extracts, "some" if chosen else "all" if content == "all" else "none", out, since)
 
 
 def _write(
-    store: Store, extracts: Sequence[Extract], content: Content, out: Path, since: Sequence[Checkpoint]
+    store: Store, log: Log, extracts: Sequence[Extract], content: Content, out: Path, since: Sequence[Checkpoint]
 ) -> Bundle:
     from provenance_es.audit.report import render
 
-    checkpoint, chains, extends = _proofs(store, extracts, since)
+    checkpoint, chains, extends = _proofs(store, log, extracts, since)
+    held, run = _run(log, chains, checkpoint, since)
     with staged(out) as temporary:
         writer = _Writer(temporary)
         with zipfile.ZipFile(temporary, "w") as archive:
             writer.add(archive, "README.txt", [_README.encode()])
             writer.add(archive, bundle.CHECKPOINT, [str(checkpoint).encode()])
+            writer.add(archive, bundle.LOG_FILE, run)
             for chain in chains:
                 rows = store.database.rows(chain.stream, 0, chain.version)
                 writer.add(archive, f"{chain.folder}/{bundle.EVENTS_FILE}", map(bundle.event_line, rows))
@@ -150,7 +164,7 @@ def _write(
             origin=store.origin, created=created, content=content, chains=chains, extends=extends, files={}
         )
         with closing(BundleSource(str(temporary), manifest)) as source:
-            report = verify_draft(source, store.keys.signer.key, [checkpoint, *since])
+            report = verify_draft(source, store.keys.signer.key, held)
             if report.verdict != "verified":
                 cause = report.findings[0].message if report.findings else report.incomplete[0]
                 raise RefusedError(
@@ -174,10 +188,10 @@ def _write(
 
 
 def _proofs(
-    store: Store, extracts: Sequence[Extract], since: Sequence[Checkpoint]
+    store: Store, read: Log, extracts: Sequence[Extract], since: Sequence[Checkpoint]
 ) -> tuple[Checkpoint, tuple[Chain, ...], tuple[Consistency, ...]]:
     """A chain's leaves are proved as of the checkpoint, each earlier one given, and each retirement of keys."""
-    log, tree, checkpoint = read_log(store.database.rows(LOG, -(2**62)), store.origin)
+    log, tree, checkpoint = read
     if checkpoint is None:
         raise RefusedError("the ledger has no checkpoint yet: run `provenance-es checkpoint`")
     for held in since:
@@ -206,6 +220,23 @@ def _proofs(
     older = sorted({held.size for held in since})
     extends = tuple(Consistency(size=n, proof=_hex(tree.prove_consistency(n, end))) for n in older)
     return checkpoint, (described(None, "ledger", own), *windows), extends
+
+
+def _run(
+    log: Log, chains: Sequence[Chain], own: Checkpoint, since: Sequence[Checkpoint]
+) -> tuple[list[Checkpoint], list[bytes]]:
+    """The checkpoints that a reader may hold, and the log from each window's last leaf in each of them on."""
+
+    def start_for(held: Checkpoint) -> int:
+        return min(max((e.index for e in chain.leaves if e.index < held.size), default=0) for chain in chains[1:])
+
+    leaves, tree, _ = log
+    held = [own, *since] if own.size - start_for(own) <= _LONGEST_RUN else list(since)
+    start, end = min(map(start_for, held), default=0), max((each.size for each in held), default=0)
+    bits = (1 << bit for bit in reversed(range(start.bit_length())) if start >> bit & 1)
+    peaks = (tree.root(first, last).hex() for first, last in pairwise(accumulate(bits, initial=0)))
+    lines = (bundle.log_line(place, b"leaf", bytes(leaves[place])) for place in range(start, end))
+    return held, [bundle.log_line(start, b"peaks", " ".join(peaks).encode()), *lines]
 
 
 def _hex(proof: list[bytes]) -> tuple[str, ...]:

@@ -55,6 +55,7 @@ def verify(
     if not isinstance(jobs, int) or jobs < 1:
         raise InputError("jobs must be a whole number, 1 or more")
     trusted = [verifier_key(each) for each in ([key] if isinstance(key, str | PathLike | VerifierKey) else key)]
+    given = bool(trusted)
     with closing(source_at(location)) as source:
         if isinstance(source, BundleSource):
             # A bundle never vouches for itself, so nothing that lies beside it is trusted.
@@ -65,7 +66,8 @@ def verify(
             source.data_keys = secret.data_keys if secret else ()
             trusted = trusted or list(filter(None, [own_key(folder, secret)]))
         spread = partial(run_jobs, jobs=jobs, executor=executor, progress=progress)
-        return steps.verify(source, Audit(trusted, depth, window, authored), partial(_held, checkpoint, places), spread)
+        audit = Audit(trusted, depth, window, authored, own_key=not given)
+        return steps.verify(source, audit, partial(_held, checkpoint, places), spread)
 
 
 def verify_alone(location: Given, key: VerifierKey) -> Report:
@@ -81,6 +83,7 @@ def verify_draft(source: BundleSource, key: VerifierKey, held: list[Checkpoint])
 
 def _held(given: CheckpointsGiven, anchors: Iterable[Anchor]) -> Held:
     held = Held(list(read_checkpoints(given)))
+    held.readers += held.checkpoints
     for anchor in anchors:
         try:
             checkpoint = held_at(anchor)
@@ -89,6 +92,9 @@ def _held(given: CheckpointsGiven, anchors: Iterable[Anchor]) -> Held:
             continue
         if checkpoint and checkpoint not in held.checkpoints:
             held.checkpoints.append(checkpoint)
+        # A folder that need not hold anything is the one beside the ledger, which nobody named.
+        if checkpoint and (not isinstance(anchor, FolderAnchor) or anchor.required):
+            held.readers.append(checkpoint)
         if checkpoint and isinstance(anchor, TimestampAnchor):
             held.notes.append(f"checkpoint {checkpoint.size} is timestamped {anchor.time(checkpoint).isoformat()}")
         elif checkpoint is None and isinstance(anchor, FolderAnchor) and anchor.required:

@@ -81,7 +81,9 @@ def whatif(window: Window, policy: Policy, progress: Callable[[int, int], object
     policy = policy.under(pinned.version)
     found = Comparison(window.id, Side(pinned.hash, pinned.budget), Side(policy.hash, policy.budget))
     with Rehearsal(window.writer.plugins) as ledger:
-        player = _Player(window, ledger.window(window.id, policy, window.format))
+        # Nobody is here to sign the approvals that the trial supposes.
+        unsigned = policy.changed(approvers=()) if policy.approvers else policy
+        player = _Player(window, ledger.window(window.id, unsigned, window.format))
         try:
             player.play(records, progress)
         except RefusedError as error:
@@ -161,7 +163,7 @@ class _Player:
             case ev.Released():
                 trial.release(event.segment, actor="whatif", reason="as recorded")
             case ev.Rewound():
-                trial.rewind(event.to, reason="as recorded")
+                trial.rewind(event.to, reason="as recorded", actor="whatif" if event.asked else None)
             case ev.Justified():
                 trial.justify("as recorded", self._names(event.cites))
             case ev.Recalled():
@@ -176,6 +178,7 @@ class _Player:
                     drop=self._names(request.drop),
                     keep=self._names(request.keep),
                     summarise=self._names(request.summarise),
+                    cites=self._names(request.cites) if trial.policy.version > 1 else (),
                     summary="\n".join(text(request.said) or ()) if request.said else None,
                 )
                 verdict = trial.propose(proposal, key=f"event {version}")

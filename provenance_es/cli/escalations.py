@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from provenance_es.cli.common import AnchorOption, KeysOption, LedgerArgument, Result, command, opened, some, window_in
+from provenance_es.cli.policy import ApproverOption, signer_in
 from provenance_es.domain import events as ev
 from provenance_es.domain.state import POLICY_TEXT
 from provenance_es.errors import InputError
@@ -30,6 +31,7 @@ def escalations(
     dismiss: Annotated[int | None, typer.Option(metavar="N", help="Dismiss this escalation.")] = None,
     actor: Annotated[str | None, typer.Option(help="Who answers. It is recorded, and public.")] = None,
     reason: Annotated[str | None, typer.Option(help="Why. It is recorded as encrypted evidence.")] = None,
+    approver: ApproverOption = None,
     keys: KeysOption = None,
     anchor: AnchorOption = None,
 ) -> Result:
@@ -45,7 +47,7 @@ def escalations(
         raise InputError("an answer needs the WINDOW, one of --approve and --dismiss, --actor and --reason")
     approved = approve is not None
     with opened(ledger, window, keys, write=True, anchors=anchor) as target:
-        target.resolve(numbers[0], approve=approved, actor=actor, reason=reason)
+        target.resolve(numbers[0], approve=approved, actor=actor, reason=reason, approver=signer_in(approver))
         left = len(target.escalations())
     data = {"window": window, "escalation": numbers[0], "approved": approved, "open": left}
     verb = "approved" if approved else "dismissed"
@@ -80,7 +82,8 @@ def _told(entry: dict[str, Any]) -> str:
     lines = [f"Escalation {entry['escalation']} of window {entry['window']!r} ({entry['at'][:19]}Z{by})"]
     lines.append(f"[{entry['cause']}] {_CAUSES[entry['cause']]}")
     for kind, names in entry["subjects"].items():
-        lines.append(f"{kind}: {'claim' if kind == 'unsupported-decision' else 'message'} {some(names)}")
+        named = f"{'claim' if kind == 'unsupported-decision' else 'message'} {some(names)}"
+        lines.append(f"{kind}: {'it was removed' if kind == 'system-prompt' else named}")
     for field, value in (entry["proposal"] or {}).items():
         if isinstance(value, list) and value:
             lines.append(f"it would {field}: {some(value, len(value))}")

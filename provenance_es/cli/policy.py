@@ -112,7 +112,7 @@ def amend(
     anchor: AnchorOption = None,
 ) -> Result:
     """Pin a new policy, on the record."""
-    new, signer = Policy.load(policy), _signer(approver)
+    new, signer = Policy.load(policy), signer_in(approver)
     with opened(ledger, window, keys, write=True, anchors=anchor) as found:
         return _amended(window, found.amend(new, actor=actor, reason=reason, cites=cite or (), approver=signer))
 
@@ -129,7 +129,7 @@ def approve(
     anchor: AnchorOption = None,
 ) -> Result:
     """Pin a policy that a model drafted."""
-    signer = _signer(approver)
+    signer = signer_in(approver)
     with opened(ledger, window, keys, write=True, anchors=anchor) as found:
         return _amended(window, found.approve(draft, actor=actor, reason=reason, approver=signer))
 
@@ -155,7 +155,7 @@ def keygen(
     return Result({"key": str(signer.key), "file": str(out)}, str(signer.key))
 
 
-def _signer(file: Path | None) -> LocalSigner | None:
+def signer_in(file: Path | None) -> LocalSigner | None:
     try:
         return LocalSigner.parse(read_small(file)) if file else None
     except ValueError as error:

@@ -30,7 +30,7 @@ def approval_statement(state: State, number: int) -> bytes:
 
 def require_signature(state: State, event: ev.Resolved) -> None:
     approvers, number = state.policy.approvers, event.escalation
-    if state.stored_format < 2:
+    if state.policy.version < 2:
         if event.approval:
             raise InputError("under policy version 1 an answer to an escalation is not signed: move to version 2")
         return

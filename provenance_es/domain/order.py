@@ -15,7 +15,7 @@ Move = Callable[[Scene, Collection[int]], Scene | None]
 def cited_by(state: State, request: Request) -> set[int]:
     """The segments that become load-bearing if a request is accepted."""
     claims = request.summary.claims if request.summary else ()
-    return {*request.keep, *(state.key(n) for claim in claims for n in claim.cites if state.known(n))}
+    return {*request.keep, *request.cites, *(state.key(n) for claim in claims for n in claim.cites if state.known(n))}
 
 
 def proposed(state: State, request: Request, cited: frozenset[int] = frozenset(), judged: bool = True) -> Move:
@@ -43,7 +43,7 @@ def made_by(removal: Removal) -> int | None:
 
 def builds_on(request: Request | None, removal: Removal) -> bool:
     """Whether a request names the summary that a prune made, and so can only have come after it."""
-    return request is not None and made_by(removal) in request.targets + request.keep
+    return request is not None and made_by(removal) in request.targets + request.keep + request.cites
 
 
 def met_by(state: State, removal: Removal, later: Iterable[Slot]) -> Scene:

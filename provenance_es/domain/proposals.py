@@ -9,8 +9,8 @@ from provenance_es.domain.inputs import Decision, Inputs
 from provenance_es.domain.order import builds_on, met_by, proposed, replayed, residues
 from provenance_es.domain.prune import pruned
 from provenance_es.domain.rules import rules_of
-from provenance_es.domain.scene import Plan, scene_of
-from provenance_es.domain.state import POLICY_TEXT, State
+from provenance_es.domain.scene import Plan, Scene, scene_of
+from provenance_es.domain.state import POLICY_TEXT, SUMMARY, State
 from provenance_es.errors import NotFoundError, RefusedError
 
 
@@ -54,7 +54,7 @@ def _pending(state: State, request: ev.Request, subjects: tuple[tuple[int, str],
 
     def gist(each: ev.Request) -> object:
         summary = each.summary and (each.summary.text.of, each.summary.text.tokens, each.summary.claims)
-        return each.drop, each.keep, each.summarise, summary
+        return each.drop, each.keep, each.cites, each.summarise, summary
 
     alike = ((version, old.request) for version, old in state.escalations.items() if old.subjects == subjects)
     return next((version for version, old in alike if old and gist(old) == gist(request)), None)
@@ -67,7 +67,7 @@ def misnamed(state: State, request: ev.Request) -> ev.Numbers:
         is_segment = 0 <= key < len(state.history) and state.key(key) == key
         return is_segment or key in state.summaries or key == POLICY_TEXT
 
-    named = Counter(request.targets + request.keep)
+    named = Counter(request.targets + request.keep + tuple(set(request.cites).difference(request.keep)))
     return tuple(sorted(key for key, times in named.items() if times > 1 or not exists(key)))
 
 
@@ -86,6 +86,17 @@ def _carry_out(state: State, inputs: Inputs, request: ev.Request) -> Decision:
         yield pruned(state, inputs, scene, Plan(kept, removed, state.receipt_room, 0), lost, request)
     if request.summary and request.summary.asserted and state.asserted > state.policy.provenance.assertion:
         yield ev.Escalated(cause="assertion", subjects=((request.summary.text.key, "assertion"),))
+
+
+def due_for_summary(state: State, before: Scene, prune: ev.Pruned) -> ev.Numbers:
+    """What to summarise in place of a prune that has not been applied yet: whatever it removes that no guard holds."""
+    leaving = {key for key, reason in prune.removed if key >= 0 and reason != "size"}
+    wanted = [slot.key for slot in before.slots if slot.key in leaving or slot.kind == SUMMARY]
+    bare = ev.Request(policy=prune.policy, turn=state.turn - 1, summarise=tuple(wanted))
+    guarded = {key for _, keys in rules_of(state).tripped(state, before, bare, ()) for key in keys}
+    whole = (key for key in wanted if all(map(state.known, state.originals([key]))))
+    targets = tuple(key for key in whole if key not in guarded)
+    return targets if any(key >= 0 for key in targets) else ()
 
 
 def note_failure(state: State, event: ev.SummaryFailed) -> Decision:

@@ -4,6 +4,7 @@ from typing import Any
 
 from provenance_es.domain import events as ev
 from provenance_es.domain.apply import receipt_lines, summary_slot
+from provenance_es.domain.halts import halt
 from provenance_es.domain.inputs import Decision, Inputs
 from provenance_es.domain.layout import arrange, evidence_digest, in_order
 from provenance_es.domain.policy import BUILT_IN_SCORER, Door
@@ -31,12 +32,7 @@ def prune_to_budget(state: State, inputs: Inputs, stored: int) -> Decision:
     lost = rules_of(state).doors(state, scene, chosen.kept)
     halts = tuple((key, door) for key, door in lost if door in policy.halt_on and key not in state.approved)
     if halts:
-        halt = ev.Escalated(cause="halt", subjects=halts)
-        listed = next((version for version, old in state.escalations.items() if old == halt), None)
-        segments = tuple(sorted({key for key, _ in halts}))
-        yield refusal("door", denominator=denominator, segments=segments, escalation=listed or state.version + 2)
-        if listed is None:
-            yield halt
+        yield from halt(state, refusal("door", denominator=denominator), halts)
         return
     first = tuple((key, door) for key, door in lost if key not in state.doors)
     yield pruned(state, inputs, scene, chosen, first, marker=marker, denominator=denominator)

@@ -41,4 +41,4 @@ def take_turn(state: State, inputs: Inputs, stored: int) -> Decision:
         tokens = state.tokens
         if tokens > state.budget:
             raise PluginError(f"the counter puts the smallest view at {tokens} tokens, over {state.budget}")
-    yield ev.TurnTaken(turn=state.turn, tokens=tokens, view=state.digest(state.slots.values()))
+    yield from rules.end_turn(state, inputs, stored, tokens)

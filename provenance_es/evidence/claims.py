@@ -142,6 +142,13 @@ def sources(reader: Reader, targets: Numbers, said: Sequence[str]) -> list[int]:
     return sorted({*reader.state.originals(targets), *filter(reader.state.known, cited)})
 
 
+def _supports(reader: Reader, number: int, claim: str, quote: str, decision: bool) -> bool:
+    reading = reader.texts.reading(number)
+    if reading is None:
+        return not quote
+    return quote in (source := reading.text()) and reader.bears_on(claim, source, quote, decision)
+
+
 def summary_facts(reader: Reader, targets: Numbers, said: Sequence[str]) -> SummaryFacts | None:
     state, texts = reader.state, reader.texts
     claims, replaced = [claim for text in said for claim in read_claims(text)], state.originals(targets)
@@ -151,16 +158,20 @@ def summary_facts(reader: Reader, targets: Numbers, said: Sequence[str]) -> Summ
     for claim in claims:
         cites = originals_cited(reader, claim)
         readable = [n for n in cites if state.known(n)] if len(_one_line(claim.quote)) >= _SHORTEST_QUOTE else []
-        source = next((n for n in readable if (r := texts.reading(n)) and claim.quote in r.text()), None)
+        decision = claim.decision or reader.states_a_decision(claim.text)
+        source = next((n for n in readable if _supports(reader, n, claim.text, claim.quote, decision)), None)
         if source is None:
             lines.append(f"- assertion: {claim.text}")
             asserted += reader.meter.text(claim.text)
+            # Citations that do not bear on a decision are not counted, so its guard finds it unsupported.
+            if decision and not any(not state.known(n) or _supports(reader, n, claim.text, "", True) for n in cites):
+                cites = []
         else:
             lines.append(f"- cited (message {source}: {jsontext.dumps(claim.quote)}): {claim.text}")
             direct = [key for key in map(key_of, claim.cites) if key not in state.summaries]
             cites = sorted({source, *direct})
         cites = sorted({n if 0 <= n < len(state.history) else _UNKNOWN for n in cites})
-        facts.append(ClaimFacts(cites=tuple(cites), quoted=source is not None, decision=claim.decision))
+        facts.append(ClaimFacts(cites=tuple(cites), quoted=source is not None, decision=decision))
     numbers = sources(reader, targets, said)
     heading = f"[summary {name_of(key_of_piece(texts.next))} of {wording.span(replaced[0], replaced[-1])}]"
     messages = reader.speak(numbers, "summary", "\n".join([heading, *lines]), "assistant")

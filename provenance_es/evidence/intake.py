@@ -37,6 +37,8 @@ class Prepared(NamedTuple):
     label: Label | None = None
     pin: bool = False
     attachment: Any = None
+    # Whether a named actor gave it, and so asked for whatever its label lets go.
+    asked: bool = False
 
 
 def prepare(form: Format, given: Iterable[Any], pin: bool = False, label: Label | None = None) -> list[Prepared]:
@@ -69,6 +71,7 @@ def described(reader: Reader, prepared: Prepared, before: h.Segment | None) -> t
     text = reader.texts.put_encoded(prepared.data, prepared.message, prepared.reading, tokens)
     if prepared.attachment is not None:
         facts["attachment"] = reader.texts.put(prepared.attachment, of=(facts["number"],) * 2)
+    facts["asked"] = prepared.asked and prepared.label in ("fact", "once") and reader.state.policy.version > 1
     return Appended(text=text, pin=prepared.pin, label=prepared.label, **facts), prints
 
 

@@ -8,9 +8,7 @@ from provenance_es.domain import proposals
 from provenance_es.domain.history import spans
 from provenance_es.domain.inputs import Decision
 from provenance_es.domain.policy import Summaries
-from provenance_es.domain.rules import rules_of
 from provenance_es.domain.scene import Scene
-from provenance_es.domain.state import SUMMARY
 from provenance_es.evidence import claims
 from provenance_es.evidence.attempts import Attempt
 from provenance_es.evidence.v1.reader import Reader
@@ -67,7 +65,7 @@ def request(
     """A request with its text stored as evidence, derived from the messages that it names."""
     state, texts = reader.state, reader.texts
     of = spans(claims.sources(reader, bare.summarise, said))
-    named = spans(state.originals(bare.targets + bare.keep))
+    named = spans(state.originals(bare.targets + bare.keep + bare.cites))
     return bare.model_copy(
         update={
             "reason": texts.put(reason, of=named) if reason else None,
@@ -95,12 +93,5 @@ def propose(reader: Reader, written: Written) -> Decision:
 
 
 def job_before(reader: Reader, version: int, before: Scene, prune: ev.Pruned) -> Job | None:
-    """What to summarise in place of a prune that has not been applied yet: whatever it removes that no guard holds."""
-    state = reader.state
-    leaving = {key for key, reason in prune.removed if key >= 0 and reason != "size"}
-    wanted = [slot.key for slot in before.slots if slot.key in leaving or slot.kind == SUMMARY]
-    bare = ev.Request(policy=prune.policy, turn=state.turn - 1, summarise=tuple(wanted))
-    guarded = {key for _, keys in rules_of(state).tripped(state, before, bare, ()) for key in keys}
-    whole = (key for key in wanted if all(map(state.known, state.originals([key]))))
-    targets = tuple(key for key in whole if key not in guarded)
-    return job_for(reader, version, targets) if any(key >= 0 for key in targets) else None
+    targets = proposals.due_for_summary(reader.state, before, prune)
+    return job_for(reader, version, targets) if targets else None

@@ -27,6 +27,7 @@ from provenance_es.ledger import Ledger
 from provenance_es.tools import DEFAULT, Tools
 from provenance_es.window import Window
 from provenance_es.writer import calls, idempotency, turns
+from provenance_es.writer import messages as stored
 from provenance_es.writer.aggregate import Aggregate
 
 logger = logging.getLogger("provenance_es")
@@ -124,7 +125,7 @@ class Conversation(Generic[N]):
         if plan.rewind is not None:
             # An invalid message must not cost the conversation those that it was to replace.
             intake.prepare(FORMATS[self._codec.format], plan.entries)
-            self.window.rewind(plan.rewind, reason=_REASON, actor=self._codec.name)
+            stored.rewind(self.window.writer, plan.rewind, _REASON, self._codec.name, None)
 
     def _carry_out(self, planner: Callable[[], Plan], answer: calls.Answer | None = None) -> None:
         """Plans inside the write, which spares a read, and plans again if another process came first."""

@@ -36,6 +36,10 @@ class FolderAnchor:
     def __init__(self, folder: str | PathLike[str], required: bool = True) -> None:
         self.folder, self.required = Path(folder).absolute(), required
 
+    @property
+    def takes_checkpoints(self) -> bool:
+        return True
+
     def _files(self) -> list[Path]:
         names = [path.name for path in self.folder.iterdir()] if self.folder.exists() else []
         sizes = sorted((int(match[1]), name) for name in names if (match := _NAME.fullmatch(name)))
@@ -75,8 +79,12 @@ class KeysFolderAnchor(FolderAnchor):
         super().__init__(folder, required=False)
         self._only = only
 
+    @property
+    def takes_checkpoints(self) -> bool:
+        return os.access(self.folder, os.W_OK) or not self.folder.exists()
+
     def put(self, checkpoint: Checkpoint) -> None:
-        if os.access(self.folder, os.W_OK) or not self.folder.exists():
+        if self.takes_checkpoints:
             super().put(checkpoint)
         elif self._only:
             raise AnchorError("the keys folder is read-only: name another anchor")
@@ -144,6 +152,18 @@ class Visit:
     @property
     def held(self) -> list[tuple[Anchor, Checkpoint]]:
         return [(self._anchors[place], held) for place, held in self._held.items() if held]
+
+    @property
+    def places(self) -> str:
+        return ", ".join(map(str, self._anchors))
+
+    def is_emptied(self, size: int) -> bool:
+        """Whether no anchor has a checkpoint of a log of some size, though a folder should.
+
+        The first leaf is logged as a ledger is made, and covers no window.
+        """
+        folders = (each for each in self._anchors if isinstance(each, FolderAnchor) and each.takes_checkpoints)
+        return size > 1 and not (self.held or self.failures) and any(folders)
 
     def send(self, checkpoint: Checkpoint) -> None:
         """Raises `AnchorError` once every anchor has been tried, if any lacks the checkpoint."""

@@ -38,7 +38,15 @@ class Checkpointer:
 
     def check_anchors(self, writable: bool) -> None:
         """Raises `RollbackError` for a store that is behind an anchor. A writer brings the others up to date."""
+        # The size comes first: a checkpoint that is made meanwhile must not look like one that was removed.
+        size = self._log.size(self._keyring.succession.keys) if writable else 0
         visit = self._visit(patient=False)
+        if visit.is_emptied(size):
+            raise RollbackError(
+                f"the ledger has made checkpoints, and no anchor holds one ({visit.places}), so a rollback would not "
+                "show. Name or restore the anchor that it used, or run `provenance-es recover`",
+                size=size,
+            )
         for failure in visit.failures:
             logger.warning("a rollback might not show: %s", failure)
         sizes = [held.size for _, held in visit.held]

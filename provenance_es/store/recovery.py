@@ -10,7 +10,7 @@ _LARGEST_GAP = 10_000_000
 
 
 def recover(store: Store, actor: str, reason: str) -> Recovered:
-    """Records the checkpoints that a restored ledger does not extend, and takes the log past them."""
+    """Records the checkpoints that a restored ledger does not extend, or that the anchors were empty, and goes on."""
     store.require_writable()
     visit = store.anchors.visit(patient=True)
     if visit.failures:
@@ -21,9 +21,10 @@ def recover(store: Store, actor: str, reason: str) -> Recovered:
             raise RefusedError(f"the anchor {anchor} is another ledger's: restore a backup of {held.origin}")
         if held not in lost and not store.log.extends(held):
             lost.append(held)
-    if not lost:
+    size = store.log.size(store.keyring.succession.keys)
+    if not lost and not visit.is_emptied(size):
         raise RefusedError("the ledger extends every anchor: there is nothing to recover from")
-    size, beyond = store.log.size(store.keyring.succession.keys), max(held.size for held in lost)
+    beyond = max((held.size for held in lost), default=0)
     if beyond - size > _LARGEST_GAP:
         raise RefusedError(f"an anchor is {beyond - size:,} leaves ahead, and the limit is {_LARGEST_GAP:,}")
     event = Recovered(size=size, lost=tuple(map(str, lost)), reason=reason)

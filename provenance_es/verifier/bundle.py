@@ -3,6 +3,7 @@
 import hashlib
 import io
 import os
+import re
 import zipfile
 import zlib
 from collections import Counter
@@ -18,15 +19,19 @@ from provenance_es.domain.events import Numbers
 from provenance_es.errors import CorruptLedgerError, InputError, LaterReleaseError
 from provenance_es.evidence.texts import Fetch
 from provenance_es.record.chain import Row, refuse_if_later
+from provenance_es.record.log import Leaf
+from provenance_es.record.merkle import Frontier, leaf_hash
 from provenance_es.record.sealed import SALT
 from provenance_es.record.signing import b64, unb64
 from provenance_es.record.streams import EVENTS, LEDGER
 from provenance_es.record.values import Value
 
 MANIFEST, SIGNATURE, CHECKPOINT = "manifest.json", "manifest.sig", "checkpoint.txt"
+LOG_FILE = "log.tsv"
 EVENTS_FILE, EVIDENCE_FILE = "events.tsv", "evidence.tsv"
 Hash = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 Size = Annotated[int, Field(ge=0, lt=2**62)]
+_PEAKS = re.compile(rb"(?:[0-9a-f]{64}(?: [0-9a-f]{64})*)?")
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError, OverflowError, NotImplementedError)
 
 
@@ -80,6 +85,10 @@ def statement(manifest: bytes) -> str:
 
 def event_line(row: Row) -> bytes:
     return b"%d\t%b\t%b\n" % (row.version, row.name.encode(), row.data.replace(b"\n", b"\t"))
+
+
+def log_line(place: int, kind: bytes, data: bytes) -> bytes:
+    return b"%d\t%b\t%b\n" % (place, kind, data)
 
 
 def evidence_line(piece: int, salted: bytes) -> bytes:
@@ -196,6 +205,19 @@ class BundleSource:
             member = f"{self.chains[stream].folder}/{EVENTS_FILE}"
             for version, name, data in self._lines(member, 2 * limits.MESSAGE_BYTES):
                 yield tuple.__new__(Row, (int(version), name.decode("latin-1"), data.replace(b"\t", b"\n")))
+
+    def log(self) -> Iterator[tuple[Frontier, Leaf]]:
+        """A run of the log's leaves, each with the tree up to it. Nothing vouches for them until a root matches."""
+        frontier = None
+        for place, kind, data in self._lines(LOG_FILE, limits.NOTE_LENGTH) if LOG_FILE in self.names else ():
+            if frontier is None and kind == b"peaks" and _PEAKS.fullmatch(data):
+                frontier = Frontier(int(place), tuple(map(bytes.fromhex, data.decode().split())))
+                if len(frontier.peaks) == frontier.size.bit_count():
+                    continue
+            if frontier is None or (int(place), kind) != (frontier.size, b"leaf"):
+                raise CorruptLedgerError(f"{LOG_FILE} in the bundle is malformed")
+            frontier = frontier.extended(leaf_hash(data))
+            yield frontier, Leaf.parse(data)
 
     def disclosed(self, window: str) -> dict[int, bytes]:
         if self._texts is None or self._texts[0] != window:

@@ -1,15 +1,18 @@
 """The checks of a bundle as a whole, which leave a job for each chain. Steps are those of docs/format.md."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
+from itertools import takewhile
 
 from provenance_es import limits
+from provenance_es.domain.events import FormatDeclared
 from provenance_es.errors import CorruptLedgerError, InputError, LaterReleaseError
 from provenance_es.record.log import Leaf, salt_of, salted_id
 from provenance_es.record.merkle import check_consistency, check_inclusion, leaf_hash
 from provenance_es.record.note import Checkpoint, Note
 from provenance_es.record.signing import VerifierKey
-from provenance_es.verifier.bundle import CHECKPOINT, MANIFEST, SIGNATURE, BundleSource, Chain, statement
+from provenance_es.verifier.bundle import CHECKPOINT, LOG_FILE, MANIFEST, SIGNATURE, BundleSource, Chain, statement
 from provenance_es.verifier.chains import Job
 from provenance_es.verifier.findings import Report
 from provenance_es.verifier.trust import Trust
@@ -57,7 +60,7 @@ def find_leaves(
         raise CorruptLedgerError("the manifest is of another ledger than its chain")
     covered = own.size if trust.accepts_held(own) else 0
     report.checkpoints += [str(own)] * bool(covered)
-    for checkpoint in filter(trust.accepts_held, held):
+    for checkpoint in (accepted := list(filter(trust.accepts_held, held))):
         _check_extends(source, own, checkpoint, report)
     if not held:
         report.notes.append("the checkpoint is the bundle's own: none that is held elsewhere was compared with it")
@@ -67,7 +70,54 @@ def find_leaves(
             last = Leaf("", chain.version, bytes.fromhex(chain.head))
             job = trust.job(source, stream, _proved(source, chain, own, report), covered, [last])
             work.append(replace(job, end=chain.version))
+    if extended := [checkpoint for checkpoint in accepted if str(checkpoint) in report.checkpoints]:
+        return _held_to_the_log(source, work, extended, report)
     return work
+
+
+def _held_to_the_log(source: BundleSource, work: list[Job], held: list[Checkpoint], report: Report) -> list[Job]:
+    """The sender picks the leaves in the manifest. Only an unbroken run of the log shows that none was left out.
+
+    Each chain must pass through its leaves in that run, so one that was cut is `truncated`.
+    """
+    roots, ids = {each.size: each.root for each in held}, {_chain_id(source, job.stream): job.stream for job in work}
+    start, end, found = 2**63, 0, dict[str, list[tuple[int, Leaf]]]()
+    for tree, leaf in takewhile(lambda entry: entry[0].size <= max(roots), source.log()):
+        start = min(start, tree.size - 1)
+        if leaf.chain in ids:
+            found.setdefault(ids[leaf.chain], []).append((tree.size - 1, leaf))
+        if tree.size in roots and roots[tree.size] != tree.root:
+            raise CorruptLedgerError(f"{LOG_FILE} in the bundle is not the log of the checkpoint of size {tree.size}")
+        end = tree.size if tree.size in roots else end
+    jobs = []
+    for job in work:
+        run = [(place, leaf) for place, leaf in found.get(job.stream, ()) if place < end]
+        places = (*(place for place, _ in run), *job.places)
+        jobs.append(replace(job, places=places, leaves=(*(leaf for _, leaf in run), *job.leaves)))
+        for size in roots if job.window is not None else ():
+            after = max((place + 1 for place in places if place < size), default=0)
+            if after < size and not (start <= after and size <= end):
+                _account_for_no_run(source, job, size, report)
+    return jobs
+
+
+def _account_for_no_run(source: BundleSource, job: Job, size: int, report: Report) -> None:
+    """Release 1.0 wrote no run of the log, and its bundles still verify. It never wrote a window of format 2."""
+    doubt = (
+        f"the bundle does not show that it holds all of {job.title} that the checkpoint of size {size} covers: "
+        "ask for it to be exported again with that --checkpoint"
+    )
+    if LOG_FILE in source.names or any(row.name == FormatDeclared.name for row in source.rows(job.stream)):
+        report.doubt(doubt)
+    else:
+        report.notes.append(doubt)
+
+
+def _chain_id(source: BundleSource, stream: str) -> str:
+    """`_proved` has reported a first event that is missing, or is a later release's."""
+    with suppress(LaterReleaseError):
+        return salted_id(salt_of(next(source.rows(stream))), stream)
+    return ""
 
 
 def _proved(source: BundleSource, chain: Chain, own: Checkpoint, report: Report) -> list[tuple[int, Leaf]]:

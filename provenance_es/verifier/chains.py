@@ -39,6 +39,8 @@ class Job:
     authored: frozenset[str] = frozenset()
     until: Mapping[str, int] = field(default_factory=dict)
     end: int | None = None
+    # The places in the log of the first leaves. Any further ones are not in it.
+    places: tuple[int, ...] = ()
 
     @property
     def window(self) -> str | None:
@@ -47,6 +49,11 @@ class Job:
     @property
     def title(self) -> str:
         return "the ledger's own chain" if self.window is None else f"window {self.window!r}"
+
+    def reach(self, size: int) -> int:
+        """The version up to which a checkpoint of some size covers the chain."""
+        logged = zip(self.places, self.leaves, strict=False)
+        return max((leaf.version for place, leaf in logged if place < size), default=0)
 
     def commits(self) -> Iterator[Commit]:
         return commits(
@@ -133,8 +140,9 @@ def _replay_for(job: Job, report: Report) -> Replay | None:
 def _read(job: Job, commit: Commit, replay: Replay | None, clock: Clock, report: Report) -> bool:
     """Reads a commit and replays it. False at the first that diverges or is unknown, since the rest rests on it."""
     try:
-        clock.read(commit.rows[0].version, commit.stamp().at)
+        clock.read(commit.rows[0].version, (stamp := commit.stamp()).at)
         if replay:
+            replay.named = stamp.actor is not None
             replay.commit(known_events(commit))
         elif commit.rows[0].version == 1 or any(row.name not in REGISTRY for row in commit.rows):
             known_events(commit)

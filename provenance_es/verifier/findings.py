@@ -54,7 +54,8 @@ class Report:
 
     `losses` counts the protected text that left a view, by kind, and `lost` lists it. `exceptions` counts what the
     policy let pass that an auditor may ask about. Neither is known at depth `chain`. `covered` gives the version up to
-    which a checkpoint that the reader gave covers each window.
+    which a checkpoint that the reader gave covers each window. `own_key` and `own_checkpoint` say that the reader gave
+    none, so that those which came with the record were used.
     """
 
     depth: Depth
@@ -73,6 +74,8 @@ class Report:
     lost: list[Lost] = field(default_factory=list)
     exceptions: Counter[str] = field(default_factory=Counter)
     covered: dict[str, int] = field(default_factory=dict)
+    own_key: bool = False
+    own_checkpoint: bool = True
 
     @property
     def verdict(self) -> Literal["verified", "broken", "incomplete"]:

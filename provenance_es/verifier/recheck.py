@@ -24,6 +24,11 @@ from provenance_es.verifier.replay import Replay
 from provenance_es.verifier.stored_texts import StoredTexts, pieces_in
 
 
+def _counted_as(addition: ev.Addition, recorded: ev.Addition) -> ev.Addition:
+    """A user's counter decides an addition's tokens, and nothing else of it."""
+    return addition.model_copy(update={"text": addition.text.model_copy(update={"tokens": recorded.text.tokens})})
+
+
 class Recheck(Replay):
     _recomputed: Recomputed
 
@@ -94,10 +99,12 @@ class Recheck(Replay):
                 if again.failure is None:
                     raise Divergence("the summariser is said to have failed, and its answers make a summary")
                 return summaries.failed(self._recomputed.reader, event.segments, again, again.failure)
-            case ev.Observed() if event.added and self._recomputed.can_recompute((), *pieces_in(event)):
+            case ev.Observed() if event.added and self._recomputed.can_read((), *pieces_in(event)):
                 present = tuple(number for number in event.sent if number >= 0)
                 messages = [self.texts.value(addition.text)[0] for addition in event.added]
                 added = observing.additions(self._recomputed.reader, messages, present)
+                if not self._recomputed.can_recompute():
+                    added = tuple(map(_counted_as, added, event.added))
                 return event.model_copy(update={"added": added})
         return event
 
@@ -113,7 +120,7 @@ class Recheck(Replay):
             return event
         data = texts.opened[event.text.n][SALT:]
         message = jsontext.decode(data)
-        prepared = intake.Prepared(data, message, texts.format.read(message), event.label, event.pin)
+        prepared = intake.Prepared(data, message, texts.format.read(message), event.label, event.pin, asked=event.asked)
         again, self._prints = intake.described(recomputed.reader, prepared, before)
         if event.attachment:
             own = (event.number, event.number)
@@ -150,7 +157,7 @@ class Recheck(Replay):
 
     def _request(self, request: ev.Request) -> ev.Request:
         texts = self.texts
-        reason = request.reason and placed(self.state, request.reason, request.targets + request.keep)
+        reason = request.reason and placed(self.state, request.reason, request.targets + request.keep + request.cites)
         texts.skip(*pieces_in(reason))
         if not self._is_whole((request.shown, request.said, request.summary)):
             return request.model_copy(update={"reason": reason})

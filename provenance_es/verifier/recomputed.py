@@ -54,13 +54,15 @@ class Recomputed:
         self._skipped[ERASED_TEXT] += 1
 
     def can_recompute(self, numbers: Iterable[int] = (), *pieces: ev.Piece | None) -> bool:
-        texts = self._texts
         if self.counted_by_user:
             self._skipped[USER_COUNTER] += 1
-        elif texts.readable(numbers) and not any(piece and piece.n in texts.gone for piece in pieces):
+        return not self.counted_by_user and self.can_read(numbers, *pieces)
+
+    def can_read(self, numbers: Iterable[int] = (), *pieces: ev.Piece | None) -> bool:
+        texts = self._texts
+        if texts.readable(numbers) and not any(piece and piece.n in texts.gone for piece in pieces):
             return True
-        else:
-            self._count_erased()
+        self._count_erased()
         return False
 
     def _ask(self, numbers: Iterable[int], question: Callable[[Inputs], T]) -> T:

@@ -9,9 +9,11 @@ from provenance_es.domain import events as ev
 from provenance_es.domain.apply import apply
 from provenance_es.domain.decide import begins_turn, decide
 from provenance_es.domain.inputs import Decision, Inputs
+from provenance_es.domain.scene import Scene, scene_of
 from provenance_es.domain.state import State
 from provenance_es.domain.turn import messages_of_turn, take_turn
 from provenance_es.errors import PolicyDriftError, ProvenanceError
+from provenance_es.verifier.exceptions import OF_NOTE, SKIPPED, exceptions
 from provenance_es.verifier.findings import Kind, Lost, Report, Violation
 from provenance_es.verifier.recorded import Divergence, Recorded
 
@@ -35,6 +37,9 @@ class Replay:
         self.inputs: Inputs = self.recorded
         self._commit: list[ev.Event] = []
         self._refusal: ev.TurnRefused | None = None
+        self._unsummarised: Scene | None = None
+        # Whether the commit in hand names its actor.
+        self.named = True
 
     def commit(self, events: list[ev.Event]) -> None:
         """Raises `Divergence` with the state as it was before the event that diverges."""
@@ -69,6 +74,13 @@ class Replay:
     def accept(self, event: ev.Event) -> None:
         state = self.state
         version, turn, lost = state.version, state.turn, state.lost
+        if type(event) in OF_NOTE:
+            found = exceptions(state, event, self._unsummarised)
+            self.report.exceptions.update(found)
+            # A writer skips a summary when another came first, which the record cannot show.
+            self.report.not_recomputed.update([SKIPPED] if SKIPPED in found else [])
+        elif not self.named and (type(event) is ev.Appended or type(event) is ev.Rewound) and event.asked:
+            raise Divergence("a named actor is said to have asked for this, and the commit names none")
         try:
             apply(state, event)
         except BaseException:
@@ -120,6 +132,10 @@ class Replay:
                 appended = sum(type(each) is ev.Appended for each in self._commit)
                 stored = messages_of_turn(appended, self._refusal if event.stored > appended else None)
                 self._refusal = event
+        self._unsummarised = None
+        due = self.state.policy.summaries.summariser and ev.Pruned in map(type, self.recorded.queue)
+        if due and not any(map(_asks_summariser, self._commit)):
+            self._unsummarised = scene_of(self.state)
         return take_turn(self.state, self.inputs, stored)
 
     def _classified(self, divergence: Divergence) -> Divergence:
@@ -158,6 +174,10 @@ class Replay:
             finally:
                 state.lineage = pinned
         return None
+
+
+def _asks_summariser(event: ev.Event) -> bool:
+    return type(event) is ev.SummaryFailed or (type(event) is ev.Proposed and bool(event.request.shown))
 
 
 def _policy_named(event: ev.Event | None) -> str | None:

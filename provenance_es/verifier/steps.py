@@ -23,7 +23,8 @@ Spread = Callable[[Callable[[Job], Checked], Sequence[Job]], Iterable[Checked | 
 class Audit:
     """What the auditor asks. `authored` holds the hashes of the policies that may have run, if any are named.
 
-    A `draft` is a bundle that is being exported, and so has no signed manifest yet.
+    A `draft` is a bundle that is being exported, and so has no signed manifest yet. `own_key` says that the keys
+    were found with the record.
     """
 
     keys: Sequence[VerifierKey]
@@ -31,26 +32,32 @@ class Audit:
     window: str | None = None
     authored: frozenset[str] = frozenset()
     draft: bool = False
+    own_key: bool = False
 
 
 @dataclass
 class Held:
-    """What is held outside the record: checkpoints, why some anchors gave none, and remarks such as timestamps."""
+    """What is held outside the record: checkpoints, why some anchors gave none, and remarks such as timestamps.
+
+    `readers` are the checkpoints that the reader gave, or that came from an anchor which the reader named.
+    """
 
     checkpoints: list[Checkpoint] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    readers: list[Checkpoint] = field(default_factory=list)
 
 
 def verify(
     source: LedgerSource | BundleSource, audit: Audit, read_anchors: Callable[[], Held] = Held, spread: Spread = map
 ) -> Report:
-    report = Report(audit.depth or "evidence", list(map(str, audit.keys)))
+    report = Report(audit.depth or "evidence", list(map(str, audit.keys)), own_key=audit.own_key)
 
     # 1. Read the anchors, before the record, so that a writer at work never looks like a rollback.
     held = read_anchors()
     report.incomplete += dict.fromkeys(held.failures)
     report.notes += held.notes
+    report.own_checkpoint = not held.readers
 
     try:
         if isinstance(source, BundleSource) and not audit.draft:
@@ -89,6 +96,7 @@ def verify(
         _account_for_no_window(audit.window, report)
 
     # A chain is read once, for the three steps that are left.
+    readers = max((each.size for each in held.readers if str(each) in report.checkpoints), default=0)
     unchecked: dict[str, list[Job]] = {}
     for job, checked in zip(jobs, spread(check_chain, jobs), strict=True):
         if not (isinstance(checked, Checked) and checked.stream == job.stream):
@@ -98,6 +106,10 @@ def verify(
         report.absorb(checked.hashes)
         # 6. Check each key's last signature on it.
         report.absorb(checked.signatures)
+        if job.window is not None:
+            report.covered[job.window] = (
+                0 if checked.hashes.findings or checked.signatures.findings else job.reach(readers)
+            )
         # 7. Replay. What that found counts only if the chain is whole, and against it only if its keys are trusted.
         if not (checked.hashes.findings or checked.signatures.findings):
             if checked.signatures.incomplete:

@@ -1,6 +1,7 @@
 """What an audit trusts: the keys that it was given, and those that they vouch for."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from provenance_es.record.log import Leaf
 from provenance_es.record.note import Checkpoint, Note
@@ -41,6 +42,9 @@ class Trust:
         report.notes += (
             f"{stamp.actor!r} recorded a recovery at {event.size} log entries, so later events of the history "
             f"before it are lost: {event.reason}"
+            if event.lost
+            else f"{stamp.actor!r} recorded a recovery at {event.size} log entries, when every anchor was found empty, "
+            f"so a rollback before it would not show: {event.reason}"
             for stamp, event in succession.recoveries
         )
 
@@ -69,11 +73,8 @@ class Trust:
         Trusted checkpoints cover the first `covered` places.
         """
 
-        def reach(size: int) -> int:
-            return max((leaf.version for place, leaf in logged if place < size), default=0)
-
         heads = (*(leaf for _, leaf in logged), *others)
-        until = {key_id: reach(size) for key_id, size in self._retired.items()}
-        return Job(
-            source, self.origin, stream, self.keys, heads, reach(covered), self._report.depth, self._authored, until
-        )
+        places = tuple(place for place, _ in logged)
+        job = Job(source, self.origin, stream, self.keys, heads, 0, self._report.depth, self._authored, places=places)
+        until = {key_id: job.reach(size) for key_id, size in self._retired.items()}
+        return replace(job, anchored=job.reach(covered), until=until)

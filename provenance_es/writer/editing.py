@@ -4,7 +4,7 @@ from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from provenance_es.domain import commands, order, proposals
+from provenance_es.domain import commands, halts, order, proposals
 from provenance_es.domain import events as ev
 from provenance_es.domain.inputs import Decision
 from provenance_es.domain.scene import scene_of
@@ -13,9 +13,11 @@ from provenance_es.errors import InputError, NotFoundError, OrderDivergenceError
 from provenance_es.evidence import summaries
 from provenance_es.evidence.claims import Claim, as_said, key_of, name_of
 from provenance_es.evidence.plugins import Summariser
+from provenance_es.record.signing import Signer, b64
 from provenance_es.writer.aggregate import Aggregate, Outcome
 from provenance_es.writer.arguments import Names, cited, listed, stated, whole
 from provenance_es.writer.idempotency import Call, SharedKey
+from provenance_es.writer.policies import key_of_approver
 from provenance_es.writer.summariser import run_summariser
 from provenance_es.writer.writer import WindowWriter
 
@@ -33,9 +35,9 @@ _OBJECTIONS: dict[ev.Objection, str] = {
 }
 _GUARDS: dict[ev.Guard, str] = {
     "pinned-text": "pinned or policy text cannot be changed ({names})",
-    "load-bearing": "a decision, summary, amendment or keep rests on {names}",
+    "load-bearing": "a decision, a reason, a summary or the work in hand rests on {names}",
     "last-negative": "{names} holds the last copy of a failure",
-    "unsupported-decision": "claim {names} (counting from 0) states a decision, and must cite existing messages",
+    "unsupported-decision": "claim {names} (counting from 0) states a decision, and must cite what bears on it",
     "user-words": "{names} holds the user's own words",
 }
 
@@ -51,6 +53,8 @@ class Proposal:
     summarise: Names = ()
     summary: str | Sequence[Claim | dict[str, Any] | str] | None = None
     reason: str | None = None
+    # What the reason rests on, beside the messages that it names as in "message 12". They become load-bearing.
+    cites: Names = ()
 
 
 @dataclass(frozen=True)
@@ -133,14 +137,31 @@ def justify(writer: WindowWriter, decision: str, cites: Names, actor: str | None
     return f"d{outcome.records[0].version}"
 
 
-def resolve(writer: WindowWriter, escalation: int, approve: bool, actor: str, reason: str, key: str | None) -> None:
+def resolve(
+    writer: WindowWriter,
+    escalation: int,
+    approve: bool,
+    actor: str,
+    reason: str,
+    key: str | None,
+    approver: Signer | None = None,
+) -> None:
     if type(approve) is not bool:
         raise InputError("expected approve=True or approve=False")
 
     def command(aggregate: Aggregate) -> Decision:
-        return aggregate.decide(ev.Resolved(escalation=escalation, approved=approve, reason=aggregate.reason(reason)))
+        approval = None
+        if approver and approve and escalation in aggregate.state.escalations:
+            approval = str(approver.key), b64(approver.sign(halts.approval_statement(aggregate.state, escalation)))
+        stored = aggregate.reason(reason)
+        return aggregate.decide(ev.Resolved(escalation=escalation, approved=approve, reason=stored, approval=approval))
 
-    arguments = whole("the number of an escalation", escalation), approve, reason
+    arguments = (
+        whole("the number of an escalation", escalation),
+        approve,
+        reason,
+        *filter(None, [key_of_approver(approver)]),
+    )
     writer.write(Call((ev.Resolved,), stated("an actor", actor), key, arguments), command)
 
 
@@ -160,6 +181,8 @@ def _bare(state: State, proposal: Proposal) -> ev.Request:
         raise InputError(f"expected a Proposal, not {type(proposal).__name__}")
     if type(proposal.turn) is not int or abs(proposal.turn) > 10**9 or not isinstance(proposal.policy_hash, str):
         raise InputError("a proposal needs the view's policy_hash, as text, and its turn, as a number")
+    if (cites := _keys(state, proposal.cites)) and state.policy.version < 2:
+        raise InputError("under policy version 1 a reason cites nothing: use keep, or move the window to version 2")
     # The hash goes into the chain, which holds no free text.
     is_hash = len(proposal.policy_hash) == 64 and set(proposal.policy_hash) <= set("0123456789abcdef")
     return ev.Request(
@@ -168,6 +191,7 @@ def _bare(state: State, proposal: Proposal) -> ev.Request:
         drop=_keys(state, proposal.drop),
         keep=_keys(state, proposal.keep),
         summarise=_keys(state, proposal.summarise),
+        cites=cites,
     )
 
 
@@ -178,7 +202,10 @@ def _texts(proposal: Proposal) -> tuple[str | None, list[str]]:
 
 def _request(aggregate: Aggregate, proposal: Proposal) -> ev.Request:
     reason, said = _texts(proposal)
-    return summaries.request(aggregate.reader, _bare(aggregate.state, proposal), reason, (), said)
+    state, bare = aggregate.state, _bare(aggregate.state, proposal)
+    named = {state.key(number) for number in aggregate.reader.messages_named(reason or "") if state.known(number)}
+    bare = bare.model_copy(update={"cites": tuple(sorted(named.difference(bare.targets).union(bare.cites)))})
+    return summaries.request(aggregate.reader, bare, reason, (), said)
 
 
 def _filled(wording: str, numbers: ev.Numbers) -> str:

@@ -101,11 +101,16 @@ def release(writer: WindowWriter, number: int, actor: str, reason: str, key: str
     writer.write(Call((ev.Released,), stated("an actor", actor), key, (number, reason)), command)
 
 
-def rewind(writer: WindowWriter, to: int, reason: str, actor: str | None, key: str | None) -> list[int]:
+def rewind(
+    writer: WindowWriter, to: int, reason: str, actor: str | None, key: str | None, asked: bool = False
+) -> list[int]:
+    """`asked` says that the actor wants these messages gone, and is not a program that follows some history."""
+
     def command(aggregate: Aggregate) -> Decision:
         first = aggregate.state.row(to).first
         again = _entries(aggregate, [n for n in range(first, to) if aggregate.state.known(n)])
-        yield from aggregate.decide(ev.Rewound(to=first, reason=aggregate.reason(reason)))
+        named = asked and aggregate.state.policy.version > 1
+        yield from aggregate.decide(ev.Rewound(to=first, reason=aggregate.reason(reason), asked=named))
         yield from intake.append(aggregate.reader, intake.prepare(aggregate.texts.format, again))
 
     return writer.write(Call((ev.Rewound,), actor, key, (to, reason)), command).appended

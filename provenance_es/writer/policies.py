@@ -84,7 +84,7 @@ def amend(
     key: str | None,
 ) -> ev.Amended:
     text, numbers = _canonical(writer, policy), cited(cites)
-    call = Call((ev.Amended,), stated("an actor", actor), key, (text, reason, numbers, _key_of(approver)))
+    call = Call((ev.Amended,), stated("an actor", actor), key, (text, reason, numbers, key_of_approver(approver)))
     return writer.write(call, lambda a: _amendment(a, text, reason, numbers, None, approver)).event(ev.Amended)
 
 
@@ -94,7 +94,7 @@ def approve(
     def command(aggregate: Aggregate) -> Decision:
         return _amendment(aggregate, commands.open_draft(aggregate.state, number).policy, reason, (), number, approver)
 
-    arguments = whole("the number of a draft", number), reason, _key_of(approver)
+    arguments = whole("the number of a draft", number), reason, key_of_approver(approver)
     return writer.write(Call((ev.Amended,), stated("an actor", actor), key, arguments), command).event(ev.Amended)
 
 
@@ -117,7 +117,7 @@ def _amendment(
         yield from commands.reread(state, aggregate.new_reader())
 
 
-def _key_of(approver: Signer | None) -> str | None:
+def key_of_approver(approver: Signer | None) -> str | None:
     if approver is not None and not isinstance(getattr(approver, "key", None), VerifierKey):
         raise InputError(f"an approver must be a Signer, not {type(approver).__name__}")
     return str(approver.key) if approver else None

@@ -51,6 +51,10 @@ def turn_input(
     return TurnInput(intake.prepare(form, messages), system, tools, sorted_settings, answer)
 
 
+def _given_by(actor: str | None, messages: Sequence[Prepared]) -> Sequence[Prepared]:
+    return [each._replace(asked=True) if each.label else each for each in messages] if actor else messages
+
+
 def append(
     writer: WindowWriter,
     given: Sequence[Any],
@@ -65,7 +69,7 @@ def append(
     if reply is None and (turn is not None or sent is not None):
         raise InputError("turn= and sent= go with a whole response, a stream's chunks or a Reply, and none was given")
     answer = calls.answer_of(reply, turn, sent) if reply else None
-    prepared = intake.prepare(FORMATS[writer.format], messages, pin, label)
+    prepared = _given_by(actor, intake.prepare(FORMATS[writer.format], messages, pin, label))
 
     def command(aggregate: Aggregate) -> Decision:
         yield from intake.append(aggregate.reader, prepared)
@@ -83,6 +87,8 @@ def advance(
     the turn is taken with its answer.
     """
     call = Call((ev.TurnTaken,), actor, key, given.arguments, given.messages)
+
+    given = given._replace(messages=_given_by(actor, given.messages))
 
     def ending(aggregate: Aggregate, outcome: Outcome) -> Any:
         if outcome.instead is not None:
@@ -181,9 +187,15 @@ def _error(state: State, refusal: ev.TurnRefused) -> RefusedError:
             pins=pins,
         )
     if refusal.cause == "door":
+        prompt = [key for key in refusal.segments if key < 0 and key not in state.summaries]
+        numbers = ", ".join(str(key) for key in refusal.segments if key not in prompt)
+        what = " and ".join(
+            ["the system prompt"] * bool(prompt) + [f"protected text in messages {numbers}"] * bool(numbers)
+        )
+        withdrawn = prompt or any(key >= 0 and not state.known(key) for key in refusal.segments)
         return OneWayDoorError(
-            f"this turn would lose protected text in messages {', '.join(map(str, refusal.segments))}: approve "
-            f"escalation {refusal.escalation}, or amend the policy, and advance again",
+            f"this turn would lose {what}: approve escalation {refusal.escalation}, or "
+            f"{'give that text again' if withdrawn else 'amend the policy'}, and advance again",
             escalation=refusal.escalation,
             segments=refusal.segments,
         )

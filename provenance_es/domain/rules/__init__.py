@@ -8,6 +8,8 @@ from provenance_es.domain.inputs import Decision, Inputs
 from provenance_es.domain.policy import Door
 from provenance_es.domain.rules.v1 import guards, markers, plan, recall, turn
 from provenance_es.domain.rules.v2 import doors as doors_2
+from provenance_es.domain.rules.v2 import guards as guards_2
+from provenance_es.domain.rules.v2 import losing
 from provenance_es.domain.rules.v2 import notes as notes_2
 from provenance_es.domain.rules.v2 import plan as plan_2
 from provenance_es.domain.rules.v2 import recall as recall_2
@@ -21,6 +23,8 @@ Locate = Callable[[ev.Numbers, int], int]
 class Rules(NamedTuple):
     # What a turn does by itself before it prunes, such as recalling.
     begin_turn: Callable[[State, Inputs], Decision]
+    # How a turn ends once its view fits, given how many messages came with it and the view's tokens.
+    end_turn: Callable[[State, Inputs, int, int], Decision]
     # Whether a view of so many tokens must be pruned.
     is_full: Callable[[State, int], bool]
     # What a prune keeps, given the scores and the price of a marker.
@@ -39,6 +43,7 @@ class Rules(NamedTuple):
 
 _FIRST = Rules(
     begin_turn=turn.begin_turn,
+    end_turn=turn.end_turn,
     is_full=turn.is_full,
     plan=plan.plan,
     doors=plan.doors,
@@ -50,12 +55,14 @@ _FIRST = Rules(
 )
 _SECOND = _FIRST._replace(
     begin_turn=turn_2.begin_turn,
+    end_turn=losing.end_turn,
     is_full=turn_2.is_full,
     plan=plan_2.plan,
     doors=doors_2.doors,
-    escalation=doors_2.escalation,
+    escalation=losing.escalation,
     lay_out=notes_2.lay_out,
     recall=recall_2.recall,
+    tripped=guards_2.tripped,
 )
 RULES = {1: _FIRST, 2: _SECOND}
 

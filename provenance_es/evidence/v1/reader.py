@@ -201,6 +201,17 @@ class Reader:
         """Version 1 never looks."""
         return ()
 
+    def states_a_decision(self, claim: str) -> bool:
+        """Version 1 takes a claim for a decision only if it says that it is one."""
+        return False
+
+    def bears_on(self, claim: str, source: str, quote: str, decision: bool) -> bool:
+        """Version 1 takes any quote or citation."""
+        return True
+
+    def messages_named(self, reason: str) -> Sequence[int]:
+        return ()
+
     def sources_of_notes(self, layout: Layout, lines: Sequence[Line]) -> Sequence[int]:
         return ()
 

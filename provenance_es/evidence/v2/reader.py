@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from provenance_es.domain import history as h
-from provenance_es.domain.events import Appended, Denominator, Layout, Note, Numbers, Piece, Role
+from provenance_es.domain.events import Appended, Denominator, Layout, LossKind, Note, Numbers, Pairs, Piece, Role
 from provenance_es.domain.rules.v2.packer import EXCERPT_IMAGES, EXCERPT_KILOBYTES
 from provenance_es.domain.state import ANNOTATION, COPY, OPENING, RENAMED, WHOLE, Line, Slot
 from provenance_es.evidence.plugins import Plugins
@@ -12,7 +12,7 @@ from provenance_es.evidence.v1 import reader, relevance
 from provenance_es.evidence.v1.cues import rule_sentences, sentences
 from provenance_es.evidence.v1.reader import Shown, mended
 from provenance_es.evidence.v1.wording import tombstone, tool_name
-from provenance_es.evidence.v2 import speech, wording
+from provenance_es.evidence.v2 import claims, speech, survival, wording
 from provenance_es.evidence.v2.excerpt import Excerpt
 from provenance_es.evidence.v2.notes import Notes
 from provenance_es.evidence.v2.scores import Scores
@@ -129,6 +129,18 @@ class Reader(reader.Reader):
         facts["traits"] |= row.traits & h.SURROGATES
         text = Piece(n=row.piece, commitment=b64(state.commitment(row.piece)), tokens=tokens)
         return Appended(text=text, label=state.labels.get(number), **facts)
+
+    def still_shown(self, doubtful: Sequence[tuple[int, LossKind]], places: Numbers) -> Pairs:
+        return survival.still_shown(self.texts, doubtful, places)
+
+    def states_a_decision(self, claim: str) -> bool:
+        return claims.states_a_decision(claim)
+
+    def bears_on(self, claim: str, source: str, quote: str, decision: bool) -> bool:
+        return claims.bears_on(claim, source, quote, decision)
+
+    def messages_named(self, reason: str) -> Sequence[int]:
+        return claims.messages_named(reason)
 
     def marker_price(self) -> int:
         return self.meter.note(wording.SHORTEST_NOTE)

@@ -29,5 +29,9 @@ def is_full(state: State, tokens: int) -> bool:
     return tokens > state.policy.budget
 
 
+def end_turn(state: State, inputs: Inputs, stored: int, tokens: int) -> Decision:
+    yield ev.TurnTaken(turn=state.turn, tokens=tokens, view=state.digest(state.slots.values()))
+
+
 def escalation(state: State, doors: tuple[tuple[int, Door], ...]) -> ev.Escalated:
     return ev.Escalated(cause="door", subjects=doors)
