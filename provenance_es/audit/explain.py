@@ -128,7 +128,7 @@ def _listed(keys: Sequence[int]) -> str:
 
 
 def _quoted(texts: Texts, piece: ev.Piece | None) -> str:
-    text = piece and texts.get(piece.n)
+    text = piece and texts.said(piece.n)
     return f'"{text}"' if text else "(erased)" if piece else "none given"
 
 

@@ -55,6 +55,12 @@ def _declare_format(state: State) -> Decision:
         yield ev.FormatDeclared(number=state.policy.version)
 
 
+def declare_format(state: State) -> Decision:
+    """Comes before the first event of format 2 in a window under policy version 1. It changes no view."""
+    if state.stored_format < 2:
+        yield ev.FormatDeclared(number=2)
+
+
 def append(state: State, event: ev.Appended) -> Decision:
     number = len(state.history)
     if event.number != number or event.text.n != state.pieces or (event.joins and not state.open_segment):

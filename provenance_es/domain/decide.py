@@ -24,6 +24,7 @@ def _recall(state: State, inputs: Inputs, event: ev.Recalled) -> Decision:
 
 COMMANDS: dict[type[ev.Event], Callable[[State, Inputs, Any], Decision]] = {
     ev.Opened: lambda state, _, e: commands.open_window(state, e),
+    ev.FormatDeclared: lambda state, _, e: commands.declare_format(state),
     ev.Appended: lambda state, _, e: commands.append(state, e),
     ev.Framed: lambda state, _, e: commands.frame(state, e.system, e.tools, e.tokens),
     ev.Observed: lambda state, _, e: observe.observe(state, e.sent, e.added),

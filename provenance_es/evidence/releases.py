@@ -20,7 +20,7 @@ def known_events(commit: Commit) -> list[ev.Event]:
     for place, event in enumerate(events):
         # The exact type is asked first, since `isinstance` of a model is slow.
         if type(event) in _WITH_POLICY and isinstance(event, ev.Opened | ev.Drafted | ev.Amended):
-            number, version = commit.rows[place].version, _version_of(event.policy)
+            number, version = commit.rows[place].version, _version_of(event.policy or "")
             if version > max(VERSIONS):
                 raise LaterReleaseError.of(f"event {number} has policy version {version}, which is one")
             if isinstance(event, ev.Opened) and version in BY_VERSION and event.format not in BY_VERSION[version]:

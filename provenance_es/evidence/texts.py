@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from provenance_es import jsontext
-from provenance_es.domain.events import Numbers, Piece, piece_of_key
+from provenance_es.domain.events import Denominator, Numbers, Piece, Residues, TurnTaken, piece_of_key
 from provenance_es.domain.history import ERASED, Segment
 from provenance_es.domain.state import WHOLE, State
 from provenance_es.errors import CorruptLedgerError
@@ -22,6 +22,21 @@ _CACHED_BYTES = 4 * 2**20
 _CACHED_PIECES = 1024
 # How many pieces to read ahead before anything is known of their size.
 _FIRST_PAGE = 32
+_WITHOUT_PIECES = {int, bool, str, type(None), Denominator, Residues, TurnTaken}
+# Holds the reason, in a piece that holds something else beside it.
+_REASON = "$reason"
+
+
+def pieces_in(value: Any) -> list[Piece]:
+    """The evidence that an event names. Long runs of numbers are passed over."""
+    kind = type(value)
+    if kind is Piece:
+        return [value]
+    if kind is tuple:
+        children = value if value and not (type(value[0]) is type(value[-1]) is int) else ()
+    else:
+        children = () if kind in _WITHOUT_PIECES else vars(value).values()
+    return [piece for child in children if type(child) not in _WITHOUT_PIECES for piece in pieces_in(child)]
 
 
 class _Cached(NamedTuple):
@@ -63,6 +78,10 @@ class Texts:
     def put(self, value: Any, tokens: int = 0, of: Numbers = ()) -> Piece:
         data = jsontext.utf8(jsontext.dumps(value))
         return self.put_encoded(data, value, None, tokens, of)
+
+    def put_reason(self, reason: str, **beside: Any) -> Piece:
+        """A reason with more beside it. A second piece would change the numbers that version 1 shows in its views."""
+        return self.put({_REASON: reason, **beside})
 
     def put_encoded(self, data: bytes, value: Any, reading: Reading | None, tokens: int, of: Numbers = ()) -> Piece:
         piece = self.next
@@ -125,6 +144,15 @@ class Texts:
         """None if it was erased."""
         entry = self._load(piece, 1)
         return entry and entry.value
+
+    def said(self, piece: int) -> Any:
+        """As `get`, less anything that is beside a reason."""
+        value = self.get(piece)
+        return value.get(_REASON, value) if isinstance(value, dict) else value
+
+    def beside(self, piece: int, name: str) -> Any:
+        value = self.get(piece)
+        return value.get(name) if isinstance(value, dict) else None
 
     def message(self, number: int) -> Message | None:
         row = self.state.history[number]

@@ -13,8 +13,20 @@ from functools import partial
 from typing import Any, NamedTuple, TypeVar, cast
 
 from provenance_es.domain.apply import apply
+from provenance_es.domain.commands import declare_format
 from provenance_es.domain.decide import decide
-from provenance_es.domain.events import Amended, Answered, Appended, Asked, Erased, Event, Piece, TurnRefused
+from provenance_es.domain.events import (
+    Amended,
+    Answered,
+    Appended,
+    Asked,
+    Erased,
+    Event,
+    Piece,
+    Pruned,
+    Recalled,
+    TurnRefused,
+)
 from provenance_es.domain.inputs import Decision
 from provenance_es.domain.state import State, Turn
 from provenance_es.errors import (
@@ -278,6 +290,9 @@ class Aggregate:
     def _attempt(self, call: Call, command: Command, tag: str | None) -> Outcome:
         state, version = self.state, self.state.version
         events, instead = self._apply(command)
+        if state.stored_format < 2 and any(map(_tells_of_words, events)):
+            self._roll_back()
+            events, instead = self._apply(partial(_in_format_2, command))
         if instead is not None or not events:
             self._roll_back()
             return Outcome(instead=instead)
@@ -402,6 +417,17 @@ class Aggregate:
             self.store.database.put_snapshot(self.id, Row(version, *encrypted))
         except ProvenanceError as error:
             logger.warning("no snapshot of window %r was saved: %s", self.id, error)
+
+
+def _tells_of_words(event: Event) -> bool:
+    """Whether it has the terms and hits that format 1 records with its scores."""
+    passes = event.denominator.passes if isinstance(event, Pruned | Recalled | TurnRefused) else ()
+    return any(match.hits for each in passes for match in each.matches)
+
+
+def _in_format_2(command: Command, aggregate: Aggregate) -> Generator[Event, None, object]:
+    yield from declare_format(aggregate.state)
+    return (yield from cast(Generator[Event, None, object], command(aggregate)))
 
 
 def _fold(store: Store, state: State, commit: Commit) -> list[Event]:

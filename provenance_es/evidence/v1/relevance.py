@@ -69,11 +69,16 @@ def relevances(state: State, keys: Sequence[int], matches: Iterable[Match], weig
     """A segment gains nothing from being the query itself."""
     sums = [0] * len(keys)
     for match, weight in zip(matches, weights, strict=True):
-        own, whole = state.key(match.query) if match.query >= 0 else None, match.total + _QUERY_PRIOR
+        own = state.key(match.query) if match.query >= 0 else None
         for place, hits in enumerate(match.hits):
             if hits and keys[place] != own:
-                sums[place] += 100 * weight * hits // whole
+                sums[place] += weighed(weight, hits, match.total)
     return sums
+
+
+def weighed(say: int, hits: int, total: int) -> int:
+    """What one query adds to a segment's relevance."""
+    return 100 * say * hits // (total + _QUERY_PRIOR)
 
 
 def cost(state: State, key: int, segment: Segment, tools: Sequence[str]) -> int:

@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from heapq import nlargest
 from typing import NamedTuple
 
@@ -19,7 +19,7 @@ from provenance_es.evidence.v1.terms import is_identifier, terms
 from provenance_es.evidence.v1.text_index import TextIndex
 
 # Nomination goes by the index alone, so a few more than can be used are scored in full.
-_RUNNERS_UP = 4
+RUNNERS_UP = 4
 
 
 class Query(NamedTuple):
@@ -74,7 +74,7 @@ class Scores:
             for query, row in zip(queries, hits, strict=True)
         )
 
-    def _cost(self, key: int, segment: Segment) -> int:
+    def cost(self, key: int, segment: Segment) -> int:
         priced = self.state.policy.costs.tools and segment.traits & h.CALLS
         return relevance.cost(self.state, key, segment, self.texts.tools(segment) if priced else ())
 
@@ -91,9 +91,11 @@ class Scores:
         state, matches = self.state, self.matches(queries, keys, segments)
         sums = relevance.relevances(state, keys, matches, (query.say for query in queries))
         scores = [
-            formula(state, segment, total, self._cost(key, segment))
+            formula(state, segment, total, self.cost(key, segment))
             for key, segment, total in zip(keys, segments, sums, strict=True)
         ]
+        if state.stored_format > 1:
+            matches = named_queries(query.number for query in queries)
         return Scoring(scores=tuple(scores), matches=matches)
 
     def _by_the_user(
@@ -113,10 +115,10 @@ class Scores:
         if len(raw) != len(keys) or not all(math.isfinite(score) and score <= 1e9 for score in raw):
             raise PluginError(f"the scorer {name!r} must give {len(keys)} finite numbers of at most 1e9")
         scores = (
-            round(max(score, 0) * 10**6) * self._cost(key, segment) // 100
+            round(max(score, 0) * 10**6) * self.cost(key, segment) // 100
             for key, segment, score in zip(keys, segments, raw, strict=True)
         )
-        return Scoring(scores=tuple(scores), matches=tuple(Match(query=q, terms=(), total=0, hits=()) for q in queries))
+        return Scoring(scores=tuple(scores), matches=named_queries(queries))
 
     def search(self, asked: Piece | None) -> Denominator | None:
         state = self.state
@@ -132,7 +134,7 @@ class Scores:
 
     def nominate(self, queries: Sequence[Query], automatic: bool) -> Numbers:
         """The best matches that are out of the view and, for them to beat, the best that are in it."""
-        state, most = self.state, self.state.policy.recall.segments + _RUNNERS_UP
+        state, most = self.state, self.state.policy.recall.segments + RUNNERS_UP
         shares: dict[int, int] = {}
         for query in queries:
             total = sum(query.weights.values())
@@ -150,7 +152,12 @@ class Scores:
         if automatic and not absent:
             return ()
         shown = ((share, key) for key, share in shares.items() if key in state.slots and key not in state.pins)
-        return tuple(sorted(absent + [key for _, key in nlargest(_RUNNERS_UP, shown)]))
+        return tuple(sorted(absent + [key for _, key in nlargest(RUNNERS_UP, shown)]))
+
+
+def named_queries(numbers: Iterable[int]) -> tuple[Match, ...]:
+    """From format 2 on, the record names the queries, and nothing about their words."""
+    return tuple(Match(query=number, terms=(), total=0, hits=()) for number in numbers)
 
 
 def _statistics(query: Query) -> Numbers:

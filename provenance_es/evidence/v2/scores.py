@@ -9,8 +9,7 @@ from provenance_es.domain.policy import BUILT_IN_SCORER
 from provenance_es.domain.rules.v2.ties import outdating
 from provenance_es.evidence.v1 import relevance, scores
 from provenance_es.evidence.v1.terms import is_identifier
-from provenance_es.evidence.v2 import calls
-from provenance_es.evidence.v2.search import named_queries
+from provenance_es.evidence.v2 import answers, calls
 from provenance_es.evidence.v2.terms import terms
 
 # How many of the last messages say what the agent is working on.
@@ -44,7 +43,7 @@ class Scores(scores.Scores):
             return super().score(keys, kept)
         weights: dict[bytes, int] = {}
         for number, say in horizon:
-            words = terms(self.query_text(number))
+            words = self._telling(number, terms(self.query_text(number)))
             total = _PRIOR + _WORD * len(words) + (_IDENTIFIER - _WORD) * sum(map(is_identifier, words))
             for term in words:
                 weights[term] = (
@@ -60,7 +59,13 @@ class Scores(scores.Scores):
             self._score(key, state.history.segment(key) if key >= 0 else state.slots[key].segment, weights, ages)
             for key in keys
         )
-        return Scoring(scores=tuple(found), matches=named_queries(number for number, _ in horizon))
+        return Scoring(scores=tuple(found), matches=scores.named_queries(number for number, _ in horizon))
+
+    def _telling(self, number: int, words: set[bytes]) -> set[bytes]:
+        """Of a short answer only identifiers count, or the scores would tell which other messages hold its words."""
+        return (
+            set(filter(is_identifier, words)) if number >= 0 and answers.is_one(self.state.history[number]) else words
+        )
 
     def _is_superseded(self, key: int, segment: Segment) -> bool:
         """Whether the same content came again, or its one call was made again."""
@@ -76,12 +81,14 @@ class Scores(scores.Scores):
         if key < 0:
             held = weights.keys() & terms(self.texts.transcript(key))
         else:
-            held = set[bytes]().union(*(weights.keys() & self.text_index.terms(n) for n in segment.numbers))
+            held = set[bytes]().union(
+                *(self._telling(n, weights.keys() & self.text_index.terms(n)) for n in segment.numbers)
+            )
         size = max(segment.tokens, 200)
         score = _faded(_RECENCY, (self.state.tip - segment.last) // 2) + 50 * sum(map(weights.__getitem__, held)) // (
             600 + size
         )
-        percent = self._cost(key, segment)
+        percent = self.cost(key, segment)
         if files := self._files(segment.numbers if key >= 0 else ()):
             score += max(ages.get(file, 0) for file in files) * _SIZE // (_SIZE + segment.tokens)
         elif not segment.traits & (h.PRESUMED | h.COMMITMENT | h.NEGATIVE):

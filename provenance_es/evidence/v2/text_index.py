@@ -15,13 +15,11 @@ from provenance_es.evidence.texts import Texts
 from provenance_es.evidence.v1 import index, text_index
 from provenance_es.evidence.v1.cues import assistant_traits, rule_sentences, statements, user_cues
 from provenance_es.evidence.v1.text_index import Prints, fingerprint_of
-from provenance_es.evidence.v2 import calls, speech
+from provenance_es.evidence.v2 import answers, calls, speech
 from provenance_es.evidence.v2.excerpt import brief_tokens
 from provenance_es.evidence.v2.terms import terms
 from provenance_es.formats.base import CITATIONS, Block, Bonds, Reading
 
-# Shorter words are never linked to an equal message: the link would tell a "yes" from a "no" to anyone.
-_SHORTEST_LINKED = 32
 # A statement of at most this many characters may be a rule with no cue.
 _BRIEF = 200
 # The person's first messages, before any reply, set the task.
@@ -153,7 +151,7 @@ class TextIndex(text_index.TextIndex):
             survey.traits |= h.STANDING
             survey.ends.append(_trail("state", topic))
         if words:
-            rank, traits = speech.standing_of(words)
+            rank, traits = answers.standing_of(words)
             survey.words, survey.rank, survey.traits = (
                 survey.words + words,
                 max(rank, survey.rank),
@@ -166,7 +164,8 @@ class TextIndex(text_index.TextIndex):
             survey.words, survey.rank = survey.words or " ", max(survey.rank, h.ONE_OFF)
         elif not survey.failures:
             survey.traits |= h.INJECTED
-        if (words and survey.rank > h.ACKNOWLEDGEMENT) or survey.traits & h.INJECTED:
+        is_linked = survey.rank > h.ACKNOWLEDGEMENT and (survey.traits & h.CUED or not answers.is_telling(words))
+        if (words and is_linked) or survey.traits & h.INJECTED:
             survey.pattern = _trail("user", speech.pattern(words or "\n".join(given)).decode("latin-1"))
         survey.joins.update(survey.ends, filter(None, [survey.pattern]))
 
@@ -219,15 +218,20 @@ class TextIndex(text_index.TextIndex):
         self, number: int, reading: Reading, message: Any, meter: Meter, before: Segment | None
     ) -> tuple[dict[str, Any], int, Prints]:
         """As `describe`, for a message whose segment is settled."""
-        prints, tokens = self.prints(reading, message, before), meter.reading(reading)
+        prints = self.prints(reading, message, before)
         survey, kinds = self._survey, Counter(block.kind for block in reading.blocks)
+        # A counter that the user chose is meant to be exact.
+        rounds_up = survey.words and self._state.policy.counter == "estimate"
+        counted = answers.as_counted(reading, bool(survey.traits & h.ASKED), meter) if rounds_up else reading
+        tokens = meter.reading(counted)
         facts: dict[str, Any] = {"number": number, "role": reading.role, "joins": before is not None}
         traits = survey.traits | (h.CALLS if kinds["call"] else 0)
         if reading.role == "assistant":
             traits |= assistant_traits(said) | speech.outcome(said) if (said := reading.text("assistant")) else 0
         if survey.words:
             alone = len(reading.blocks) == 1 and survey.words == reading.blocks[0].text
-            facts["words"] = max(1, tokens - meter.note("") if alone else meter.text(survey.words))
+            words = survey.words if counted == reading else answers.words_as_counted(survey.words, reading, counted)
+            facts["words"] = max(1, tokens - meter.note("") if alone else meter.text(words))
             facts["rank"] = h.TASK if survey.rank > h.ACKNOWLEDGEMENT and self._opens(number) else survey.rank
         strips = self._state.policy.thinking == "strip"
         if kinds["thinking"] and (strips or any(block.key == CITATIONS for block in reading.blocks)):
@@ -237,12 +241,13 @@ class TextIndex(text_index.TextIndex):
         if any(block.trust == "tool" for block in reading.blocks):
             traits |= h.FROM_TOOL | (h.NEGATIVE if any(survey.failures) else 0)
             facts["outcomes"] = self._outcomes(number, prints, survey.failures)
+        # A link to an equal message would tell a "yes" from a "no" to anyone.
         telling = traits & h.ASKED or (
             not traits & (h.FROM_TOOL | h.CUED) and reading.role != "system" and not kinds["media"]
         )
-        if not (telling and (traits & h.ASKED or len(reading.text()) < _SHORTEST_LINKED)):
+        if not (telling and (traits & h.ASKED or len(reading.text()) <= answers.SHORT)):
             facts["same"] = self.seen.get(prints.content)
-        facts.update(self._links(survey, reading.role), traits=traits, brief=brief_tokens(reading, meter))
+        facts.update(self._links(survey, reading.role), traits=traits, brief=brief_tokens(counted, meter))
         return facts, max(tokens, facts.get("thinking", 0)), prints
 
     def _opens(self, number: int) -> bool:

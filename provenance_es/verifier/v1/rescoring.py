@@ -1,8 +1,8 @@
 """Scores worked out again when some of the history has been erased since.
 
-The weights of terms then come from the record, within the bounds that the surviving text sets. So erasing one
-message voids only its own hits, and the hits of the query that it was. Every other part of every score is
-still recomputed.
+In format 1 the weights of terms then come from the record, within the bounds that the surviving text sets. So erasing
+one message voids only its own hits, and the hits of the query that it was. Format 2 records no weights, so the
+score itself is held to those bounds.
 """
 
 from collections.abc import Callable, Sequence
@@ -10,11 +10,13 @@ from collections.abc import Callable, Sequence
 from provenance_es.domain.events import Denominator, Match, Numbers, Piece, Scoring, piece_of_key
 from provenance_es.domain.history import Segment
 from provenance_es.evidence.plugins import Plugins
+from provenance_es.evidence.v1 import relevance
 from provenance_es.evidence.v1.reader import Reader
-from provenance_es.evidence.v1.scores import Query, Scores
+from provenance_es.evidence.v1.scores import Query, Scores, named_queries
 from provenance_es.evidence.v1.terms import is_identifier
 from provenance_es.verifier.recorded import Divergence, Recorded
 from provenance_es.verifier.stored_texts import StoredTexts
+from provenance_es.verifier.v1.bounds import Bounded, Bounds
 
 
 class Rescoring(Scores):
@@ -23,20 +25,44 @@ class Rescoring(Scores):
     ) -> None:
         super().__init__(texts, reader.text_index, Plugins())
         self._recorded, self._readable, self._count_skipped = recorded, texts.readable, count_skipped
+        self._within = Bounds(texts, reader)
         self._keys: Numbers = ()
         self._theirs = Scoring(scores=())
 
     def rescore(self, keys: Numbers, kept: frozenset[int]) -> Scoring:
         self._keys, self._theirs = keys, self._recorded.score(keys, kept)
+        if self.state.stored_format > 1:
+            queries = [self._within.query(*each) for each in relevance.horizon(self.state)]
+            return self._bounded(queries, [self.state.slots[key].segment for key in keys], relevance.keep_score)
         return self._with_erased(self.score(keys, kept))
+
+    def _bounded(self, queries: Sequence[Bounded], segments: Sequence[Segment], formula: relevance.Formula) -> Scoring:
+        """Each recorded score, or the nearest that the surviving text allows."""
+        scores = []
+        for key, segment, theirs in zip(self._keys, segments, self._theirs.scores, strict=True):
+            least, most = self._within.score(queries, key, segment, formula) or (0, max(theirs, 1))
+            if least < most:
+                self._count_skipped()
+            scores.append(min(max(theirs, least), most))
+        return Scoring(scores=tuple(scores), matches=named_queries(query.number for query in queries))
 
     def research(self, query: Piece | None) -> Denominator | None:
         """Which segments were nominated cannot be worked out again, but their scores can."""
         self._count_skipped()
         recorded = self._recorded.search(query)
         if recorded is None:
+            if query is None and self._within.must_have_recalled():
+                raise Divergence("the surviving text calls for a recall, and none was made", kind="evidence")
             return None
         self._keys, self._theirs = recorded.segments, recorded.applied
+        if self.state.stored_format > 1:
+            asked = [(-1, 10)] if query else relevance.recall_queries(self.state)
+            text = self.texts.get(query.n) if query else None
+            queries = [self._within.query(*each, text or "" if query else None) for each in asked]
+            if query and text is None:
+                queries = [queries[0]._replace(high=None)]
+            segments = list(map(self.state.history.segment, self._keys))
+            return recorded.model_copy(update={"passes": (self._bounded(queries, segments, relevance.recall_score),)})
         found = self.search(query)
         return found and recorded.model_copy(update={"passes": (self._with_erased(found.applied),)})
 

@@ -12,10 +12,10 @@ from provenance_es.domain.state import RECALL_END, RECALL_START, REPAIRED, State
 from provenance_es.errors import NotFoundError
 
 # The score from which a recall is worth a prune, and the percentage of the view's best that is worth spare room.
-_WORTH_A_PRUNE = 300
-_WORTH_SPARE_ROOM = 30
+WORTH_A_PRUNE = 300
+WORTH_SPARE_ROOM = 30
 # What is set aside from the spare room for the markers of each segment.
-_MARKERS = 16
+MARKERS = 16
 
 
 def is_prose(segment: Segment) -> bool:
@@ -30,10 +30,10 @@ def recall_for_new_text(state: State, inputs: Inputs) -> Decision:
     found = inputs.search(None)
     if found:
         bar = max((score for key, score in found.scores.items() if key in state.slots), default=0)
-        scores, matching = found.scores, _best(found, bar * _WORTH_SPARE_ROOM // 100)
+        scores, matching = found.scores, _best(found, bar * WORTH_SPARE_ROOM // 100)
         absent = (key for key in matching if key not in state.slots)
         wanted = [key for key in absent if scores[key] > bar or not is_prose(state.history.segment(key))]
-        keys = _fitting(state, wanted, {key for key in wanted if scores[key] <= max(bar, _WORTH_A_PRUNE)})
+        keys = _fitting(state, wanted, {key for key in wanted if scores[key] <= max(bar, WORTH_A_PRUNE)})
         if keys:
             yield ev.Recalled(
                 cause="automatic", segments=keys, denominator=found, markers=_markers(state, inputs, keys)
@@ -85,17 +85,17 @@ def _best(found: ev.Denominator, bar: int) -> list[int]:
 def _fitting(state: State, best: list[int], optional: Container[int] = ()) -> ev.Numbers:
     """The best that fit the share for recall, in the order of the conversation. The optional cause no prune."""
     room, keys = part(state.policy.shares.recall, state.room), set[int]()
-    spare = state.policy.budget - state.tokens - _MARKERS
+    spare = state.policy.budget - state.tokens - MARKERS
     for key in filter(state.known, best):
-        group = _with_revisions(state, key) - keys
+        group = with_revisions(state, key) - keys
         size = sum(segment.tokens - segment.thinking for segment in map(state.history.segment, group))
-        fits = size <= room and (key not in optional or size + _MARKERS <= spare)
+        fits = size <= room and (key not in optional or size + MARKERS <= spare)
         if fits and len(keys) < state.policy.recall.segments:
-            keys, room, spare = keys | group, room - size, spare - size - _MARKERS
+            keys, room, spare = keys | group, room - size, spare - size - MARKERS
     return tuple(sorted(keys))
 
 
-def _with_revisions(state: State, key: int) -> set[int]:
+def with_revisions(state: State, key: int) -> set[int]:
     """A rule comes back only with whatever changed it and has left the view too."""
     group = {key}
     while state.known(later := state.revised.get(key, -1)) and (key := state.key(later)) not in state.slots:
