@@ -128,7 +128,13 @@ def _view(window: str, view: View) -> Result:
     for number, message in zip(view.numbers, view.messages, strict=True):
         reading = form.read(message)
         parts.append(_entry(f"[{'-' if number is None else number}] {reading.role}", reading.blocks))
-    return Result({"window": window, **json.loads(wire_text(vars(view)))}, "\n\n".join(parts))
+    return Result(
+        {
+            "window": window,
+            **json.loads(wire_text({key: value for key, value in vars(view).items() if key != "fitted"})),
+        },
+        "\n\n".join(parts),
+    )
 
 
 def _entry(heading: str, blocks: list[Block]) -> str:

@@ -117,7 +117,8 @@ class Views:
         """The caller's own messages, their numbers, and the numbers of those that were changed to fit."""
         state = self._texts.state
         form = BY_VERSION[turn.version][state.format]
-        if state.observing or not (self._needs_fit or turn.met):
+        # A turn with no policy is one slot by itself, as the report shows it.
+        if state.observing or not turn.policy or not (self._needs_fit or turn.met):
             messages = list(map(dict.copy, self._messages))
             for place in self._nested:
                 messages[place] = form.hand_back(clone(messages[place]))

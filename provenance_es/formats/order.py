@@ -33,7 +33,7 @@ def alternating(form: Format, view: Iterable[Shown]) -> list[Shown]:
     last: Role | None = None
     for role, message, number in _results_first(_by_role(form, view)):
         merged = None
-        if role == last != "tool" and "role" in message and "role" in ordered[-1][0]:
+        if role == last != "tool" and _is_message(message) and _is_message(ordered[-1][0]):
             merged = form.merged(ordered[-1][0], message)
             if merged is None:
                 other: Role = "assistant" if role == "user" else "user"
@@ -48,6 +48,11 @@ def alternating(form: Format, view: Iterable[Shown]) -> list[Shown]:
             ordered.append((message, number))
         last = role or last
     return ordered
+
+
+def _is_message(item: Message) -> bool:
+    """Other items, such as calls and reasoning, are part of the message beside them."""
+    return "role" in item or item.keys().isdisjoint(("type", "id"))
 
 
 def _by_role(form: Format, view: Iterable[Shown]) -> Iterator[tuple[Role | None, Message, int | None]]:
@@ -66,7 +71,7 @@ def _by_role(form: Format, view: Iterable[Shown]) -> Iterator[tuple[Role | None,
         elif role == "user" and has_results:
             parts = message[form.content_key]
             yield "tool", {**message, form.content_key: [part for part in parts if form.is_result(part)]}, None
-            yield "user", {**message, form.content_key: [part for part in parts if not form.is_result(part)]}, None
+            yield "user", {"role": "user", form.content_key: [part for part in parts if not form.is_result(part)]}, None
         else:
             yield "user" if message.get("role") == "user" and not has_results else role, message, number
 

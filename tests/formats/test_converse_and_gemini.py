@@ -273,3 +273,43 @@ def test_version_1_has_neither_format(ledger, form):
 def test_a_malformed_message_is_refused_with_its_cause(ledger, form, message, cause):
     with pytest.raises(InputError, match=cause):
         ledger.window("w", Policy(budget=900), form).append(message)
+
+
+def test_only_the_newest_cache_points_are_sent(ledger):
+    window = ledger.window("w", Policy(budget=900), BEDROCK)
+    for n in range(6):
+        view = checked(window.advance(user([{"text": f"q{n}"}, POINT]), system=[{"text": "s"}, POINT]))
+        window.append(assistant("a", BEDROCK))
+    assert [POINT in message["content"] for message in view.messages[::2]] == [False] * 3 + [True] * 3
+
+
+def test_system_messages_and_citations_stay_valid_through_prunes(ledger):
+    cited = {"citationsContent": {"content": [{"text": "It is covered."}], "citations": [{"title": "terms"}]}}
+    messages = []
+    for n in range(20):
+        messages += [user(filler(n, 200), BEDROCK), {"role": "system", "content": [{"text": f"Turn {n}."}]}]
+        messages.append(assistant([cited, {"text": filler(n + 50, 200)}]))
+    window = ledger.window("w", Policy(budget=900), BEDROCK)
+    views = list(map(checked, play(window, messages)))
+    assert views[1].messages == messages[:5] and window.status().prunes
+    assert any("It is covered." in text_of(view) and "terms" not in text_of(view) for view in views)
+
+
+@pytest.mark.parametrize("form", PARTED)
+def test_a_history_with_bytes_and_a_moving_cache_point_only_grows(ledger, form):
+    window, history = ledger.window("w", Policy(budget=9000), form), [user([picture(form), {"text": "Look."}], form)]
+    for n in range(3):
+        history.append(assistant(f"a{n}", form))
+        view = window.sync([*history, user([{"text": f"q{n}"}, *[POINT] * (form == BEDROCK)], form)])
+        history.append(user(f"q{n}", form))
+    assert checked(view).messages[:2] == history[:2] and view.numbers == list(range(7))
+
+
+@pytest.mark.parametrize("form", PARTED)
+def test_an_erased_message_leaves_valid_views_without_its_text(ledger, form):
+    window = ledger.window("w", Policy(budget=900), form)
+    window.advance(user("Go.", form), *json_step(form, {"account": "DE89"}), user("And on.", form))
+    ledger.erase("w", [2], actor="officer", reason="Asked for.")
+    for view in (window.view(0), window.advance(assistant("Yes.", form), user("More.", form))):
+        assert "DE89" not in text_of(checked(view)) and "And on." in text_of(view)
+    assert not ledger.verify().findings

@@ -13,7 +13,7 @@ from provenance_es.audit.rehearsal import Rehearsal
 from provenance_es.formats import FORMATS
 from provenance_es.importers import files, sources, transcript
 from tests.support.checker import check_request
-from tests.support.talk import assistant, exchange, filler, user
+from tests.support.talk import PARTED, assistant, exchange, filler, user
 
 pytestmark = pytest.mark.slow
 EXTRAS = {
@@ -36,18 +36,35 @@ EXTRAS = {
             [{"type": "tool_result", "tool_use_id": "c", "is_error": True, "content": [{"type": "text", "text": "x"}]}]
         ),
     ],
+    "bedrock-converse": [
+        user([{"document": {"name": "a", "format": "txt", "source": {"bytes": "QQ=="}}}, {"cachePoint": {}}]),
+        {"role": "system", "content": [{"text": "Be brief."}, {"toolRemoval": {"tool": {"name": "sh"}}}]},
+        assistant(
+            [{"reasoningContent": {"redactedContent": "QQ=="}}, {"citationsContent": {"content": [{"text": "A"}]}}]
+        ),
+        user([{"toolResult": {"toolUseId": "c", "status": "error", "content": [{"json": {"rows": [1]}}]}}]),
+    ],
+    "gemini": [
+        {"parts": [{"inline_data": {"mime_type": "text/csv", "data": "QQ=="}}, {"fileData": {"fileUri": "gs://a"}}]},
+        {"candidates": [{"content": {"parts": [{"text": "Hm.", "thought": True}, {"codeExecutionResult": {}}]}}]},
+        {"function_response": {"name": "sh", "response": {"rows": [1]}, "parts": [{"inlineData": {"data": "QQ=="}}]}},
+    ],
 }
 BODIES = [
     {
         FORMATS[form].messages_key: [
-            user("Never touch the disk."),
+            user("Never touch the disk.", form),
             *exchange(form, ("a", "read", {"page": filler(0, 300)}, filler(1, 500)), ("b", "list", {}, "Error: no")),
             *extras,
             *exchange(form, ("a", "read", {}, filler(2, 400))),
-            assistant("Done."),
+            assistant("Done.", form),
         ],
         "tools": [{"name": "read"}],
-        **({key: "Be careful."} if (key := FORMATS[form].system_key) else {}),
+        **(
+            {key: [{"text": "Be careful."}] if form in PARTED else "Be careful."}
+            if (key := FORMATS[form].system_key)
+            else {}
+        ),
     }
     for form, extras in EXTRAS.items()
 ]
@@ -113,7 +130,7 @@ def test_a_conversation_that_is_read_gives_valid_views_to_its_end(runs=700, seed
                         view = window.advance(given.messages[start:stop], system=given.system, tools=given.tools)
                     except PinnedOverflowError:
                         break
-                    check_request(form, view.messages)
+                    check_request(form, view.messages, signed=False)
                     assert view.tokens <= window.policy.budget
                     start = stop
                 played += start == len(given.messages)

@@ -4,7 +4,8 @@ import json
 import re
 
 
-def check_request(form, messages):
+def check_request(form, messages, signed=True):
+    """`signed` says that each of Gemini's steps was given with a signature."""
     assert messages, "a request needs a message"
     json.dumps(messages, ensure_ascii=False, allow_nan=False, default=bytes.hex).encode()
     {
@@ -12,7 +13,7 @@ def check_request(form, messages):
         "openai-responses": _responses,
         "anthropic": _anthropic,
         "bedrock-converse": _bedrock,
-        "gemini": _gemini,
+        "gemini": lambda contents: _gemini(contents, signed),
     }[form](messages)
 
 
@@ -125,7 +126,10 @@ def _server_tools(messages):
 
 def _bedrock(messages):
     seen, waiting = set(), []
-    for place, message in enumerate(messages):
+    roles = "".join(message["role"][0] for message in messages)
+    assert not re.search("^s|as|su", roles), "a system message follows the user's and does not precede it"
+    assert sum("cachePoint" in block for message in messages for block in message["content"]) <= 4
+    for place, message in enumerate(message for message in messages if message["role"] != "system"):
         assert message["role"] == ("user", "assistant")[place % 2], "the roles must alternate, from the user"
         blocks = message["content"]
         assert any("cachePoint" not in block for block in blocks), "a message is empty"
@@ -141,7 +145,7 @@ def _bedrock(messages):
     assert not waiting, "a call is unanswered"
 
 
-def _gemini(contents):
+def _gemini(contents, signed):
     def named(parts, *keys):
         return sorted(part[key]["name"] for part in parts for key in keys if part.get(key))
 
@@ -155,7 +159,7 @@ def _gemini(contents):
         if waiting:
             assert role == "model" and last != "model", "a call must follow the user's words or a response"
             first = next(part for part in parts if part.get("functionCall") or part.get("function_call"))
-            assert first.get("thoughtSignature") or first.get("thought_signature"), "a step has no signature"
+            assert not signed or first.get("thoughtSignature") or first.get("thought_signature"), "no signature"
         last = role
     assert not waiting, "a call is unanswered"
 

@@ -6,7 +6,20 @@ from typing import Any
 
 from provenance_es.domain.events import Role
 from provenance_es.errors import InvalidMessageError
-from provenance_es.formats.base import EMPTY, NO_RESULT, UNKNOWN_TOOL, Block, Pairing, Specification, field
+from provenance_es.formats.base import (
+    CITATIONS,
+    EMPTY,
+    NO_RESULT,
+    OPENING,
+    UNKNOWN_TOOL,
+    Block,
+    Pairing,
+    Shown,
+    Specification,
+    field,
+)
+from provenance_es.formats.v2.bound import signed
+from provenance_es.formats.v2.claude import system_after_user
 from provenance_es.formats.v2.parted import Parted, Paths, base64_of, media, require_speaker
 from provenance_es.jsontext import Message, dumps
 
@@ -14,7 +27,7 @@ _NOT_IN_AN_ID = re.compile(r"[^A-Za-z0-9_.:-]")
 _LONGEST_ID = 64
 _MEDIA = ("image", "document", "video", "audio")
 _TEXT_DOCUMENTS = ("txt", "md", "csv", "html")
-_CHARACTERS_PER_CITATION_TOKEN = 3
+_MOST_CACHE_POINTS = 4
 _SOURCES: Paths = {kind: {"source": {"bytes": None}} for kind in _MEDIA}
 _BLOCKS: Paths = {
     "content": {
@@ -31,7 +44,7 @@ class BedrockConverse(Parted):
     system_key = "system"
     tools_types = (list, dict)
     model = "assistant"
-    roles = {"user": "user", "assistant": "assistant"}  # noqa: RUF012
+    roles = {"user": "user", "assistant": "assistant", "system": "system"}  # noqa: RUF012
     never_twice = frozenset({"user", "assistant"})
     blobs = {**_BLOCKS, "output": {"message": _BLOCKS}}  # noqa: RUF012
 
@@ -54,16 +67,16 @@ class BedrockConverse(Parted):
             return [_media(kind, body, part, trust, call)]
         if kind == "reasoningContent":
             require_speaker("assistant", trust, "a reasoningContent block")
-            text = field(body["reasoningText"], "text", str, "reasoningText") if "reasoningText" in body else ""
-            return [Block("thinking", trust, text or base64_of(body.get("redactedContent")))]
+            if "reasoningText" not in body:
+                return [signed("", base64_of(body.get("redactedContent")))]
+            text = field(body["reasoningText"], "text", str, "reasoningText")
+            return [signed(text, str(body["reasoningText"].get("signature") or ""))]
         if kind == "guardContent" and "text" in body:
             return [Block("text", trust, field(body["text"], "text", str, "guarded text"), body["text"], "text", call)]
         if kind == "guardContent" and "image" in body:
             return [_media("image", field(body, "image", dict, "a guardContent block"), part, trust, call)]
-        if kind == "citationsContent" and body.get("content"):
-            said = "".join(field(each, "text", str, "cited text") for each in field(body, "content", list, kind))
-            cost = len(dumps(body.get("citations"))) // _CHARACTERS_PER_CITATION_TOKEN
-            return [Block("text", trust, said, part, kind, call, cost=cost)]
+        if kind == "citationsContent" and trust == "assistant":
+            return [Block("text", trust, _cited(body), part, kind), Block("thinking", trust, key=CITATIONS)]
         trust = "tool" if kind == "searchResult" else trust
         return [] if kind == "cachePoint" else [Block("opaque", trust, dumps(part), call=call)]
 
@@ -85,6 +98,45 @@ class BedrockConverse(Parted):
 
     def is_thought(self, part: Message) -> bool:
         return "reasoningContent" in part
+
+    def without_thinking(self, messages: list[Message]) -> list[Message]:
+        """Citations go too, since they name a document by its place in the request."""
+        bare = []
+        for message in messages:
+            if message["role"] != "assistant" or not _has(message, "reasoningContent", "citationsContent"):
+                bare.append(message)
+                continue
+            parts = [
+                part for part in map(_uncited, message["content"]) if not (self.is_thought(part) or self.is_blank(part))
+            ]
+            if any("cachePoint" not in part for part in parts):
+                bare.append({**message, "content": parts})
+        return bare
+
+    def needs_fit(self, message: Message) -> bool:
+        return message["role"] == "system" or _has(message, "cachePoint")
+
+    def fit(self, shown: list[Shown], frame: list[Any], met: int) -> list[Shown]:
+        """System messages go where Claude takes them, and only the newest cache points stay."""
+        if next((message["role"] for message, _ in shown if message["role"] != "system"), "") != "user":
+            shown = [(self.say("user", OPENING), None), *shown]
+        system, tools = frame
+        framing = (*(system if isinstance(system, list) else ()), *self.tool_list(tools or ()))
+        room = _MOST_CACHE_POINTS - sum(isinstance(each, dict) and "cachePoint" in each for each in framing)
+        fitted, long_follows = system_after_user(shown), False
+        for place, (message, number) in reversed(list(enumerate(fitted))):
+            kept = []
+            for part in reversed(message["content"]):
+                if "cachePoint" in part:
+                    # One for five minutes may not precede one for an hour.
+                    is_long = part["cachePoint"].get("ttl") == "1h"
+                    if room <= 0 or (long_follows and not is_long):
+                        continue
+                    room, long_follows = room - 1, is_long
+                kept.append(part)
+            if len(kept) < len(message["content"]):
+                fitted[place] = {**message, "content": kept[::-1]}, number
+        return fitted
 
     def is_result(self, part: Message) -> bool:
         return "toolResult" in part
@@ -129,7 +181,7 @@ class BedrockConverse(Parted):
         """JSON and cited text become plain text once they are changed."""
         if block.key == "text":
             block.holder["text"] = text
-        elif text != block.text or block.cost:
+        elif text != block.text:
             self.rewrite_media(block, text)
 
     def rewrite_arguments(self, block: Block, arguments: Message) -> None:
@@ -158,6 +210,19 @@ def _media(kind: str, body: Message, part: Message, trust: Role, call: str) -> B
     if isinstance(source.get("text"), str) or "content" in source:
         return Block("media", trust, source["text"] if "content" not in source else dumps(source), part, call=call)
     return media("text" if body.get("format") in _TEXT_DOCUMENTS else kind, source.get("bytes"), part, trust, call)
+
+
+def _has(message: Message, *kinds: str) -> bool:
+    return any(kind in part for part in message["content"] for kind in kinds)
+
+
+def _uncited(part: Message) -> Message:
+    return {"text": _cited(part["citationsContent"])} if "citationsContent" in part else part
+
+
+def _cited(body: Message) -> str:
+    said = field(body, "content", list, "a citationsContent block") if "content" in body else ()
+    return "".join(field(each, "text", str, "cited text") for each in said)
 
 
 def _called(part: Message, pairing: Pairing) -> Message:

@@ -93,6 +93,17 @@ class Gemini(Parted):
     def is_thought(self, part: Message) -> bool:
         return part.get("thought") is True and not _key(part, _CALL)
 
+    def without_thinking(self, messages: list[Message]) -> list[Message]:
+        bare = []
+        for message in messages:
+            parts = message["parts"]
+            rest = [part for part in parts if not (message.get("role") == "model" and self.is_thought(part))]
+            if len(rest) == len(parts):
+                bare.append(message)
+            elif rest:
+                bare.append({**message, "parts": rest})
+        return bare
+
     def is_result(self, part: Message) -> bool:
         return bool(_key(part, _RESULT))
 

@@ -29,9 +29,6 @@ class Parted(Format):
     blobs: ClassVar[Paths]
 
     @abstractmethod
-    def is_thought(self, part: Message) -> bool: ...
-
-    @abstractmethod
     def pair(self, said: list[Message], results: list[Message], pairing: Pairing) -> list[list[Message]]:
         """The model's parts and the results, with one result for each call and one call for each result."""
 
@@ -68,17 +65,6 @@ class Parted(Format):
     def joins(self, segment: SoFar, reading: Reading) -> bool:
         goes_on = reading.role == segment.last_role == "assistant"
         return bool(goes_on or reading.ids("result")) and "call" in segment.first_kinds
-
-    def without_thinking(self, messages: list[Message]) -> list[Message]:
-        bare = []
-        for message in messages:
-            parts = message[self.content_key]
-            rest = [part for part in parts if not (message.get("role") == self.model and self.is_thought(part))]
-            if len(rest) == len(parts):
-                bare.append(message)
-            elif rest:
-                bare.append({**message, self.content_key: rest})
-        return bare
 
     def repair(self, messages: list[Message], pairing: Pairing, opens: bool) -> list[Message]:
         """One message of the model's, then one that starts with all the results."""
