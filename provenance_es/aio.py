@@ -2,13 +2,15 @@
 
 import asyncio
 import os
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import copy_context
 from functools import cache, wraps
+from itertools import islice
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 
+from provenance_es.audit.follow import Followed
 from provenance_es.audit.verify import verify as _verify
 from provenance_es.domain.policy import Policy
 from provenance_es.ledger import Ledger
@@ -23,6 +25,7 @@ S = TypeVar("S")
 T = TypeVar("T")
 # Threads start as they are needed. There is room for many, since one may wait a minute on a summariser.
 _MOST_THREADS = 256
+_PAGE = 500
 
 
 @cache
@@ -85,6 +88,12 @@ def _opening(make: Callable[P, Ledger]) -> Callable[P, Coroutine[Any, Any, "Asyn
         return AsyncLedger(made[0])
 
     return opened
+
+
+async def _paged(items: Iterator[T]) -> AsyncIterator[T]:
+    while page := await run(lambda: list(islice(items, _PAGE))):
+        for item in page:
+            yield item
 
 
 verify = _off_loop(_verify)
@@ -159,6 +168,7 @@ class AsyncLedger(_Twin[Ledger]):
     close = _twin(Ledger.close)
     erase = _twin(Ledger.erase)
     export = _twin(Ledger.export)
+    find = _twin(Ledger.find)
     recover = _twin(Ledger.recover)
     report = _twin(Ledger.report)  # type: ignore[arg-type]  # mypy takes `self` for an option.
     rotate = _twin(Ledger.rotate)
@@ -179,6 +189,10 @@ class AsyncLedger(_Twin[Ledger]):
         tags: Tags | None = None,
     ) -> AsyncWindow:
         return AsyncWindow(await run(self.sync.window, id, policy, format, actor=actor, tags=tags))
+
+    async def follow(self, after: int | None = None) -> AsyncIterator[Followed]:
+        """`async for record in await ledger.follow(after)`."""
+        return _paged(await run(self.sync.follow, after))
 
     async def __aenter__(self) -> Self:
         return self

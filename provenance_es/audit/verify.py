@@ -22,13 +22,14 @@ from provenance_es.verifier import steps
 from provenance_es.verifier.bundle import BundleSource
 from provenance_es.verifier.findings import Depth, Report
 from provenance_es.verifier.steps import Audit, Held
+from provenance_es.writer.arguments import listed
 
 Given = str | PathLike[str]
 
 
 def verify(
     location: Given,
-    window: str | None = None,
+    window: str | Sequence[str] | None = None,
     *,
     depth: Depth | None = None,
     key: Given | VerifierKey | Sequence[Given | VerifierKey] = (),
@@ -40,7 +41,7 @@ def verify(
     executor: Executor | None = None,
     progress: Callable[[int, int], object] | None = None,
 ) -> Report:
-    """Replays a ledger or a bundle, or one of its windows.
+    """Replays a ledger or a bundle, or one or some of its windows.
 
     `key` gives the verifier keys to trust, in place of the one in the keys folder. The record must extend each
     `checkpoint`, and what its anchors hold. Every policy that ran must be among `policy`, if that is given.
@@ -66,7 +67,10 @@ def verify(
             source.data_keys = secret.data_keys if secret else ()
             trusted = trusted or list(filter(None, [own_key(folder, secret)]))
         spread = partial(run_jobs, jobs=jobs, executor=executor, progress=progress)
-        audit = Audit(trusted, depth, window, authored, own_key=not given)
+        windows = (
+            None if window is None else frozenset([window] if isinstance(window, str) else listed("windows", window))
+        )
+        audit = Audit(trusted, depth, windows, authored, own_key=not given)
         return steps.verify(source, audit, partial(_held, checkpoint, places), spread)
 
 

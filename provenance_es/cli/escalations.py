@@ -6,8 +6,10 @@ from typing import Annotated, Any
 
 import typer
 
+from provenance_es.audit.catalogue.selection import Selection
 from provenance_es.cli.common import AnchorOption, KeysOption, LedgerArgument, Result, command, opened, some, window_in
 from provenance_es.cli.policy import ApproverOption, signer_in
+from provenance_es.cli.selectors import search
 from provenance_es.domain import events as ev
 from provenance_es.domain.state import POLICY_TEXT
 from provenance_es.errors import InputError
@@ -39,7 +41,8 @@ def escalations(
     numbers = [number for number in (approve, dismiss) if number is not None]
     if not numbers and actor is None and reason is None:
         with Ledger(ledger, keys, read_only=True) as store:
-            names = store.windows() if window is None else [window]
+            waiting = search(store, Selection(escalated=True)).whole() if window is None else []
+            names = [entry.window for entry in waiting] if window is None else [window]
             found = [entry for name in names for entry in _open_in(window_in(store, name))]
         how = "Answer with: escalations LEDGER WINDOW --approve N (or --dismiss N) --actor NAME --reason TEXT"
         return Result({"escalations": found}, "\n\n".join([*map(_told, found), how]) if found else "None is open.")

@@ -5,34 +5,48 @@ from typing import Annotated
 
 import typer
 
+from provenance_es.audit.catalogue.selection import Selection
 from provenance_es.audit.report import report_page
 from provenance_es.cli.common import AnchorOption, KeysOption, Result, command, counted, progress
+from provenance_es.cli.selectors import DryRunOption, preview, require_one_of, search, selecting, to_read
 from provenance_es.domain.policy import Policy
 from provenance_es.errors import InputError
+from provenance_es.ledger import Ledger
 from provenance_es.store.files import publish
 
 _OPENING = b"<!doctype html"
 
 
 @command()
+@selecting("--pinned")
 def report(
     location: Annotated[str, typer.Argument(metavar="LEDGER_OR_BUNDLE", help="A file or a postgresql:// URL.")],
+    selection: Selection | None,
     out: Annotated[Path, typer.Option(metavar="PAGE", help="The HTML file to write.")],
     window: Annotated[str | None, typer.Argument(metavar="[WINDOW]", help="The window's id. Default: all.")] = None,
     text: Annotated[bool, typer.Option(help="Put the conversation's text in the page, in the clear.")] = True,
     key: Annotated[list[str] | None, typer.Option(help="A verifier key to trust, or its file. Repeatable.")] = None,
     checkpoint: Annotated[list[str] | None, typer.Option(help="A checkpoint file to extend. Repeatable.")] = None,
     policy: Annotated[list[Path] | None, typer.Option(help="A policy that may have run. Repeatable.")] = None,
+    dry_run: DryRunOption = False,
     keys: KeysOption = None,
     anchor: AnchorOption = None,
 ) -> Result:
     """Verify, and write one HTML page that shows what the model saw. It exits as verify would."""
     _require_replaceable(out)
+    windows: str | list[str] | None = window
+    if selection or dry_run:
+        require_one_of(window, selection, dry_run)
+        with Ledger(location, keys, read_only=True) as store:
+            matches = search(store, selection)
+        if dry_run:
+            return preview("report on", matches.whole())
+        windows = to_read(matches)
     authored = [Policy.load(path) for path in policy or ()]
     with progress("verifying") as step:
         html, found = report_page(
             location,
-            window,
+            windows,
             text=text,
             keys=keys,
             anchors=anchor or (),

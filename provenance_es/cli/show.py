@@ -10,6 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
+from provenance_es.audit.catalogue.entry import Entry, facts_of
 from provenance_es.cli.common import (
     KeysOption,
     LedgerArgument,
@@ -22,6 +23,7 @@ from provenance_es.cli.common import (
     table,
     window_in,
 )
+from provenance_es.cli.selectors import search
 from provenance_es.domain import events as ev
 from provenance_es.errors import InputError
 from provenance_es.evidence.claims import name_of
@@ -30,6 +32,7 @@ from provenance_es.formats import FORMATS
 from provenance_es.formats.base import Block
 from provenance_es.formats.v2.parted import wire_text
 from provenance_es.ledger import Ledger
+from provenance_es.record.streams import EVENTS
 from provenance_es.window import Window
 
 _LATEST = 10
@@ -44,9 +47,9 @@ def show(
 ) -> Result:
     """List the windows, or show one, or what the model was handed at a turn."""
     with Ledger(ledger, keys, read_only=True) as store:
-        names = store.windows() if window is None else [window]
         if window is None and turn is None:
-            return _listing([_facts(store.window(name)) for name in names])
+            return _listing([_listed_facts(store, entry) for entry in search(store, None).whole()])
+        names = store.windows() if window is None else [window]
         if len(names) != 1:
             raise InputError(f"the ledger has {counted(len(names), 'window')}: name the one whose turn to show")
         found = window_in(store, names[0])
@@ -71,11 +74,14 @@ def explain(
     return Result({**asdict(story), "steps": [step._asdict() for step in story.steps]}, "\n".join([heading, *lines]))
 
 
-def _facts(window: Window) -> dict[str, Any]:
-    policy = window.policy
-    named = {"window": window.id, "format": window.format, "budget": policy.budget, "policy_hash": policy.hash}
-    named["policy_version"] = policy.version
-    return {**named, **asdict(window.status()), "provenance_budget": policy.provenance.model_dump()}
+def _listed_facts(ledger: Ledger, entry: Entry) -> dict[str, Any]:
+    """A checkpoint changes what is unanchored, and is no change to the window."""
+    if not entry.facts["unanchored"]:
+        return entry.facts
+    mark = ledger.catalogue.store.log.mark(EVENTS + entry.window)
+    if mark and mark.version >= entry.version:
+        return entry.facts | {"unanchored": 0}
+    return ledger.window(entry.window).writer.read(facts_of)
 
 
 def _listing(windows: list[dict[str, Any]]) -> Result:
@@ -85,7 +91,7 @@ def _listing(windows: list[dict[str, Any]]) -> Result:
 
 
 def _window(window: Window) -> Result:
-    facts, records = _facts(window), window.records()
+    facts, records = window.writer.read(facts_of), window.records()
     limits = facts["provenance_budget"]
     prunes: list[dict[str, Any]] = [
         {"event": version, "turn": event.turn, "cause": event.cause, "removed": [name_of(k) for k, _ in event.removed]}

@@ -49,7 +49,7 @@ def check_members(source: BundleSource, trust: Trust, report: Report) -> None:
 
 
 def find_leaves(
-    source: BundleSource, window: str | None, trust: Trust, held: list[Checkpoint], report: Report
+    source: BundleSource, windows: frozenset[str] | None, trust: Trust, held: list[Checkpoint], report: Report
 ) -> list[Job]:
     """Step 4: the bundle's checkpoint extends those held elsewhere, and holds the heads that the manifest gives."""
     try:
@@ -66,7 +66,7 @@ def find_leaves(
         report.notes.append("the checkpoint is the bundle's own: none that is held elsewhere was compared with it")
     work = []
     for stream, chain in source.chains.items():
-        if window is None or chain.window in (None, window):
+        if windows is None or chain.window is None or chain.window in windows:
             last = Leaf("", chain.version, bytes.fromhex(chain.head))
             job = trust.job(source, stream, _proved(source, chain, own, report), covered, [last])
             work.append(replace(job, end=chain.version))

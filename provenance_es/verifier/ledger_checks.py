@@ -37,7 +37,7 @@ def check_log(source: LedgerSource, trust: Trust, held: list[Checkpoint], report
 
 
 def find_leaves(
-    source: LedgerSource, window: str | None, trust: Trust, logged: Logged, covered: int, report: Report
+    source: LedgerSource, windows: frozenset[str] | None, trust: Trust, logged: Logged, covered: int, report: Report
 ) -> list[Job]:
     """Step 4: every chain that the log names is here, and nothing else is."""
     streams = list(source.table.streams())
@@ -45,7 +45,7 @@ def find_leaves(
     work = []
     for stream in chains:
         own = logged.pop(_salted_id(source, stream), [])
-        if window is None or stream in (LEDGER, EVENTS + window):
+        if windows is None or stream == LEDGER or stream.removeprefix(EVENTS) in windows:
             later = _later_marks(source, stream, [leaf for _, leaf in own], report)
             work.append(trust.job(source, stream, own, covered, later))
     for chain_id, lost in logged.items():

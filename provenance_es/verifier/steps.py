@@ -29,7 +29,7 @@ class Audit:
 
     keys: Sequence[VerifierKey]
     depth: Depth | None = None
-    window: str | None = None
+    windows: frozenset[str] | None = None
     authored: frozenset[str] = frozenset()
     draft: bool = False
     own_key: bool = False
@@ -77,7 +77,7 @@ def verify(
             # 3. Check the whole: the log is sound, and extends every checkpoint of step 1.
             logged, covered = ledger_checks.check_log(source, trust, held.checkpoints, report)
             # 4. Find each chain's leaves. Every chain that the log names is here, and nothing else is.
-            jobs = ledger_checks.find_leaves(source, audit.window, trust, logged, covered, report)
+            jobs = ledger_checks.find_leaves(source, audit.windows, trust, logged, covered, report)
         else:
             # 3. Check the whole: a trusted key signed the manifest, and the members are exactly its files.
             if not audit.draft:
@@ -85,15 +85,15 @@ def verify(
             if report.findings:
                 return report
             # 4. Find each chain's leaves. Their proofs lead to a checkpoint that extends those of step 1.
-            jobs = bundle_checks.find_leaves(source, audit.window, trust, held.checkpoints, report)
+            jobs = bundle_checks.find_leaves(source, audit.windows, trust, held.checkpoints, report)
     except LaterReleaseError as error:
         report.doubt(str(error))
         return report
     except CorruptLedgerError as error:
         report.find("chain", str(error))
         return report
-    if len(jobs) < 2 and not report.findings:
-        _account_for_no_window(audit.window, report)
+    if not report.findings:
+        _account_for_no_window(audit.windows, jobs, report)
 
     # A chain is read once, for the three steps that are left.
     readers = max((each.size for each in held.readers if str(each) in report.checkpoints), default=0)
@@ -136,10 +136,11 @@ def _account_for_no_ledger(source: LedgerSource | BundleSource, held: Held, repo
         report.doubt("the ledger is empty: there is nothing to check")
 
 
-def _account_for_no_window(asked: str | None, report: Report) -> None:
-    if asked is not None:
-        raise NotFoundError(f"there is no window {asked!r}", window=asked)
-    report.doubt("the ledger has no window: there is nothing to check")
+def _account_for_no_window(asked: frozenset[str] | None, jobs: Sequence[Job], report: Report) -> None:
+    if missing := asked and sorted(asked.difference(job.window for job in jobs)):
+        raise NotFoundError(f"there is no window {missing[0]!r}", window=missing[0])
+    if len(jobs) < 2:
+        report.doubt("the ledger has no window: there is nothing to check")
 
 
 def _names(jobs: Sequence[Job]) -> str:

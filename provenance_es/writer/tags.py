@@ -23,8 +23,8 @@ def pairs_of(tags: Tags | None) -> Pairs:
 
 
 def _pair(name: str, value: object) -> tuple[str, str]:
-    if "=" in limits.check_name("a tag's name", name):
-        raise InputError("a tag's name must not hold '='")
+    if "=" in limits.check_name("a tag's name", name) or name.isspace():
+        raise InputError("a tag's name must not be blank, or hold '='")
     if isinstance(value, bool) or not isinstance(value, str | int | UUID):
         raise InputError(f"the tag {name!r} must be text, a whole number or a UUID, not {type(value).__name__}")
     # A search must find a name however its accents were typed, and whatever space came with it.

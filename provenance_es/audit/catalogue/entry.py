@@ -75,7 +75,7 @@ def policy_term(digest: str) -> str:
 def facts_of(aggregate: Aggregate) -> dict[str, Any]:
     state = aggregate.state
     named = {"window": aggregate.id, "format": state.format, "budget": state.policy.budget}
-    named |= {"policy_hash": state.policy.hash, **vars(status_of(aggregate))}
+    named |= {"policy_hash": state.policy.hash, "policy_version": state.policy.version, **vars(status_of(aggregate))}
     return {**named, "provenance_budget": state.policy.provenance.model_dump()}
 
 

@@ -32,13 +32,13 @@ class Page(NamedTuple):
 
 def report_page(
     location: str | PathLike[str],
-    window: str | None = None,
+    window: str | Sequence[str] | None = None,
     *,
     text: bool = True,
     keys: KeysGiven = None,
     **options: Any,
 ) -> Page:
-    """Verifies a ledger or a bundle, with the options of `verify`, and draws one window or all.
+    """Verifies a ledger or a bundle, with the options of `verify`, and draws one window, some or all.
 
     The page holds the conversation in the clear, unless `text` is false.
     """
