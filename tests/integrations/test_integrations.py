@@ -147,7 +147,7 @@ def test_with_the_ledger_alone_a_run_that_died_midway_is_still_there(path, kind)
 def test_an_oversized_result_is_excerpted_and_can_be_read_in_parts(ledger, kind, history):
     driver = kind(ledger, history=history)
     driver.say("Read it.", reads("big", size=40_000), [("recall", {"message": 2, "part": 3})])
-    assert "characters cut" in texts(driver.script.received[1])[-1]
+    assert "cut for size: recall message" in texts(driver.script.received[1])[-1]
     assert said(driver)[-1].startswith("[old text, part 3") and said(driver)[-1][-100:] in read("big", 40_000)
     driver.say("Thanks.")
     assert not events_of(driver.window, ev.Rewound)

@@ -4,7 +4,7 @@ import contextlib
 
 import pytest
 
-from provenance_es import Claim, Entry, LocalSigner, Policy, RefusedError
+from provenance_es import Claim, Entry, LocalSigner, Policy, RefusedError, Reply
 from provenance_es.domain.policy import VERSIONS
 from tests.support.editing import WHY, propose
 from tests.support.talk import assistant, exchange, filler, user
@@ -87,6 +87,13 @@ def moving(ledger, name="w", version=VERSIONS[-1]):
         window.advance(*exchange(FORM, (f"t{n}", "TodoWrite", {"todos": [n]}, "Saved.")))
 
 
+def calling(ledger, name="w", version=VERSIONS[-1]):
+    """What the caller says of a window and of its calls."""
+    window = ledger.window(name, Policy(version=version, budget=500), FORM, tags={"customer": "c1"})
+    window.advance(user("Migrate."), settings={"model": "m", "temperature": 0})
+    window.append(Reply([assistant("Done.")], model="m", input_tokens=9, output_tokens=2))
+
+
 def erasure(ledger, name="w", version=VERSIONS[-1]):
     window = ledger.window(name, Policy(version=version, budget=500, counter="chars/4"), FORM)
     window.advance(user("Migrate."), assistant("A secret."), user("Go on."))
@@ -94,4 +101,4 @@ def erasure(ledger, name="w", version=VERSIONS[-1]):
     ledger.erase(name, 1, **WHY)
 
 
-HISTORIES = (retention, editing, refusals, observation, moving, erasure)
+HISTORIES = (retention, editing, refusals, observation, moving, calling, erasure)

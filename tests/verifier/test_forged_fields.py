@@ -24,6 +24,8 @@ CHOICES = {
     ("opened.1", "salt"),
     ("appended.1", "pin"),
     ("appended.1", "label"),
+    ("appended.1", "asked"),
+    ("proposed.1", "request.cites"),
     ("hold-set.1", "held"),
     ("resolved.1", "approved"),
     ("proposed.1", "request.turn"),
@@ -121,4 +123,5 @@ def test_no_altered_field_passes_but_what_a_caller_chose(pasts, history, version
             # The history ends with the forged commit, so that nothing later can give it away.
             if passes([*past.commits[:at], [*commit[:place], forged, *commit[place + 1 :]]], past.evidence):
                 passed[forged.name, path] = forged
-    assert {field: forged for field, forged in passed.items() if field not in CHOICES} == {}
+    unexpected = sorted(passed.keys() - CHOICES)
+    assert not unexpected, str(unexpected)
