@@ -309,7 +309,7 @@ class Window:
 
     def drafts(self) -> dict[int, Policy]:
         """The drafts that can still be approved, by number: those written against the pinned policy."""
-        return self.writer.read(lambda aggregate: policies.drafts(aggregate.state))
+        return self.writer.read(policies.drafts)
 
     def amend(
         self,
@@ -327,5 +327,5 @@ class Window:
     def approve(
         self, draft: int, *, actor: str, reason: str, approver: Signer | None = None, key: str | None = None
     ) -> ev.Amended:
-        """Pins a drafted policy. No tool of the model's reaches this."""
+        """Pins a drafted policy, which becomes public for good: read it first. No tool of the model's reaches this."""
         return policies.approve(self.writer, draft, actor, reason, approver, key)

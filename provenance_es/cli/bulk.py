@@ -16,6 +16,11 @@ from provenance_es.store.database import is_url
 from provenance_es.writer.arguments import stated
 from provenance_es.writer.erasure import ChangedError, erase
 
+REMAINS = (
+    "Backups, and PostgreSQL's logs and files, hold the text encrypted until `provenance-es rekey` retires its key. "
+    "Bundles and reports with text hold it in the clear until you delete them."
+)
+
 
 @dataclass
 class Tally:
@@ -88,8 +93,8 @@ def erase_all(ledger: Ledger, found: Found, actor: str, reason: str, dry_run: bo
         # An earlier run may have been stopped between a window's commit and these.
         store.require_purged("")
         ledger.catalogue.renew()
-    purge = "Run `provenance-es purge` to take it out of PostgreSQL's files too." * is_url(store.database.location)
-    return tally.result("Erased", "Would erase", int(bool(tally.held) and not idle), purge)
+    purge = " Run `provenance-es purge` to take it out of PostgreSQL's files too." * is_url(store.database.location)
+    return tally.result("Erased", "Would erase", int(bool(tally.held) and not idle), REMAINS + purge)
 
 
 def hold_all(ledger: Ledger, found: Found, held: bool, actor: str, reason: str, dry_run: bool) -> Result:

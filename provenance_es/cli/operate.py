@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from provenance_es.audit.catalogue.selection import Selection
-from provenance_es.cli.bulk import erase_all, hold_all, without_values
+from provenance_es.cli.bulk import REMAINS, erase_all, hold_all, without_values
 from provenance_es.cli.common import (
     ActorOption,
     AnchorOption,
@@ -166,11 +166,19 @@ def erase(
     with Ledger(ledger, keys, anchors=anchor or (), create=False) as store:
         done = store.erase(window, messages or None, actor=actor, reason=reason)
     text = f"Destroyed {counted(done.pieces, 'piece')} of evidence, as event {done.version} of window {window!r}."
+    if not done.pieces:
+        text = f"Nothing was left to destroy: event {done.version} of window {window!r} records the erasure."
     if copies := sorted(set(done.messages or ()).difference(messages or ())):
         text += f"\nThese messages were copies, and went too: {' '.join(map(str, copies))}"
     if done.repeated_in:
         text += f"\nThese messages repeat some of the text, and were kept: {' '.join(map(str, done.repeated_in))}"
-    return Result(asdict(done), text)
+    if done.also_in:
+        others = ", ".join(f"{kind} (event {number})" for kind, number in done.also_in)
+        text += (
+            f"\nThese repeat it too: {others}. `--all` destroys them, except a policy and a hold's or erasure's reason."
+        )
+    also_in = [{"kind": kind, "event": number} for kind, number in done.also_in]
+    return Result(asdict(done) | {"also_in": also_in}, f"{text}\n{REMAINS}")
 
 
 @command()

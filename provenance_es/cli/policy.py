@@ -209,7 +209,7 @@ def _story(lineage: list[dict[str, Any]], drafts: list[dict[str, Any]]) -> Itera
         authority = f", signed by {entry['approver']}" if entry["approver"] else ", asserted and not authenticated"
         yield from _entry(f"event {entry['event']}", entry, authority if place else "")
     if drafts:
-        yield "\nDrafts, which do nothing until `policy approve`"
+        yield "\nDrafts, which do nothing until `policy approve`. That makes a draft's policy public for good."
     for entry in drafts:
         yield from _entry(f"draft {entry['event']}", entry, ", against an earlier policy" * entry["outdated"])
 

@@ -316,12 +316,13 @@ def _adopted(state: State, event: ev.Adopted) -> None:
 @_on
 def _hold_set(state: State, event: ev.HoldSet) -> None:
     hold(state, event.reason)
-    state.on_hold = event.held
+    state.on_hold, state.grounds = event.held, (*state.grounds, event.reason.n)
 
 
 @_on
 def _erased(state: State, event: ev.Erased) -> None:
     hold(state, event.reason)
+    state.grounds += (event.reason.n,)
     for piece in event.pieces:
         state.put(state.destroyed, piece, state.version)
     numbers = range(len(state.history)) if event.messages is None else event.messages

@@ -145,15 +145,23 @@ def tag(state: State, event: ev.Tagged) -> Decision:
     yield ev.Tagged(tags=placed(state, event.tags))
 
 
-def draft(state: State, policy: str, reason: ev.Piece, cites: ev.Numbers) -> Decision:
-    _successor(state, policy, cites)
+def draft(state: State, policy: str | None, reason: ev.Piece, cites: ev.Numbers) -> Decision:
+    """From format 2 on, the policy is evidence beside the reason, and is checked when it is approved."""
+    if policy is not None:
+        successor(state, policy, cites)
+    elif state.stored_format < 2:
+        raise RefusedError("a draft in format 1 names its policy")
+    require_known(state, cites)
     yield ev.Drafted(parent=state.policy.hash, policy=policy, reason=placed(state, reason, cites), cites=cites)
 
 
 def open_draft(state: State, number: int) -> ev.Drafted:
     if number not in state.drafts:
         raise NotFoundError(f"there is no open draft {number}", draft=number)
-    return state.drafts[number]
+    drafted = state.drafts[number]
+    if drafted.policy is None and drafted.reason.n in state.destroyed:
+        raise ErasedError(f"draft {number} was erased with the text that it rests on: draft it again", draft=number)
+    return drafted
 
 
 def approval_statement(state: State, policy: Policy) -> bytes:
@@ -173,12 +181,15 @@ def amend(
     """An approved draft cites what the draft did, as far as that still stands."""
     if drafted is not None:
         cites = tuple(key for key in open_draft(state, drafted).cites if _stands(state, key))
-    old, new = state.policy, _successor(state, policy, cites)
+    old, new = state.policy, successor(state, policy, cites)
 
     def drift(why: str) -> PolicyDriftError:
         return PolicyDriftError(why, expected=old.hash, actual=new.hash)
 
-    if drafted is not None and (state.drafts[drafted].parent, state.drafts[drafted].policy) != (old.hash, policy):
+    if drafted is not None and (state.drafts[drafted].parent, state.drafts[drafted].policy or policy) != (
+        old.hash,
+        policy,
+    ):
         raise drift(f"draft {drafted} was written against another policy: draft it again")
     if old.approvers and (approval is None or approval[0] not in old.approvers):
         raise drift("the policy names approvers, so an amendment needs the signature of one")
@@ -199,7 +210,7 @@ def reread(state: State, inputs: Inputs) -> Decision:
         yield inputs.recount()
 
 
-def _successor(state: State, policy: str, cites: ev.Numbers) -> Policy:
+def successor(state: State, policy: str, cites: ev.Numbers) -> Policy:
     new = parse_policy(policy)
     require_known(state, cites)
     if new == state.policy:
@@ -211,14 +222,19 @@ def _successor(state: State, policy: str, cites: ev.Numbers) -> Policy:
     return new
 
 
-def erase(state: State, messages: ev.Numbers | None, reason: ev.Piece) -> Decision:
-    """Lists every piece of evidence that is one of the messages or derives from one."""
+def erasable(state: State, messages: ev.Numbers | None) -> ev.Numbers:
+    """Every piece of evidence that is one of the messages or derives from one, and is still there.
+
+    From format 2 on, the reasons of holds and erasures stay: they are the grounds on which text was kept or destroyed.
+    """
     if state.on_hold:
         raise LegalHoldError("the window is under a legal hold: lift it before erasing")
     pieces = set(range(state.pieces) if messages is None else (state.row(n).piece for n in messages))
     derived = zip(state.derived[::3], state.derived[1::3], state.derived[2::3], strict=True)
     named = sorted(messages or ())
     pieces.update(piece for piece, first, last in derived if bisect_left(named, first) < bisect_right(named, last))
-    yield ev.Erased(
-        messages=messages, pieces=tuple(sorted(pieces - state.destroyed.keys())), reason=placed(state, reason)
-    )
+    return tuple(sorted(pieces.difference(state.destroyed, state.grounds if state.stored_format > 1 else ())))
+
+
+def erase(state: State, messages: ev.Numbers | None, reason: ev.Piece) -> Decision:
+    yield ev.Erased(messages=messages, pieces=erasable(state, messages), reason=placed(state, reason))

@@ -65,7 +65,8 @@ class Match(Value):
     """How well each scored segment matches one query.
 
     `query` is a message number, or from -1 down a query of the policy or of the caller. `terms` holds the
-    corpus statistics of each term used: its place among the query's sorted terms, and its weight.
+    corpus statistics of each term used: its place among the query's sorted terms, and its weight. From format 2 on,
+    only the query is named: the rest would tell which words a text holds.
     """
 
     query: int
@@ -485,9 +486,11 @@ class Resolved(Event):
 
 
 class Drafted(Event):
+    """From format 2 on, the policy is not here but in the evidence of the reason, since a model may have written it."""
+
     name = "drafted.1"
     parent: str
-    policy: str
+    policy: str | None = None
     reason: Piece
     cites: Numbers = ()
 

@@ -167,6 +167,8 @@ class State:
     # Each message of an observed pruner's own in its last request, with the lost messages that it quotes whole.
     quoting: tuple[tuple[int, Numbers], ...] = ()
     on_hold: bool = False
+    # The evidence that holds the reasons of holds and erasures.
+    grounds: Numbers = ()
     # The evidence that holds the tags, and the last roll-out that the window took up.
     tags: int = -1
     roll_out: int = 0

@@ -154,16 +154,19 @@ def _read(job: Job, commit: Commit, replay: Replay | None, clock: Clock, report:
     except Divergence as found:
         version = replay.state.version + 1 if replay else None
         finding = job.finding(found.kind, found.message, version, found.expected, found.actual)
-        report.findings.append(_without_text(job, commit, finding) if isinstance(replay, Recheck) else finding)
+        report.findings.append(
+            _without_text(job, commit, finding, replay.drafts) if isinstance(replay, Recheck) else finding
+        )
     else:
         return True
     return False
 
 
-def _without_text(job: Job, last: Commit, finding: Finding) -> Finding:
+def _without_text(job: Job, last: Commit, finding: Finding, drafts: dict[int, str]) -> Finding:
     """A decision that follows from its recorded inputs diverged because those inputs do not follow from the text."""
     report = Report("decisions")
     replay = Replay(job.window or "", report, job.authored)
+    replay.drafts = drafts
     for commit in job.commits():
         if commit.version > last.version or not _read(job, commit, replay, Clock(), report):
             break

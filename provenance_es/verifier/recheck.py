@@ -13,7 +13,7 @@ from provenance_es.domain.inputs import Decision
 from provenance_es.errors import KeysError, LaterReleaseError, StoreError
 from provenance_es.evidence import intake, observing, summaries
 from provenance_es.evidence.attempts import Attempt, attempt
-from provenance_es.evidence.texts import Fetch
+from provenance_es.evidence.texts import Fetch, pieces_in
 from provenance_es.evidence.v1.text_index import Prints
 from provenance_es.record.sealed import SALT, commitment
 from provenance_es.record.signing import b64
@@ -21,7 +21,7 @@ from provenance_es.verifier.findings import Report
 from provenance_es.verifier.recomputed import ERASED_TEXT, Recomputed
 from provenance_es.verifier.recorded import Divergence
 from provenance_es.verifier.replay import Replay
-from provenance_es.verifier.stored_texts import StoredTexts, pieces_in
+from provenance_es.verifier.stored_texts import StoredTexts
 
 
 def _counted_as(addition: ev.Addition, recorded: ev.Addition) -> ev.Addition:
@@ -69,6 +69,8 @@ class Recheck(Replay):
             text_index.catch_up()
         elif type(event) is ev.Opened:
             self.inputs = self._recomputed = Recomputed(self.texts, self.recorded, self.report)
+        elif type(event) is ev.Drafted and event.policy is None and event.reason.n in self.texts.opened:
+            self.drafts[self.state.version] = str(self.texts.beside(event.reason.n, "policy"))
         elif type(event) is ev.Amended:
             self._recomputed.follow_policy()
         elif type(event) is ev.Erased:
@@ -92,6 +94,8 @@ class Recheck(Replay):
             case ev.Framed() if self._recomputed.can_recompute((), event.system, event.tools):
                 values = (piece and self.texts.value(piece) for piece in (event.system, event.tools))
                 return event.model_copy(update={"tokens": self._recomputed.reader.frame_tokens(*values)})
+            case ev.Amended(draft=int(draft)) if self.drafts.get(draft, event.policy) != event.policy:
+                raise Divergence(f"the policy that was approved is not that of draft {draft}", kind="policy-drift")
             case ev.Proposed():
                 return event.model_copy(update={"request": self._request(event.request)})
             case ev.SummaryFailed() if self._is_whole(event):

@@ -13,11 +13,12 @@ from provenance_es.domain.policy import BUILT_IN_SCORER
 from provenance_es.domain.state import Line, Slot
 from provenance_es.evidence.plugins import Plugins, Scorer
 from provenance_es.evidence.readers import READERS, reader_of
+from provenance_es.evidence.texts import pieces_in
 from provenance_es.evidence.v1.counters import estimate
 from provenance_es.evidence.v2 import survival
 from provenance_es.verifier.findings import Report
 from provenance_es.verifier.recorded import Recorded
-from provenance_es.verifier.stored_texts import StoredTexts, pieces_in
+from provenance_es.verifier.stored_texts import StoredTexts
 from provenance_es.verifier.versions import ALLOWANCES
 
 ERASED_TEXT = "inputs that rest on erased text"

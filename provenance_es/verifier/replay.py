@@ -35,6 +35,8 @@ class Replay:
         self.state = State()
         self.recorded = Recorded(self.state)
         self.inputs: Inputs = self.recorded
+        # The policies of drafts, by their numbers, as far as the text at hand shows them.
+        self.drafts: dict[int, str] = {}
         self._commit: list[ev.Event] = []
         self._refusal: ev.TurnRefused | None = None
         self._unsummarised: Scene | None = None
@@ -162,10 +164,10 @@ class Replay:
     def _draft_that_gives(self, event: ev.Event | None) -> str | None:
         """The hash of an open draft that gives the event, which the pinned policy does not."""
         state, pinned = self.state, self.state.lineage
-        for drafted in state.drafts.values() if event and self.inputs is self.recorded else ():
-            draft = commands.parse_policy(drafted.policy)
-            state.lineage = (*pinned, draft)
+        for number, drafted in state.drafts.items() if event and self.inputs is self.recorded else ():
             try:
+                draft = commands.parse_policy(drafted.policy or self.drafts[number])
+                state.lineage = (*pinned, draft)
                 claimed = _under(event, draft.hash)
                 if next(self.decide(claimed), None) == claimed:
                     return draft.hash

@@ -10,20 +10,6 @@ from provenance_es.domain.state import State
 from provenance_es.evidence.texts import Fetch, Texts
 from provenance_es.record.sealed import SALT
 
-_WITHOUT_PIECES = {int, bool, str, type(None), ev.Denominator, ev.Residues, ev.TurnTaken}
-
-
-def pieces_in(value: Any) -> list[ev.Piece]:
-    """The evidence that an event names. Long runs of numbers are passed over."""
-    kind = type(value)
-    if kind is ev.Piece:
-        return [value]
-    if kind is tuple:
-        children = value if value and not (type(value[0]) is type(value[-1]) is int) else ()
-    else:
-        children = () if kind in _WITHOUT_PIECES else vars(value).values()
-    return [piece for child in children if type(child) not in _WITHOUT_PIECES for piece in pieces_in(child)]
-
 
 class StoredTexts(Texts):
     """Generated text is salted as the stored text was, so that equal text gives an equal commitment."""

@@ -143,6 +143,8 @@ class Aggregate:
         self.state, self.head = state or State(), head or self.store.genesis(self.stream)
         self.loaded = False
         self.anchored = 0
+        # Where the commit in hand began. A command may find an event before its own.
+        self.stored_version = 0
         self._wrote = False
         self._snapshot_at, self._snapshot_bytes = self.state.version, 0
         self._calls: tuple[int, bytes, dict[tuple[int, str], Row]] | None = None
@@ -269,6 +271,7 @@ class Aggregate:
         state, events = self.state, list[Event]()
         if state.version:
             self.reader.text_index.catch_up()
+        self.stored_version = state.version
         state.begin()
         try:
             decision = iter(command(self))
@@ -413,6 +416,7 @@ class Aggregate:
             self.reader.text_index.catch_up()
             data = snapshot.pack(self.head, self._row_digest(version), self.state, self.reader.text_index)
             self._snapshot_bytes = len(data)
+            self.store.keyring.follow()
             encrypted = self.store.keys.cipher.encrypt(self._snapshot_place(version), data)
             self.store.database.put_snapshot(self.id, Row(version, *encrypted))
         except ProvenanceError as error:

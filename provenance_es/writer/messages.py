@@ -47,7 +47,7 @@ def evidence(aggregate: Aggregate, piece: ev.Piece) -> Any:
     state = aggregate.state
     if not isinstance(piece, ev.Piece) or not 0 <= piece.n < state.pieces:
         raise NotFoundError("expected a piece of evidence from one of this window's events")
-    return clone(aggregate.texts.get(piece.n))
+    return clone(aggregate.texts.said(piece.n))
 
 
 def conversation(state: State, start: int) -> list[int]:

@@ -7,7 +7,6 @@ from provenance_es.domain import commands
 from provenance_es.domain import events as ev
 from provenance_es.domain.inputs import Decision
 from provenance_es.domain.policy import Policy
-from provenance_es.domain.state import State
 from provenance_es.errors import InputError, InvalidPolicyError, NotFoundError, PolicyDriftError
 from provenance_es.formats import format_named, require_format
 from provenance_es.record.signing import Signer, VerifierKey, b64
@@ -59,19 +58,28 @@ def open_window(
     return writer
 
 
-def drafts(state: State) -> dict[int, Policy]:
-    current = ((number, each) for number, each in state.drafts.items() if each.parent == state.policy.hash)
-    return {number: commands.parse_policy(each.policy) for number, each in current}
+def drafts(aggregate: Aggregate) -> dict[int, Policy]:
+    state = aggregate.state
+    current = ((n, _drafted(aggregate, each)) for n, each in state.drafts.items() if each.parent == state.policy.hash)
+    return {number: commands.parse_policy(policy) for number, policy in current if policy}
+
+
+def _drafted(aggregate: Aggregate, event: ev.Drafted) -> str:
+    """A draft's policy, or nothing if it was erased."""
+    return event.policy or aggregate.texts.beside(event.reason.n, "policy") or ""
 
 
 def draft(writer: WindowWriter, policy: Policy, reason: str, cites: Names, actor: str | None, key: str | None) -> int:
     text, numbers = _canonical(writer, policy), cited(cites)
 
     def command(aggregate: Aggregate) -> Decision:
-        parent = aggregate.state.policy.hash
-        return aggregate.decide(ev.Drafted(parent=parent, policy=text, reason=aggregate.reason(reason), cites=numbers))
+        state = aggregate.state
+        commands.successor(state, text, numbers)
+        yield from commands.declare_format(state)
+        piece = aggregate.texts.put_reason(stated("a reason", reason), policy=text)
+        yield from aggregate.decide(ev.Drafted(parent=state.policy.hash, reason=piece, cites=numbers))
 
-    return writer.write(Call((ev.Drafted,), actor, key, (text, reason, numbers)), command).records[0].version
+    return writer.write(Call((ev.Drafted,), actor, key, (text, reason, numbers)), command).records[-1].version
 
 
 def amend(
@@ -92,7 +100,8 @@ def approve(
     writer: WindowWriter, number: int, actor: str, reason: str, approver: Signer | None, key: str | None
 ) -> ev.Amended:
     def command(aggregate: Aggregate) -> Decision:
-        return _amendment(aggregate, commands.open_draft(aggregate.state, number).policy, reason, (), number, approver)
+        policy = _drafted(aggregate, commands.open_draft(aggregate.state, number))
+        return _amendment(aggregate, policy, reason, (), number, approver)
 
     arguments = whole("the number of a draft", number), reason, key_of_approver(approver)
     return writer.write(Call((ev.Amended,), stated("an actor", actor), key, arguments), command).event(ev.Amended)

@@ -159,11 +159,15 @@ def _turn(
     unchanged = state.version == version
     yield from calls.record_settings(aggregate, given.settings)
     asked = state.version
-    if summary and summary.job.version == version:
+    if summary and summary.job.version == aggregate.stored_version:
         yield from summaries.propose(reader, summary)
     before = scene_of(state) if summary is None and state.policy.summaries.summariser else None
     for event in take_turn(state, reader, messages_of_turn(len(messages), refusal if retried else None)):
-        if before and type(event) is ev.Pruned and (job := summaries.job_before(reader, version, before, event)):
+        if (
+            before
+            and type(event) is ev.Pruned
+            and (job := summaries.job_before(reader, aggregate.stored_version, before, event))
+        ):
             return job
         if type(event) is ev.TurnRefused and unchanged and state.version == asked and event == refusal:
             return _error(state, event)

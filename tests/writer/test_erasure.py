@@ -181,7 +181,7 @@ def test_a_message_that_a_rewind_appended_again_goes_under_both_numbers(path, na
         window.advance(result)
         window.append(call)
     erased = run("erase", path, "case", named, *SAID)
-    assert [line.split(": ")[1] for line in erased.out.splitlines()[1:]] == [str(4 - named), "5"]
+    assert [line.split(": ")[1] for line in erased.out.splitlines()[1:3]] == [str(4 - named), "5"]
     assert verify(path).verdict == "verified"
 
 

@@ -63,7 +63,7 @@ class Contents:
 
     def quote(self, piece: int) -> int:
         """A reason, a decision or a query."""
-        return self._one(lambda: self._texts.get(piece), lambda text: Reading("user", [Block("text", "user", text)]))
+        return self._one(lambda: self._texts.said(piece), lambda text: Reading("user", [Block("text", "user", text)]))
 
     def slot(self, slots: Sequence[Slot], version: int) -> dict[str, Any]:
         """A slot with the notes in its last result, as the policy version of its time showed it."""
