@@ -1,6 +1,6 @@
 """Turns what a caller hands over into events: messages, the system prompt and the tools."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, get_args
 
@@ -39,6 +39,8 @@ class Prepared(NamedTuple):
     attachment: Any = None
     # Whether a named actor gave it, and so asked for whatever its label lets go.
     asked: bool = False
+    # The format that it was read by, which may be a later version than the window's.
+    form: Format | None = None
 
 
 def prepare(form: Format, given: Iterable[Any], pin: bool = False, label: Label | None = None) -> list[Prepared]:
@@ -50,8 +52,8 @@ def prepare(form: Format, given: Iterable[Any], pin: bool = False, label: Label 
             if (entry.label or label) not in (None, *_LABELS):
                 raise InvalidMessageError(f"its label must be one of {', '.join(_LABELS)}")
             attachment = None if entry.attachment is None else jsontext.decode(jsontext.encode(entry.attachment))
-            for accepted in form.accept(entry.message):
-                prepared.append(Prepared(*accepted, entry.label or label, bool(entry.pin or pin), attachment))
+            chosen = entry.label or label, bool(entry.pin or pin), attachment
+            prepared += (Prepared(*accepted, *chosen, form=form) for accepted in form.accept(entry.message))
         except InvalidMessageError as error:
             place = len(prepared)
             raise InvalidMessageError(
@@ -75,8 +77,16 @@ def described(reader: Reader, prepared: Prepared, before: h.Segment | None) -> t
     return Appended(text=text, pin=prepared.pin, label=prepared.label, **facts), prints
 
 
-def append(reader: Reader, messages: Iterable[Prepared]) -> Decision:
-    for prepared in messages:
+def read_by(form: Format, messages: Sequence[Prepared]) -> Sequence[Prepared]:
+    """Messages are prepared before the window is locked, and so before its version is known."""
+    if all(each.form is form for each in messages):
+        return messages
+    again = prepare(form, [each.message for each in messages])
+    return [old._replace(message=new.message, reading=new.reading) for old, new in zip(messages, again, strict=True)]
+
+
+def append(reader: Reader, messages: Sequence[Prepared]) -> Decision:
+    for prepared in read_by(reader.texts.format, messages):
         event, prints = described(reader, prepared, reader.state.open_segment)
         yield from commands.append(reader.state, event)
         reader.text_index.remember(reader.state.history[event.number], prints)

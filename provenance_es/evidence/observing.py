@@ -22,6 +22,7 @@ _SHORTEST = 12
 def record(reader: Reader, request: Sequence[Prepared], complete: bool) -> Decision:
     """`complete` says that the conversation has been appended already, so nothing in the request is new to it."""
     state, texts = reader.state, reader.texts
+    request = intake.read_by(texts.format, request)
     written = [jsontext.canonical(prepared.message) for prepared in request]
     numbers = _known(reader, written)
     start = len(request) if complete else _start_of_news(state.tip, request, numbers)

@@ -19,7 +19,7 @@ from provenance_es.domain.state import ANNOTATION, EXCERPT, REPAIRED
 from provenance_es.errors import InputError, ProvenanceError, RefusedError
 from provenance_es.evidence import intake
 from provenance_es.evidence.views import View
-from provenance_es.formats import FORMATS
+from provenance_es.formats.v2.marks import unmarked
 from provenance_es.integrations.codec import Codec, N
 from provenance_es.integrations.mirror import Item, Keeps, Mirror, Plan
 from provenance_es.jsontext import Message, clone
@@ -124,7 +124,7 @@ class Conversation(Generic[N]):
     def _rewind(self, plan: Plan) -> None:
         if plan.rewind is not None:
             # An invalid message must not cost the conversation those that it was to replace.
-            intake.prepare(FORMATS[self._codec.format], plan.entries)
+            intake.prepare(self.window.writer.read(lambda aggregate: aggregate.texts.format), plan.entries)
             stored.rewind(self.window.writer, plan.rewind, _REASON, self._codec.name, None)
 
     def _carry_out(self, planner: Callable[[], Plan], answer: calls.Answer | None = None) -> None:
@@ -205,7 +205,7 @@ class Conversation(Generic[N]):
 
     def _natives(self, aggregate: Aggregate, view: View, start: int, live: dict[int, N]) -> list[N]:
         """A view in the framework's types: its own objects where it still has them, and else from the ledger."""
-        codec, form, slots = self._codec, FORMATS[self._codec.format], aggregate.turn(view.turn).slots
+        codec, form, slots = self._codec, aggregate.texts.format, aggregate.turn(view.turn).slots
         earlier, made = self._made, dict[int | str, N]()
 
         def original(number: int) -> N:
@@ -229,10 +229,18 @@ class Conversation(Generic[N]):
         sources = {key: n for n in changed if (message := aggregate.texts.message(n)) and (key := paired(message))}
         edited = {n for slot in slots if slot.bare for n in slot.segment.numbers}
         edited.update(slot.segment.last for slot, note in pairwise(slots) if note.kind == ANNOTATION)
-        natives = [
-            written(message) if n is None else codec.build(message, original(n)) if n in edited else original(n)
-            for message, n in zip(view.messages[start:], view.numbers[start:], strict=True)
-        ]
+
+        def only_unmarked(message: Message, n: int) -> bool:
+            return n in live and unmarked(message) == unmarked(aggregate.texts.message(n))
+
+        def native(message: Message, n: int | None) -> N:
+            """The framework's own objects have their cache marks where it wants them now, so ours bring none."""
+            if n is not None and n not in edited and (n not in view.fitted or only_unmarked(message, n)):
+                return original(n)
+            message = unmarked(message) if live and message is not view.messages[-1] else message
+            return written(message) if n is None else codec.build(message, original(n))
+
+        natives = list(map(native, view.messages[start:], view.numbers[start:]))
         self._made = made
         return natives
 

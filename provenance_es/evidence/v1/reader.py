@@ -33,11 +33,10 @@ from provenance_es.evidence.v1.relevance import best_match
 from provenance_es.evidence.v1.scores import Scores
 from provenance_es.evidence.v1.text_index import TextIndex
 from provenance_es.formats.base import Block, Format, Pairing, Reading
+from provenance_es.formats.base import Shown as Shown
 from provenance_es.jsontext import Message
 
 _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
-# A message of a view, and its number if it stands there as it was given.
-Shown = tuple[Message, int | None]
 
 
 def mended(texts: Texts, segment: Segment, bare: bool = True, form: Format | None = None) -> list[Message]:
@@ -51,11 +50,16 @@ def mended(texts: Texts, segment: Segment, bare: bool = True, form: Format | Non
     tombstone = [form.say("user", wording.tombstone(erased[0], erased[-1]))] if erased else []
     if not messages:
         return tombstone or [form.say("user", wording.marker(GAP, segment.first, segment.last))]
-    pairing = Pairing(segment.first, rename=bool(segment.traits & h.CLASH or erased))
+    pairing = Pairing(
+        segment.first, rename=bool(segment.traits & h.CLASH or erased), late=bool(segment.traits & h.LATE)
+    )
     messages = tombstone + form.repair(messages, pairing, opens=segment.prev < 0 and not erased)
-    if segment.traits & h.SURROGATES:
-        messages = jsontext.decode(_LONE_SURROGATE.sub("\ufffd", jsontext.dumps(messages)).encode())
-    return messages
+    return without_surrogates(messages) if segment.traits & h.SURROGATES else messages
+
+
+def without_surrogates(messages: list[Message]) -> list[Message]:
+    text, replaced = _LONE_SURROGATE.subn("\ufffd", jsontext.dumps(messages))
+    return jsontext.decode(text.encode()) if replaced else messages
 
 
 def has_surrogates(data: bytes) -> bool:

@@ -57,7 +57,9 @@ class Notes:
         return sorted({*listed, *range(max(0, state.tip - HORIZON), state.tip + 1)})
 
     def steps_in(self, layout: Layout) -> list[int]:
-        return [key for key in layout.kept if key >= 0 and self._state.history.segment(key).traits & h.FROM_TOOL]
+        """Not those that a server took alone: they have no result to add a note to, and nothing may part them."""
+        traits = {key: self._state.history.segment(key).traits for key in layout.kept if key >= 0}
+        return [key for key, has in traits.items() if has & h.FROM_TOOL and has & (h.CALLS | h.TOOL | h.USER)]
 
     def write(self, layout: Layout, lines: Sequence[Line], limit: int) -> tuple[Note, ...]:
         state, notes = self._state, []

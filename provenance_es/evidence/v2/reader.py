@@ -10,7 +10,7 @@ from provenance_es.evidence.plugins import Plugins
 from provenance_es.evidence.texts import Texts
 from provenance_es.evidence.v1 import reader, relevance
 from provenance_es.evidence.v1.cues import rule_sentences, sentences
-from provenance_es.evidence.v1.reader import Shown, mended
+from provenance_es.evidence.v1.reader import Shown, mended, without_surrogates
 from provenance_es.evidence.v1.wording import tombstone, tool_name
 from provenance_es.evidence.v2 import claims, speech, survival, wording
 from provenance_es.evidence.v2.excerpt import Excerpt
@@ -40,6 +40,16 @@ class Reader(reader.Reader):
 
     @classmethod
     def shown(cls, texts: Texts, form: Format, slot: Slot) -> list[Shown]:
+        """Our own text may draw on a call's arguments, where half of a surrogate pair can hide as an escape."""
+        shown = cls._shown(texts, form, slot)
+        if slot.kind == WHOLE:
+            return shown
+        if slot.kind in (COPY, RENAMED):
+            shown = [(copy, number) for message, number in shown for copy in form.as_copy([message])]
+        return [(without_surrogates([message])[0], number) for message, number in shown]
+
+    @classmethod
+    def _shown(cls, texts: Texts, form: Format, slot: Slot) -> list[Shown]:
         segment = slot.segment
         if slot.kind == ANNOTATION:
             return [
@@ -71,6 +81,15 @@ class Reader(reader.Reader):
                     worth[name] = worth.get(name, 0) + 600 // (3 + (state.tip - number) // 2)
         return dict(sorted(worth.items(), key=lambda item: -item[1])[:_FOCUS])
 
+    def _keeps_thinking(self, slot: Slot) -> bool:
+        return self.state.policy.thinking == "keep" and not slot.segment.thinking
+
+    def repair(self, slot: Slot) -> Piece | None:
+        if not self._keeps_thinking(slot):
+            return super().repair(slot)
+        numbers, messages = slot.segment.numbers, mended(self.texts, slot.segment, bare=False)
+        return None if messages == list(map(self.texts.message, numbers)) else self._put(messages, numbers)
+
     def excerpt(self, slot: Slot, limit: int) -> Piece:
         state, segment, form, count = self.state, slot.segment, self.texts.format, self.meter.messages
         newest, messages = slot.key == state.newest, mended(self.texts, segment)
@@ -82,7 +101,10 @@ class Reader(reader.Reader):
         small = segment.kilobytes * EXCERPT_IMAGES <= EXCERPT_KILOBYTES * max(segment.images, EXCERPT_IMAGES)
         media = EXCERPT_IMAGES if (newest or segment.traits & h.PRESUMED) and small else 0
         focus = self._focus() if segment.traits & h.FROM_TOOL else {}
-        found = Excerpt(form, messages, focus, mark, media).within(limit, count)
+        found = None
+        if self._keeps_thinking(slot) and segment.traits & h.CALLS:
+            found = Excerpt(form, mended(self.texts, segment, bare=False), focus, mark, media).within(limit, count)
+        found = found or Excerpt(form, messages, focus, mark, media).within(limit, count)
         # Reasoning cannot be cut, and must not crowd out the result that the model is waiting for.
         reasoning = sum(b.cost for each in found or () for b in form.read(each).blocks if b.key == "reasoning")
         found = None if newest and segment.traits & h.FROM_TOOL and 2 * reasoning > limit else found
