@@ -275,6 +275,16 @@ def test_a_malformed_message_is_refused_with_its_cause(ledger, form, message, ca
         ledger.window("w", Policy(budget=900), form).append(message)
 
 
+def test_a_tool_that_bedrock_runs_itself_needs_no_answer(ledger):
+    use = {"toolUse": {"toolUseId": "s", "name": "nova_grounding", "input": {}, "type": "server_tool_use"}}
+    result = {"toolResult": {"toolUseId": "s", "content": [{"text": "found"}]}}
+    given = [user("Search.", BEDROCK), assistant([use, result, {"text": "Here."}]), user("Thanks.", BEDROCK)]
+    window = ledger.window("w", Policy(budget=900), BEDROCK)
+    assert checked(window.advance(*given)).messages == given
+    with pytest.raises(InputError, match="belongs in a message of the user"):
+        window.append(assistant([result]))
+
+
 def test_only_the_newest_cache_points_are_sent(ledger):
     window = ledger.window("w", Policy(budget=900), BEDROCK)
     for n in range(6):

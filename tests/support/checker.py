@@ -133,6 +133,9 @@ def _bedrock(messages):
         assert message["role"] == ("user", "assistant")[place % 2], "the roles must alternate, from the user"
         blocks = message["content"]
         assert any("cachePoint" not in block for block in blocks), "a message is empty"
+        steps = [(block, block.get("toolUse") or block.get("toolResult") or {}) for block in blocks]
+        served = {step["toolUseId"] for _, step in steps if step.get("type") == "server_tool_use"}
+        blocks = [block for block, step in steps if message["role"] == "user" or step.get("toolUseId") not in served]
         results = [block["toolResult"] for block in blocks if "toolResult" in block]
         inner = [block for result in results for block in result["content"]]
         assert all(block["text"].strip() for block in blocks + inner if "text" in block), "a text is blank"

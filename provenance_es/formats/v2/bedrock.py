@@ -14,6 +14,7 @@ from provenance_es.formats.base import (
     UNKNOWN_TOOL,
     Block,
     Pairing,
+    Reading,
     Shown,
     Specification,
     field,
@@ -47,6 +48,19 @@ class BedrockConverse(Parted):
     roles = {"user": "user", "assistant": "assistant", "system": "system"}  # noqa: RUF012
     never_twice = frozenset({"user", "assistant"})
     blobs = {**_BLOCKS, "output": {"message": _BLOCKS}}  # noqa: RUF012
+
+    def read(self, message: Message) -> Reading:
+        reading = super().read(message)
+        if reading.role == "assistant" and _has(message, "toolResult"):
+            uses = (part["toolUse"] for part in message["content"] if "toolUse" in part)
+            served = {use["toolUseId"] for use in uses if use.get("type") == "server_tool_use"}
+            if any(
+                part["toolResult"]["toolUseId"] not in served for part in message["content"] if "toolResult" in part
+            ):
+                raise InvalidMessageError(
+                    "a toolResult block belongs in a message of the user, unless Bedrock ran the tool"
+                )
+        return reading
 
     def unwrap(self, reply: Message) -> list[Message]:
         is_response = "role" not in reply and "output" in reply

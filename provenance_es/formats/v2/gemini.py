@@ -120,7 +120,7 @@ class Gemini(Parted):
         for part, call in zip(results, calls, strict=True):
             key = _key(part, _RESULT)
             body = part[key] if part[key].get("response") is not None else {**part[key], "response": {"output": EMPTY}}
-            answers.append({**part, key: body})
+            answers.append({**part, key: {**body, "name": call.name} if call else body})
             if call is None:
                 said = [*said, _call({name: body[name] for name in ("id", "name") if body.get(name)})]
         answered = set(map(id, calls))
