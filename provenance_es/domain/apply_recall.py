@@ -20,7 +20,7 @@ def recalled(state: State, event: ev.Recalled) -> None:
         state.restored = (*state.restored, *(() if part else event.segments))[-_RECENT_RESTORED:]
     elif event.before is not None:
         _copy(state, event, event.before)
-    elif event.markers:
+    elif event.markers and event.segments:
         _move_to_end(state, event)
 
 

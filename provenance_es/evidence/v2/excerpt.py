@@ -22,8 +22,8 @@ _PIECE = 400
 _ERROR_LINE = re.compile(r"error|exception|fail|fatal|denied|not found|panic", re.ASCII | re.IGNORECASE)
 _PIECES_SEARCHED = 4000
 _TRIES = 6
-_WRITTEN, _WHOLE_CALL = 2000, 50
-_RARE, _FRONT, _BESIDE = 4, 600, 2
+# What a piece gains for being text that a call wrote.
+_WRITTEN = 2000
 
 
 def _split_arguments(text: str) -> tuple[dict[str, Any], dict[str, str]]:
@@ -87,13 +87,13 @@ def _pieces(source: int, text: str, focus: Mapping[str, int]) -> list[_Piece]:
     for name, weight in focus.items():
         holders = [place for place, piece in enumerate(searched) if name in piece] if name in text else []
         for place in holders:
-            matches[place] += _RARE * weight // (_RARE + len(holders))
+            matches[place] += 4 * weight // (4 + len(holders))
     return [
         _Piece(
-            _FRONT // (2 + place)
+            600 // (2 + place)
             + 100 * (stop == len(text))
             + matches[place]
-            + (matches[place - 1] + matches[place + 1]) // _BESIDE,
+            + (matches[place - 1] + matches[place + 1]) // 2,
             *(source, start, stop),
         )
         for place, (start, stop) in enumerate(spans)
@@ -217,7 +217,7 @@ class Excerpt:
     def _fill_results(self, blocks: list[Block], size: int) -> None:
         whole = set()
         for place, (short, long) in self._calls.items():
-            if long and (needs := len(blocks[place].text)) <= size * _WHOLE_CALL // 100:
+            if long and (needs := len(blocks[place].text)) <= size // 2:
                 whole.add(place)
                 size -= needs
             elif long:

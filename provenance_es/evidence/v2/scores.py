@@ -15,7 +15,8 @@ from provenance_es.evidence.v2.terms import terms
 # How many of the last messages say what the agent is working on.
 LATELY = 24
 _RECENCY, _HALF_LIFE = 1500, 3
-_SAME_FILE, _EDITED, _FILE_LIFE, _AGAIN, _SIZE = 1500, 2500, 6, 4, 20000
+# What a step gains if one of its files was just read, or edited; and after how many steps that has halved.
+_READ, _EDITED, _FILE_LIFE = 1500, 2500, 6
 _RELEVANCE = 1600
 _WORD, _IDENTIFIER, _PRIOR = 1, 4, 8
 # The percentage of its score that a segment gets if it is only the assistant's prose, or a step that names no file.
@@ -49,14 +50,14 @@ class Scores(scores.Scores):
                 weights[term] = (
                     weights.get(term, 0) + _RELEVANCE * say * (_IDENTIFIER if is_identifier(term) else _WORD) // total
                 )
-        ages: dict[tuple[str, str], int] = {}
+        heat: dict[tuple[str, str], int] = {}
         for number in self.lately():
             edits = number < state.tip and state.history.segment(number).traits & h.EFFECT
             for file in set(self._files([number])):
-                worth = (_EDITED if edits else _SAME_FILE) * _FILE_LIFE // (_FILE_LIFE + (state.tip - number) // 2)
-                ages[file] = max(ages.get(file, 0), worth) + min(ages.get(file, 0), worth) // _AGAIN
+                worth = (_EDITED if edits else _READ) * _FILE_LIFE // (_FILE_LIFE + (state.tip - number) // 2)
+                heat[file] = max(heat.get(file, 0), worth) + min(heat.get(file, 0), worth) // 4
         found = (
-            self._score(key, state.history.segment(key) if key >= 0 else state.slots[key].segment, weights, ages)
+            self._score(key, state.history.segment(key) if key >= 0 else state.slots[key].segment, weights, heat)
             for key in keys
         )
         return Scoring(scores=tuple(found), matches=scores.named_queries(number for number, _ in horizon))
@@ -75,7 +76,7 @@ class Scores(scores.Scores):
         one = again and sum(len(reading.ids("call")) for reading in self.texts.readings(segment)) == 1
         return bool(one) or relevance.superseded(self.state, segment)
 
-    def _score(self, key: int, segment: Segment, weights: dict[bytes, int], ages: dict[tuple[str, str], int]) -> int:
+    def _score(self, key: int, segment: Segment, weights: dict[bytes, int], heat: dict[tuple[str, str], int]) -> int:
         if segment.traits & h.ERASED or self._is_superseded(key, segment):
             return 0
         if key < 0:
@@ -90,7 +91,7 @@ class Scores(scores.Scores):
         )
         percent = self.cost(key, segment)
         if files := self._files(segment.numbers if key >= 0 else ()):
-            score += max(ages.get(file, 0) for file in files) * _SIZE // (_SIZE + segment.tokens)
+            score += max(heat.get(file, 0) for file in files)
         elif not segment.traits & (h.PRESUMED | h.COMMITMENT | h.NEGATIVE):
             percent = percent * (_NO_FILE if segment.traits & h.FROM_TOOL else _PROSE) // 100
         return score * percent // 100

@@ -6,7 +6,7 @@ from math import isqrt
 
 from provenance_es.domain import history as h
 from provenance_es.domain.events import Denominator, Match, Scoring
-from provenance_es.domain.rules.v2.recall import recall_room
+from provenance_es.domain.rules.v2.recall import recall_room, staying
 from provenance_es.evidence.texts import Texts
 from provenance_es.evidence.v1.index import Weights
 from provenance_es.evidence.v1.relevance import last_replies, superseded
@@ -23,12 +23,19 @@ _COMMON = 10
 _QUESTION = 64
 # For such a question and for any other message: the percentage of the query's weight that a segment out of the view
 # must hold, and of the weight that the view's best holds; and the percentage of the best score that is worth recalling.
-_BARS = {True: (15, 30, 20), False: (40, 100, 70)}
+_BARS = {True: (15, 30, 15), False: (40, 100, 70)}
 _PRIOR = 16
 _SEEDS = 48
-_IN_VIEW = 8
+_IN_VIEW = 24
 # A segment gains nothing from having fewer tokens than this.
 _SHORTEST = 16
+# Words that make a question, and say nothing of its subject.
+_ASKING = terms(
+    "many much different mention mentioned said say tell told ever across before again remind remember recall kind "
+    "type ways help suggest explain show give considering between did done"
+)
+# A segment of more tokens than this takes the room of many, so it is recalled only if it is among the very best.
+_LONG, _VERY_BEST = 500, 6
 _UNWANTED = h.ERASED | h.RETRACTED | h.INJECTED | h.SYSTEM
 
 
@@ -41,7 +48,7 @@ class Search:
         state, number = self._state, self._state.queries[0]
         row, words = state.history[number], self._text_index.words_of(number)
         bare = row.words <= _QUESTION and speech.is_question(words) and not row.traits & h.REPLY
-        own = terms(words)
+        own = terms(words) - _ASKING
         if bare and len(own) > 1:
             return [number], own, not self._in_a_tool_loop()
         # A reply, or a few words, lean on the message before them.
@@ -156,7 +163,7 @@ class Search:
         bare: bool,
     ) -> Denominator | None:
         room = recall_room(self._state)
-        state, shown, history = self._state, self._state.shown_whole(), self._state.history
+        state, shown, history = self._state, staying(self._state), self._state.history
         seeds = nlargest(
             max(_SEEDS, room // 32) if bare else 16,
             (key for key in hits if key not in own),
@@ -172,8 +179,10 @@ class Search:
         )
         ranking = sorted(self._scores(weights, hits, held, keys, near=bare).items(), key=_by_score, reverse=True)
         found, left, in_view = dict[int, int](), room + room // 4, 0
-        for key, score in ranking:
+        for place, (key, score) in enumerate(ranking):
             size = history.segment(key).tokens
+            if place >= _VERY_BEST and size > _LONG:
+                continue
             if found and 100 * score < _BARS[bare][2] * ranking[0][1] and not found.keys() <= shown:
                 break
             if key in shown and in_view < _IN_VIEW:

@@ -27,7 +27,6 @@ _ID = re.compile(rb"[a-z_]*[0-9][a-z0-9_]*")
 _LONGEST = 200_000
 _MOST_TAGS = 64
 _BRIEF = 140
-Q = 1
 
 
 def loaded_topic(text: str) -> str | None:
@@ -90,7 +89,7 @@ _LEAD_INS = frozenset(
 )
 # Words that point at one thing, where a rule speaks of any.
 _POINTERS = frozenset(b"the this that these those it them me our now next again".split())
-_ANY = frozenset(b"my all every each any whenever when unless sure".split())
+_ANY = frozenset(b"my your all every each any whenever when unless sure".split())
 _BEGINNINGS = frozenset(b"ok okay alright right fine sure go".split())
 _WONDERINGS = frozenset(b"what when where which who whom whose why how remind recall tell".split())
 
@@ -134,7 +133,11 @@ def standing_of(text: str) -> tuple[int, int]:
         return max(rank, h.RULE + 10), traits
     if rank >= h.STATEMENT and not traits & h.CUED and all(_is_one_off(text[a:b]) for a, b in sentences(text)):
         return h.ONE_OFF, traits
-    if Q and rank >= h.STATEMENT and not traits & h.CUED and asks(text):
+    if rank >= h.STATEMENT and traits & (h.CUED | h.REPLY) == h.REPLY:
+        # A reply stays only with the question that it answers, so it is dear to keep.
+        return h.STATEMENT, traits
+    if rank >= h.STATEMENT and not traits & h.CUED and asks(text):
+        # What leads up to a question is mostly there for its sake.
         return h.PASTED + (rank - h.STATEMENT) // 4, traits
     return rank, traits
 

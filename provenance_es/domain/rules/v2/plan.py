@@ -13,15 +13,12 @@ from provenance_es.domain.scene import Plan, Scene
 from provenance_es.domain.state import SUMMARY, Slot, State
 
 _EXCHANGES = 3
+# What a rule's rank loses once a later rule has changed it.
 _CHANGED = 10
-_ACT = 1
-_FIN = 60
 # The score from which a step is work in hand, and the percentage of the room above the low-water mark that it may take.
 _IN_HAND, _STRETCH = 3000, 20
 # What a result that is not kept whole is given, beyond its smallest form.
 _PIECE = 100
-# Of the room for scored segments, the percentage that goes to whole ones first.
-_WHOLE_PERCENT = 80
 # The part of the room that older copies of a rule which keeps recurring may take.
 _TEMPLATES = 0.15
 # The part that the openings of the answers to rules and statements may take beyond their share.
@@ -113,17 +110,27 @@ class _Planner:
         packer.grow(newest, max(least(newest), min(newest.tokens, part(self.shares.newest, self.room))), self.top)
         for slot in (newest, *requests[:1]):
             for needed, size in (*(self.ties.essential(slot) or ()), *self.ties.frame(slot)):
-                packer.take(needed, size, self.top)
+                packer.take(needed, size, self.top, framed=False)
         limit = max(limit, self._within(self.shares.newest))
         for slot in requests:
             self._take_in_part(slot, with_words(slot), limit)
+        # A result that came just before the person's words has not been seen yet.
+        step = self.ties.before(newest) if newest.segment.traits & h.PRESUMED else None
+        if step and step.segment.traits & h.FROM_TOOL and step.segment.turn == self.state.turn:
+            self._take_in_part(step, step.tokens, self._within(self.shares.newest))
         # The person's words often lean on the answer before them.
         if newest.segment.traits & h.PRESUMED and (answer := self.ties.before(newest)) and is_prose(answer.segment):
-            self._take_in_part(answer, answer.tokens, self._within(self.shares.recent / 4))
+            limit = self._within(self.shares.recent / 4)
+            packer.take(answer, answer.tokens, self._within(self.shares.recent), framed=False)
+            if packer.take(answer, least(answer), limit, framed=False):
+                packer.grow(answer, answer.tokens, limit)
 
     def keep_what_was_recalled(self) -> None:
         for slot in ranked((slot for slot in self.rest if slot.key in self.scene.recalled), self.scores):
-            self.packer.take(slot, slot.tokens, self.top) or self.packer.take(slot, slot.tokens, self.top, framed=False)
+            framed = slot.segment.rank < h.STATEMENT
+            self.packer.take(slot, slot.tokens, self.top, framed) or self.packer.take(
+                slot, slot.tokens, self.top, False
+            )
 
     def keep_working_state(self) -> None:
         """All of it in its smallest form first, and then the smaller parts whole."""
@@ -155,7 +162,7 @@ class _Planner:
     def keep_rules_and_facts(self) -> None:
         """First each of them, a long one as an excerpt; then long ones whole; then the openings of their answers."""
         packer, limit = self.packer, self._within(self.shares.presumed)
-        share, longest = limit, max((limit - packer.used) // 5, SMALLEST)
+        share, longest = limit, max(part(self.shares.presumed, self.room) // 5, SMALLEST)
         words = [s for s in self._persons_words(True) if packer.take(s, with_words(s, longest), limit, framed=False)]
         for slot in words:
             if slot.segment.rank >= h.STATEMENT and slot.segment.words <= 2 * longest:
@@ -202,7 +209,7 @@ class _Planner:
     def keep_the_result_to_act_on(self) -> None:
         """The step after the person's words mostly acts on one earlier result, which is worth an early next prune."""
         steps = (slot for slot in self.rest if slot.segment.traits & h.FROM_TOOL and self.scores[slot.key] > 0)
-        for slot in ranked(steps, self.scores)[:_ACT] if self.newest.segment.traits & h.PRESUMED else ():
+        for slot in ranked(steps, self.scores)[:1] if self.newest.segment.traits & h.PRESUMED else ():
             if self.packer.take(slot, slot.tokens, self.top) or self.packer.take(
                 slot, slot.tokens, self.top, framed=False
             ):
@@ -241,14 +248,14 @@ class _Planner:
         )
         steps = [slot for slot in wanted if slot.segment.traits & h.FROM_TOOL]
         self._keep_the_work_in_hand(steps)
-        whole = packer.used + (limit - packer.used) * _WHOLE_PERCENT // 100
         for slot in wanted if steps else ():
-            packer.take(slot, slot.tokens, whole)
+            packer.take(slot, slot.tokens, limit)
         for slot in steps:
             packer.take(slot, min(slot.tokens, least(slot) + _PIECE), limit)
-        self._keep_finished_requests(
-            self.low_water if steps else max(self.low_water, self.top - self.room + self.room * _FIN // 100)
-        )
+        # In a plain chat they have all of the person's share. This turn's copies are gone by the next prune.
+        copies = sum(slot.tokens for slot in self.state.carried)
+        share = min(self.top, self.top - self.room + part(self.shares.presumed, self.room) + copies)
+        self._keep_finished_requests(self.low_water if steps else max(self.low_water, share))
         for slot in wanted:
             packer.take(slot, slot.tokens, limit)
         for slot in (slot for slot in steps if slot.key in packer.kept):

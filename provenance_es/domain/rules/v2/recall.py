@@ -18,15 +18,21 @@ from provenance_es.errors import NotFoundError
 # How many messages after a request its answer is looked for, and the most segments that come back for the sake of one.
 _FURTHEST_ANSWER = 200
 _LARGEST_GROUP = 16
-_SAFE, _SPARE = h.RULE, 12
 
 
 def recall_room(state: State) -> int:
-    """The most that one automatic recall may take. It crowds out neither the turn's own messages nor a rule."""
+    """The most that one automatic recall may take. It crowds out neither the turn's own messages nor what lasts."""
     room, shares = state.room, state.policy.shares
-    new = sum(slot.tokens for slot in map(state.slots.__getitem__, state.fresh) if not is_prose(slot.segment))
-    rules = sum(slot.tokens for slot in state.slots.values() if slot.key >= 0 and slot.segment.rank >= _SAFE)
-    return min(part(shares.recall, room), room - new - min(rules, part(shares.presumed, room)) - room // _SPARE)
+    fresh = (state.slots[key] for key in state.fresh)
+    new = sum(slot.tokens for slot in fresh if slot.segment.turn == state.turn and not is_prose(slot.segment))
+    rules = sum(slot.tokens for slot in state.slots.values() if slot.key >= 0 and slot.segment.rank >= h.STATEMENT)
+    return min(part(shares.recall, room), room - new - min(rules, part(shares.presumed, room)) - room // 10)
+
+
+def staying(state: State) -> set[int]:
+    """The segments that are whole in the view. Earlier copies count only if no recall can bring on a prune."""
+    shown = state.shown_whole()
+    return shown if state.tokens + recall_room(state) <= state.budget else shown & state.slots.keys()
 
 
 def _size(state: State, keys: Iterable[int]) -> int:
@@ -75,12 +81,12 @@ def recall_for_new_words(state: State, inputs: Inputs) -> Decision:
     if found is None:
         return
     before, markers = _place(state), inputs.markers([(RECALL_START, -1, -1), (RECALL_END, -1, -1)])
-    shown, room = state.shown_whole(), recall_room(state) - sum(markers)
+    shown, room = staying(state), recall_room(state) - sum(markers)
     just_before = state.key(state.history[before].prev)
     copies, openings, kept = set[int](), set[int](), list[int]()
     for key in filter(state.known, _ranking(found)):
         if key in shown and key in state.slots:
-            size = 0 if state.slots[key].segment.rank >= _SAFE else _size(state, [key])
+            size = 0 if state.slots[key].segment.rank >= h.STATEMENT else _size(state, [key])
             if size <= room:
                 kept, room = [*kept, key], room - size
         # What outdates a copy is copied too, even if the view has it: there it would come before the copy.
@@ -95,7 +101,7 @@ def recall_for_new_words(state: State, inputs: Inputs) -> Decision:
         cause="automatic",
         segments=tuple(sorted(copies)),
         denominator=found,
-        markers=markers if copies else (),
+        markers=markers,
         before=before if copies else None,
         openings=tuple(sorted(openings)),
         kept=tuple(sorted(kept)),

@@ -16,10 +16,10 @@ def begin_turn(state: State, inputs: Inputs) -> Decision:
     if spent := _spent_notes(state):
         yield ev.Expired(segments=spent)
     if state.policy.recall.automatic and state.pruned_at and state.fresh and not (state.recalled or state.carried):
-        if state.doors:
-            yield from restore_rules(state, inputs)
         if state.queries and state.history.first(state.queries[0]) in state.fresh:
             yield from recall_for_new_words(state, inputs)
+        elif state.doors:
+            yield from restore_rules(state, inputs)
     if state.repeats:
         yield from _note_repeats(state, inputs)
 
