@@ -34,6 +34,8 @@ def _labelled(event: ev.Appended) -> tuple[int, int, int]:
 
 
 def _kind_but_for_label(event: ev.Appended) -> ev.LossKind | None:
+    if event.label == "program":
+        return "note" if event.words else None
     if event.label == "once":
         return "rule" if event.traits & h.CUED else "note"
     return kind_as_read(event.traits | (h.PRESUMED if event.words else 0), event.rank)
@@ -60,7 +62,7 @@ def appended(state: State, event: ev.Appended) -> None:
         state.put(state.labels, number, event.label)
         state.once += (first,) * (event.label == "once")
         state.cited |= {first} if event.label == "load-bearing" else set()
-    if event.label in ("fact", "once") and (kind := _kind_but_for_label(event)):
+    if event.label in ("fact", "once", "program") and (kind := _kind_but_for_label(event)):
         state.put(state.demoted, number, (kind, event.asked))
     if row.traits & h.COMPACTS and (earlier := [slot for slot in state.slots.values() if slot.key != first]):
         state.must_prune |= any(slot.segment.traits & (h.ASSISTANT | h.TOOL) for slot in earlier)

@@ -3,7 +3,7 @@
 This one comparison finds every loss, whichever way the text left, and under every policy version. It needs no text.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from provenance_es.domain import history as h
@@ -106,7 +106,7 @@ def compare(state: State, slots: tuple[Slot, ...], look: Look) -> Comparison:
     if doubtful := [pair for pair in missing.items() if pair[0] not in holders and _may_live_on(state, pair[0])]:
         holders.update(look(doubtful, _places(state, slots)))
     lost = {number: kind for number, kind in missing.items() if number not in holders}
-    lost.pop(_edited_request(state, lost), None)
+    lost.pop(_edited_request(state, lost, holders.values()), None)
     # A message of the same kind takes over: its own loss will be counted.
     lingering = (
         (number, key)
@@ -165,15 +165,22 @@ def _places(state: State, slots: Iterable[Slot]) -> Numbers:
     return (*found, *[PROMPT] * bool(state.frame.system))
 
 
-def _edited_request(state: State, lost: Mapping[int, LossKind]) -> int:
-    """The user's last words, if they were a one-off and new words of the user's took their place. Otherwise -1."""
+def _edited_request(state: State, lost: Mapping[int, LossKind], holders: Collection[int]) -> int:
+    """The one-off request that an edit replaced: no other words were withdrawn, and new ones stand in its place.
+
+    It is -1 if there is none.
+    """
     history = state.history
     withdrawn = [n for n, kind in lost.items() if kind in WORDS and history[n].traits & h.RETRACTED]
-    if len(withdrawn) != 1 or lost[number := withdrawn[0]] not in ("request", "acknowledgement"):
+    if len(withdrawn) != 1 or lost[withdrawn[0]] not in ("request", "acknowledgement"):
         return -1
-    later = (history[n] for n in range(number + 1, len(history)) if history[n].traits & h.PRESUMED)
-    successor = next(later, None)
-    return number if successor and successor.prev == history[number].prev and state.known(successor.last) else -1
+    fork, distance = withdrawn[0], 0
+    while fork >= 0 and history[fork].traits & h.RETRACTED:
+        fork, distance = history[fork].prev, distance + 1
+    since = [n for n in range(withdrawn[0] + 1, len(history)) if not history[n].traits & h.RETRACTED]
+    successor = since[distance - 1] if len(since) >= distance else None
+    is_new = successor is not None and successor not in holders and history[successor].traits & h.PRESUMED
+    return withdrawn[0] if is_new else -1
 
 
 def _way(state: State, number: int) -> Way:

@@ -3,6 +3,7 @@
 import json
 import operator
 import sqlite3
+from contextlib import nullcontext
 from typing import Annotated, TypedDict
 
 import pytest
@@ -22,7 +23,7 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command
 
-from provenance_es import InputError, InvalidMessageError, Ledger, Policy, RefusedError
+from provenance_es import InputError, InvalidMessageError, Ledger, OneWayDoorError, Policy, RefusedError
 from provenance_es.domain import events as ev
 from provenance_es.integrations.langchain import ProvenanceMiddleware
 from tests.support.agents import POLICY, RULE, FakeChat, Graph, LangChain, Script, conversation, read, reads, texts
@@ -467,3 +468,12 @@ def test_a_state_whose_reducer_only_appends_is_left_whole(ledger):
     for number in range(20):
         state = graph.invoke({"messages": [HumanMessage(f"{filler(number, 300)}?")]}, THREAD)["messages"]
     assert state == provenance.messages("t") and len(state) == 40 and ledger.window("t").status().prunes
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_a_summariser_that_runs_before_the_middleware_cannot_lose_a_rule_unseen(ledger, strict):
+    driver = driver_with(ledger, summarising(), policy=(Policy.strict if strict else Policy)(budget=20_000))
+    with pytest.raises(OneWayDoorError) if strict else nullcontext():
+        driver.say(RULE, *(reads(number, size=2000) for number in range(15)))
+    assert all(RULE in texts(received) for received in driver.script.received) == strict
+    assert [(each.way, each.messages) for each in ledger.verify().lost] == ([] if strict else [("rewind", (0,))])

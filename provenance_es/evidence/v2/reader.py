@@ -134,7 +134,7 @@ class Reader(reader.Reader):
         return self.writer.annotation(text, segment.numbers) if self.writer.cost(text) <= limit else None
 
     def sources_of_notes(self, layout: Layout, lines: Sequence[Line]) -> Sequence[int]:
-        return self.writer.sources(lines) if self.writer.steps_in(layout) else [self.state.tip]
+        return self.writer.sources(lines) if self.writer.steps_in(layout) else [self.state.tip] * (self.state.tip >= 0)
 
     def notes(self, layout: Layout, lines: Sequence[Line], limit: int) -> tuple[Note, ...]:
         return self.writer.write(layout, lines, limit)
