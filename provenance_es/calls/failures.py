@@ -1,6 +1,7 @@
 """Reads why a call failed. An error's words may quote the user or a credential, so only codes and numbers are kept."""
 
 import re
+from dataclasses import replace
 from typing import Any
 
 from provenance_es.calls.reply import Reply, found
@@ -47,3 +48,11 @@ def failure(error: Any, status: int | None = None) -> Reply:
         return Reply(stop=code, outcome="cut-off" if is_cancelled else "error", status=status)
     size, limit = (int(m[1].replace(",", "")) if (m := pattern.search(said)) else None for pattern in (_SIZE, _LIMIT))
     return Reply(input_tokens=size, stop=code, outcome="too-long", status=status, limit=limit)
+
+
+def interrupted(partial: Reply, said: list[Any], error: BaseException | None) -> Reply:
+    """A stream that ended early, whose framework drops what it had `said`. That is kept, and never sent."""
+    why = failure(error) if error else Reply(outcome="cut-off")
+    outcome = "cut-off" if said and why.outcome == "error" else why.outcome
+    ending: dict[str, Any] = {"outcome": outcome, "stop": why.stop, "status": why.status, "limit": why.limit}
+    return replace(partial, messages=(), unfinished=[*partial.unfinished, *said], **ending)

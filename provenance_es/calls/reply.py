@@ -1,7 +1,7 @@
 """What came of one call of a model, in the same terms for every provider."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 
@@ -49,6 +49,10 @@ class Reply:
     @property
     def ending(self) -> Ending:
         return self.outcome or _BY_STOP.get(str(self.stop).lower(), "complete")
+
+    def calling(self, has_calls: bool) -> "Reply":
+        """Some providers give the same stop reason whether or not the reply calls a tool."""
+        return replace(self, outcome="tool-call") if has_calls and self.ending == "complete" else self
 
 
 def found(value: Any, *paths: str) -> Any:

@@ -1,7 +1,6 @@
 """Reads a provider's whole response. Its messages are left to the window's format."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 from provenance_es.calls.reply import Reply, found
@@ -49,8 +48,8 @@ def _responses(response: Any) -> Reply | None:
         found(usage, "input_tokens_details.cached_tokens"),
         cumulative=len(calls) > len(asked),
         stop=found(response, "error.code", "incomplete_details.reason", "status"),
-        outcome="error" if status == "failed" else "tool-call" if asked and status == "completed" else None,
-    )
+        outcome="error" if status == "failed" else None,
+    ).calling(bool(asked))
 
 
 def _anthropic(response: Any) -> Reply | None:
@@ -86,7 +85,7 @@ def _gemini(response: Any) -> Reply | None:
         outcome="filtered" if blocked else None,
     )
     calls = isinstance(parts, list) and any(found(part, "functionCall", "function_call") for part in parts)
-    return replace(reply, outcome="tool-call") if calls and reply.ending == "complete" else reply
+    return reply.calling(calls)
 
 
 def _converse(response: Any) -> Reply | None:

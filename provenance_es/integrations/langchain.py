@@ -2,8 +2,9 @@
 
 import hashlib
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from functools import partial
 from itertools import takewhile
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 from provenance_es import aio, limits
 from provenance_es.aio import AsyncLedger
@@ -30,9 +31,11 @@ with needs("langchain"):
     from langchain_core.utils.function_calling import convert_to_openai_tool
     from langgraph.types import Command
 
+    from provenance_es.integrations.langchain_calls import report_of, settings_of
     from provenance_es.integrations.langchain_messages import MARK, LangChainCodec
 
 __all__ = ["ProvenanceMiddleware"]
+T = TypeVar("T")
 Messages = Sequence[BaseMessage]
 Response = ModelResponse[Any] | ExtendedModelResponse[Any]
 _CODEC = LangChainCodec()
@@ -49,6 +52,7 @@ class _Step(NamedTuple):
     system: SystemMessage | None
     messages: list[Any]
     update: list[BaseMessage]
+    turn: int
     # A checkpointer's messages, if the request was made of others.
     kept: Messages | None = None
 
@@ -61,12 +65,35 @@ class _Step(NamedTuple):
 
     def finish(self, reply: Messages) -> None:
         if self.call:
-            self.conversation.reply(self.call, reply, self.kept)
+            self.conversation.reply(self.call, reply, self.kept, report_of(reply))
         else:
-            self.conversation.append(reply)
+            self.conversation.append(reply, report_of(reply), self.turn)
 
     def response(self, response: ModelResponse[Any]) -> Response:
         return ExtendedModelResponse(response, Command(update={"messages": self.update})) if self.update else response
+
+
+def _called(prepare: Callable[[], _Step], send: Callable[[_Step], T], retries: int = 1) -> tuple[_Step, T]:
+    """Takes a turn and sends it. If it was too long for the model, a smaller view is tried."""
+    step = prepare()
+    try:
+        return step, send(step)
+    except BaseException as error:
+        if not (step.conversation.failed(step.turn, error) and retries):
+            raise
+    return _called(prepare, send, retries - 1)
+
+
+async def _acalled(
+    prepare: Callable[[], _Step], send: Callable[[_Step], Awaitable[T]], retries: int = 1
+) -> tuple[_Step, T]:
+    step = await aio.run(prepare)
+    try:
+        return step, await send(step)
+    except BaseException as error:
+        if not (await aio.run(step.conversation.failed, step.turn, error) and retries):
+            raise
+    return await _acalled(prepare, send, retries - 1)
 
 
 class ProvenanceMiddleware(AgentMiddleware[Any, Any, Any]):
@@ -102,16 +129,14 @@ class ProvenanceMiddleware(AgentMiddleware[Any, Any, Any]):
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
     ) -> Response:
-        step = self._agent_step(request)
-        response = handler(step.request(request))
+        step, response = _called(lambda: self._agent_step(request), lambda step: handler(step.request(request)))
         step.finish(response.result)
         return step.response(response)
 
     async def awrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]]
     ) -> Response:
-        step = await aio.run(self._agent_step, request)
-        response = await handler(step.request(request))
+        step, response = await _acalled(lambda: self._agent_step(request), lambda step: handler(step.request(request)))
         await aio.run(step.finish, response.result)
         return step.response(response)
 
@@ -134,8 +159,8 @@ class ProvenanceMiddleware(AgentMiddleware[Any, Any, Any]):
 
         When observing, `sent` is what your own pruner made of the messages.
         """
-        step = self._graph_step(model, messages, system, sent)
-        reply = model.invoke(step.prompt)
+        prepare = partial(self._graph_step, model, messages, system, sent)
+        step, reply = _called(prepare, lambda step: model.invoke(step.prompt))
         step.finish([reply])
         return {"messages": [*step.update, reply]}
 
@@ -147,8 +172,8 @@ class ProvenanceMiddleware(AgentMiddleware[Any, Any, Any]):
         system: str | SystemMessage | None = None,
         sent: Sequence[Any] | None = None,
     ) -> dict[str, list[BaseMessage]]:
-        step = await aio.run(self._graph_step, model, messages, system, sent)
-        reply = await model.ainvoke(step.prompt)
+        prepare = partial(self._graph_step, model, messages, system, sent)
+        step, reply = await _acalled(prepare, lambda step: model.ainvoke(step.prompt))
         await aio.run(step.finish, [reply])
         return {"messages": [*step.update, reply]}
 
@@ -171,7 +196,8 @@ class ProvenanceMiddleware(AgentMiddleware[Any, Any, Any]):
 
     def _agent_step(self, request: ModelRequest[Any]) -> _Step:
         _refuse_server_history(request.model, request.model_settings)
-        return self._step(request.state["messages"], request.messages, request.system_message, request.tools)
+        settings = settings_of(request.model, {"tool_choice": request.tool_choice, **request.model_settings})
+        return self._step(request.state["messages"], request.messages, request.system_message, request.tools, settings)
 
     def _graph_step(
         self, model: Any, messages: Sequence[Any], system: str | SystemMessage | None, sent: Sequence[Any] | None
@@ -185,7 +211,7 @@ class ProvenanceMiddleware(AgentMiddleware[Any, Any, Any]):
         held = {message.id for message in _graph_messages()}
         state = [message for message in _apart(None, given)[1] if not held or message.id in held]
         starting = bool(state) and state[-1].type == "human"
-        step = self._step(state, request, prompt, bound.get("tools") or (), starting)
+        step = self._step(state, request, prompt, bound.get("tools") or (), settings_of(model, {}), starting)
         if not (held and step.update and _removes()):
             return step._replace(update=[])
         # A node beside this one may remove them first, and removing a message that is not there is an error.
@@ -193,22 +219,29 @@ class ProvenanceMiddleware(AgentMiddleware[Any, Any, Any]):
         return step._replace(update=[*present, *step.update])
 
     def _step(
-        self, state: Messages, request: Messages, system: SystemMessage | None, tools: Any, starting: bool = False
+        self,
+        state: Messages,
+        request: Messages,
+        system: SystemMessage | None,
+        tools: Any,
+        settings: dict[str, Any],
+        starting: bool = False,
     ) -> _Step:
         conversation, history = self._located(state, request)
         prompt = system and _CODEC.message(system)["content"]
         definitions = [self._definitions.get(id(tool)) or _definition(tool) for tool in tools]
         if self._reconciler.observing:
             conversation.follow(state, starting=starting)
-            conversation.observe(request, prompt, definitions)
-            return _Step(conversation, None, system, list(request), [])
-        call = conversation.advance(history, prompt, definitions)
+            turn = conversation.observe(request, prompt, definitions, settings)
+            return _Step(conversation, None, system, list(request), [], turn)
+        call = conversation.advance(history, prompt, definitions, settings)
         if call.system and call.system != prompt:
             system = SystemMessage(**{**(dict(system) if system else {}), "content": call.system})
         # A subgraph's changes reach its parent's messages, all but its removals.
         saved = _configured().get(_CHECKPOINTER)
         update = self._trimmed(conversation.window.id, state, history, call) if saved and not _parent() else []
-        return _Step(conversation, call, system, call.messages, update, state if saved and state != request else None)
+        kept = state if saved and state != request else None
+        return _Step(conversation, call, system, call.messages, update, call.turn, kept)
 
     def _window_id(self, state: Messages) -> tuple[str, bool]:
         """The window's id, and whether the caller named it. A run with no thread goes by its first message."""

@@ -4,12 +4,17 @@ import dataclasses
 import uuid
 from collections import deque
 from collections.abc import AsyncIterator, Iterable
+from contextlib import suppress
 from typing import Any
 
 from provenance_es import aio
 from provenance_es.aio import AsyncLedger
+from provenance_es.calls.failures import interrupted
+from provenance_es.calls.reply import Reply, found
+from provenance_es.calls.responses import READERS
+from provenance_es.calls.streams import Stream
 from provenance_es.domain.policy import Policy
-from provenance_es.errors import InputError, RefusedError
+from provenance_es.errors import InputError, InvalidMessageError, RefusedError
 from provenance_es.integrations import needs
 from provenance_es.integrations.codec import Codec, plain
 from provenance_es.integrations.mirror import Keeps
@@ -100,6 +105,9 @@ class _Run:
     input: Any = None
     called: bool = False
     call: Call[Any] | None = None
+    turn: int = -1
+    # What a stream reported, which says more than the SDK passes on to its hooks.
+    report: Reply | None = None
     reply: list[Any] = dataclasses.field(default_factory=list)
     outputs: list[tuple[Any, Any]] = dataclasses.field(default_factory=list)
 
@@ -162,31 +170,40 @@ class _Thread:
         if self._reconciler.observing and not (self.run(context).reply or context.usage.requests):
             await aio.run(lambda: self._conversation.follow(context.turn_input, starting=True))
 
-    async def request(self, system: str | None, given: Any, tools: list[Any]) -> tuple[Any, Any]:
-        """The instructions and the input to send. A model is not told whose call it is, so the input tells."""
+    def caller(self, given: Any) -> _Run:
+        """A model is not told whose call it is, so the input tells."""
         if not self._runs:
             raise RefusedError("a wrapped agent needs its hooks: set your own before wrapping it, and use Runner")
-        run = max(self._runs, key=lambda run: (run.input == given, not run.called))
-        run.called, run.outputs = True, []
+        return max(self._runs, key=lambda run: (run.input == given, not run.called))
+
+    async def turn(
+        self, run: _Run, system: str | None, given: Any, tools: list[Any], settings: Message
+    ) -> tuple[Any, Any]:
+        """The instructions and the input to send."""
+        run.called, run.outputs, run.report = True, [], None
         items = ItemHelpers.input_to_new_input_list(given) if isinstance(given, str) else given
 
         def turn() -> tuple[Any, Any]:
             conversation, definitions = self._conversation, list(map(_definition, tools))
             if self._reconciler.observing:
                 conversation.follow(items, pops=False)
-                conversation.observe(items, system, definitions)
+                run.turn = conversation.observe(items, system, definitions, settings)
                 return system, given
-            run.call = conversation.advance(History(items, self._keeps, run=run.id), system, definitions)
+            run.call = conversation.advance(History(items, self._keeps, run=run.id), system, definitions, settings)
+            run.turn = run.call.turn
             return run.call.system, run.call.messages
 
         return await aio.run(turn)
 
-    async def record(self, run: _Run, items: list[Any]) -> None:
+    async def failed(self, run: _Run, error: BaseException | Reply) -> bool:
+        return await aio.run(lambda: self._conversation.failed(run.turn, error))
+
+    async def record(self, run: _Run, items: list[Any], report: Reply | None = None) -> None:
         run.reply += items
         if call := run.call:
-            await aio.run(lambda: self._conversation.reply(call, run.reply))
+            await aio.run(lambda: self._conversation.reply(call, run.reply, report=report))
         else:
-            await aio.run(lambda: self._conversation.append(items))
+            await aio.run(lambda: self._conversation.append(items, report, run.turn if report else None))
 
     async def returned(self, run: _Run, call: Any, result: Any) -> None:
         """No hook tells of a run that fails. Unless a session has the results, they are stored once all are in."""
@@ -224,7 +241,7 @@ class _Hooks(AgentHooks[Any]):
         if not run.called:
             raise RefusedError("RunConfig.model replaced the wrapped model, so a call went unrecorded: set Agent.model")
         run.input, run.reply = None, []
-        await self._thread.record(run, list(response.to_input_items()))
+        await self._thread.record(run, list(response.to_input_items()), run.report or _report(response))
         await self._inner.on_llm_end(context, agent, response)
 
     async def on_tool_end(self, context: Any, agent: Any, tool: Any, result: Any) -> None:
@@ -247,26 +264,74 @@ class _Model(Model):
         self._inner, self._thread = inner, thread
         _delegate(self, Model, inner)
 
-    async def _managed(self, *args: Any, **kwargs: Any) -> tuple[list[Any], dict[str, Any]]:
+    async def _managed(self, run: _Run | None, args: Any, kwargs: Any) -> tuple[_Run, list[Any], dict[str, Any]]:
         given = dict(zip(_PARAMETERS, args, strict=False), **kwargs)
-        refuse_server_history(given, given["model_settings"].extra_args, given["model_settings"].extra_body)
+        chosen = given["model_settings"]
+        refuse_server_history(given, chosen.extra_args, chosen.extra_body)
+        name = getattr(self._inner, "model", None)
+        settings = {key: value for key, value in vars(chosen).items() if value is not None and key[0] != "_"}
+        settings = {"model": name if isinstance(name, str) else type(self._inner).__name__, **settings}
+        run = run or self._thread.caller(given["input"])
         request = given["system_instructions"], given["input"], [*given["tools"], *given["handoffs"]]
-        given["system_instructions"], given["input"] = await self._thread.request(*request)
-        return [given.pop(name) for name in _PARAMETERS[: len(args)]], given
+        given["system_instructions"], given["input"] = await self._thread.turn(run, *request, settings)
+        return run, [given.pop(name) for name in _PARAMETERS[: len(args)]], given
 
     async def get_response(self, *args: Any, **kwargs: Any) -> ModelResponse:
-        placed, named = await self._managed(*args, **kwargs)
-        return await self._inner.get_response(*placed, **named)
+        run = None
+        while True:
+            is_retry = run is not None
+            run, placed, named = await self._managed(run, args, kwargs)
+            try:
+                return await self._inner.get_response(*placed, **named)
+            except BaseException as error:
+                if not await self._thread.failed(run, error) or is_retry:
+                    raise
 
     async def stream_response(self, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
-        placed, named = await self._managed(*args, **kwargs)
-        events = self._inner.stream_response(*placed, **named)
-        try:
-            async for event in events:
-                yield event
-        finally:
-            if hasattr(events, "aclose"):
-                await events.aclose()
+        """A stream that is too long is tried again only if it had given nothing yet."""
+        run = None
+        while True:
+            may_retry, stream = run is None, Stream(_Items.format)
+            run, placed, named = await self._managed(run, args, kwargs)
+            events = self._inner.stream_response(*placed, **named)
+            try:
+                async for event in events:
+                    with suppress(InvalidMessageError):
+                        stream.add(event)
+                    if getattr(event, "type", None) == "response.completed":
+                        run.report = _named(READERS[_Items.format](event.response) or Reply())
+                    may_retry = False
+                    yield event
+            except BaseException as error:
+                if run.report or not (await self._thread.failed(run, _cut_off(stream, error)) and may_retry):
+                    raise
+            else:
+                if not run.report:
+                    await self._thread.failed(run, _cut_off(stream, None))
+                return
+            finally:
+                if hasattr(events, "aclose"):
+                    await events.aclose()
+
+
+def _named(reply: Reply) -> Reply:
+    """Where the provider gave no id, the SDK has a stand-in."""
+    return dataclasses.replace(reply, response_id=None) if reply.response_id == "__fake_id__" else reply
+
+
+def _report(response: ModelResponse) -> Reply:
+    """Of a call that is not streamed, the SDK passes on neither the model that answered nor why it stopped."""
+    usage = response.usage if response.usage.input_tokens else None
+    whole = {"object": "response", "id": response.response_id, "output": response.output, "usage": usage}
+    return _named(READERS[_Items.format](whole) or Reply())
+
+
+def _cut_off(stream: Stream, error: BaseException | None) -> Reply:
+    partial = _named(stream.reply())
+    said = found(partial, "messages.0.output") or []
+    if partial.ending != "cut-off":
+        return dataclasses.replace(partial, messages=(), unfinished=said)
+    return interrupted(partial, said, error)
 
 
 _PARAMETERS = ("system_instructions", "input", "model_settings", "tools", "output_schema", "handoffs", "tracing")

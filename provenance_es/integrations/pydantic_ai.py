@@ -2,13 +2,15 @@
 
 import copy
 import uuid
-from collections.abc import AsyncGenerator, Iterable, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 from provenance_es import aio
 from provenance_es.aio import AsyncLedger
+from provenance_es.calls.failures import interrupted
+from provenance_es.calls.reply import Reply, found
 from provenance_es.domain.policy import Policy
 from provenance_es.errors import InputError
 from provenance_es.integrations import needs
@@ -29,6 +31,7 @@ with needs("pydantic-ai"):
     from provenance_es.integrations.pydantic_ai_messages import PydanticCodec, joined, named, split
 
 __all__ = ["Provenance"]
+T = TypeVar("T")
 _CODEC = PydanticCodec()
 Request = tuple[list[ModelMessage], Any, ModelRequestParameters]
 
@@ -60,6 +63,9 @@ class Provenance(AbstractCapability[Any]):
         # From a reply until the next call: the run's own list of messages, and its length at the reply.
         self._answered: tuple[list[ModelMessage], int] | None = None
         self._call: Call[ModelMessage] | None = None
+        self._turn = -1
+        # What the model reported of that turn, until it is recorded with the reply.
+        self._report: Reply | None = None
 
     def messages(self, window: str) -> list[ModelMessage]:
         """A whole conversation, from the ledger, less the system prompt."""
@@ -91,16 +97,18 @@ class Provenance(AbstractCapability[Any]):
             await aio.run(self._follow, request_context)
         response: ModelResponse = await handler(request_context)
         if self._reconciler.observing:
-            await aio.run(lambda: self._conversation(self._window).append([_filed(response, ctx, request_context)]))
+            reply, report = [_filed(response, ctx, request_context)], self._take_report()
+            await aio.run(
+                lambda: self._conversation(self._window).append(reply, report, self._turn if report else None)
+            )
         return response
 
     async def after_model_request(
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse
     ) -> ModelResponse:
         if call := self._call:
-            await aio.run(
-                lambda: self._conversation(self._window).reply(call, [_filed(response, ctx, request_context)])
-            )
+            reply, report = [_filed(response, ctx, request_context)], self._take_report()
+            await aio.run(lambda: self._conversation(self._window).reply(call, reply, report=report))
             self._answered = ctx.messages, len(ctx.messages)
         return response
 
@@ -111,6 +119,7 @@ class Provenance(AbstractCapability[Any]):
 
     async def on_run_error(self, ctx: RunContext[Any], *, error: BaseException) -> NoReturn:
         """A limit can stop a run between its tools and the call that would have recorded their results."""
+        await aio.run(self._record_report)
         messages, count = self._answered or ([], 0)
         if len(messages) > count and isinstance(messages[-1], ModelRequest):
             await aio.run(self._finish, messages)
@@ -120,6 +129,18 @@ class Provenance(AbstractCapability[Any]):
         if window is None:
             raise InputError("there is no conversation to name the window: give the run a conversation_id")
         return self._reconciler.conversation(window)
+
+    def _take_report(self) -> Reply | None:
+        report, self._report = self._report, None
+        return report
+
+    def _record_report(self) -> None:
+        """Some replies reach no hook: one that the framework continues, or that ends the run with an error."""
+        if report := self._take_report():
+            self._failed(report)
+
+    def _failed(self, error: BaseException | Reply) -> bool:
+        return self._conversation(self._window).failed(self._turn, error)
 
     def _follow(self, context: ModelRequestContext) -> None:
         """Sees the history before any processor does, as the model would have been sent it."""
@@ -134,7 +155,10 @@ class Provenance(AbstractCapability[Any]):
         elif self._reconciler.observing:
             self._conversation(self._window).follow(split(messages[last:]), pops=False)
 
-    def _request(self, messages: list[ModelMessage], settings: Any, parameters: ModelRequestParameters) -> Request:
+    def _request(
+        self, messages: list[ModelMessage], settings: Any, parameters: ModelRequestParameters, asked: dict[str, Any]
+    ) -> Request:
+        self._record_report()
         conversation, (prompts, history) = self._conversation(self._window), _apart(messages)
         instructions = parameters.instruction_parts or []
         texts = [_CODEC.message(prompt)["content"] for prompt in prompts] + [part.content for part in instructions]
@@ -144,10 +168,11 @@ class Provenance(AbstractCapability[Any]):
             for tool in parameters.declared_tool_defs.values()
         ]
         if self._reconciler.observing:
-            conversation.observe(history, system, tools)
+            self._turn = conversation.observe(history, system, tools, asked)
             return messages, settings, parameters
         self._answered = None
-        call = self._call = conversation.advance(History(history, self._keeps, run=self._run), system, tools)
+        call = self._call = conversation.advance(History(history, self._keeps, run=self._run), system, tools, asked)
+        self._turn = call.turn
         own = [call.system] if isinstance(call.system, str) else [p["text"] for p in (call.system or [])[len(system) :]]
         sent = named(joined([*prompts, *call.messages]))
         if own:
@@ -172,14 +197,24 @@ class _Model(WrapperModel):
         super().__init__(wrapped)
         self._capability = capability
 
-    async def _managed(self, *request: Any) -> Request:
-        refuse_server_history({**(self.wrapped.settings or {}), **(request[1] or {})})
-        return await aio.run(self._capability._request, *request)
+    async def _sent(self, given: Request, send: Callable[..., Awaitable[T]], retries: int = 1) -> T:
+        """Takes a turn and sends it. If it was too long for the model, a smaller view is tried."""
+        settings = {"model": self.wrapped.model_name, **(self.wrapped.settings or {}), **(given[1] or {})}
+        refuse_server_history(settings)
+        request = await aio.run(self._capability._request, *given, settings)
+        try:
+            return await send(*request)
+        except BaseException as error:
+            if not (await aio.run(self._capability._failed, error) and retries):
+                raise
+        return await self._sent(given, send, retries - 1)
 
     async def request(
         self, messages: list[ModelMessage], model_settings: Any, model_request_parameters: ModelRequestParameters
     ) -> ModelResponse:
-        return await self.wrapped.request(*await self._managed(messages, model_settings, model_request_parameters))
+        response = await self._sent((messages, model_settings, model_request_parameters), self.wrapped.request)
+        self._capability._report = _report(response)
+        return response
 
     @asynccontextmanager
     async def request_stream(
@@ -189,9 +224,38 @@ class _Model(WrapperModel):
         model_request_parameters: ModelRequestParameters,
         run_context: RunContext[Any] | None = None,
     ) -> AsyncGenerator[StreamedResponse]:
-        request = await self._managed(messages, model_settings, model_request_parameters)
-        async with self.wrapped.request_stream(*request, run_context) as stream:
-            yield stream
+        async with AsyncExitStack() as stack:
+            stream = await self._sent(
+                (messages, model_settings, model_request_parameters),
+                lambda *request: stack.enter_async_context(self.wrapped.request_stream(*request, run_context)),
+            )
+            error = None
+            try:
+                yield stream
+            except BaseException as raised:
+                error = raised
+                raise
+            finally:
+                response = stream.get()
+                if response.state in ("complete", "suspended"):
+                    self._capability._report = _report(response)
+                else:
+                    said = [_CODEC.message(response)] if response.parts else []
+                    await aio.run(self._capability._failed, interrupted(_report(response), said, error))
+
+
+def _report(response: ModelResponse) -> Reply:
+    """The framework counts cached tokens in the input, and gives 0 where the provider gave no count."""
+    usage = response.usage if response.usage.input_tokens else None
+    return Reply(
+        model=response.model_name,
+        response_id=response.provider_response_id,
+        input_tokens=found(usage, "input_tokens"),
+        output_tokens=found(usage, "output_tokens"),
+        cached_tokens=found(usage, "cache_read_tokens"),
+        cumulative=any(part.part_kind.startswith(("builtin-tool", "native-tool")) for part in response.parts),
+        stop=response.finish_reason,
+    ).calling(bool(response.tool_calls))
 
 
 def _filed(response: ModelResponse, ctx: RunContext[Any], context: ModelRequestContext) -> ModelResponse:
