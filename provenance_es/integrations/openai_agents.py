@@ -298,7 +298,7 @@ class _Model(Model):
                 async for event in events:
                     with suppress(InvalidMessageError):
                         stream.add(event)
-                    if getattr(event, "type", None) == "response.completed":
+                    if event.type == "response.completed":
                         run.report = _named(READERS[_Items.format](event.response) or Reply())
                     may_retry = False
                     yield event

@@ -5,6 +5,7 @@ import uuid
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any, NoReturn, TypeVar
 
 from provenance_es import aio
@@ -224,10 +225,11 @@ class _Model(WrapperModel):
         model_request_parameters: ModelRequestParameters,
         run_context: RunContext[Any] | None = None,
     ) -> AsyncGenerator[StreamedResponse]:
+        opened = partial(self.wrapped.request_stream, run_context=run_context)
         async with AsyncExitStack() as stack:
             stream = await self._sent(
                 (messages, model_settings, model_request_parameters),
-                lambda *request: stack.enter_async_context(self.wrapped.request_stream(*request, run_context)),
+                lambda *request: stack.enter_async_context(opened(*request)),
             )
             error = None
             try:

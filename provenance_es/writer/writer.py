@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from provenance_es import limits
 from provenance_es.domain import events as ev
+from provenance_es.writer import tracing
 from provenance_es.writer.aggregate import Aggregate, Command, Outcome, Record
 from provenance_es.writer.arguments import stated
 from provenance_es.writer.idempotency import Call
@@ -16,6 +17,7 @@ T = TypeVar("T")
 _ANCHORED_AT_ONCE = {ev.Escalated, ev.Resolved, ev.Amended, ev.Erased, ev.HoldSet}
 # These neither count nor score, so an operator can make them without the user's plugins.
 _ADMINISTRATIVE = {ev.Opened, ev.Tagged, ev.Released, ev.Resolved, ev.Drafted, ev.Amended, ev.HoldSet, ev.Erased}
+_TURNS = {ev.TurnTaken, ev.Observed}
 
 
 class WindowWriter:
@@ -51,6 +53,7 @@ class WindowWriter:
         if call.key is not None:
             stated("a key", call.key)
         aggregate = self._windows[self.id]
+        began = tracing.begin() if call.gives[0] in _TURNS else None
 
         def work() -> tuple[Outcome, T, bool, bool]:
             outcome = aggregate.write(call, command, needs_plugins=call.gives[0] not in _ADMINISTRATIVE)
@@ -69,6 +72,8 @@ class WindowWriter:
             elif overdrawn or self.store.checkpointer.due or any(_is_door(record.event) for record in written):
                 self.store.checkpointer.checkpoint_or_warn()
         finally:
+            if began and written:
+                tracing.end(began, written, aggregate.state.policy)
             for record in written:
                 self._announce(record)
         return result
