@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Literal
 
 from provenance_es import limits
-from provenance_es.audit import decisions_csv
+from provenance_es.audit import calls_csv, decisions_csv
 from provenance_es.audit.verify import verify_draft
 from provenance_es.domain import events as ev
 from provenance_es.domain.history import spans
@@ -47,6 +47,7 @@ Check it before you rely on it, with a verifier key that you got from the ledger
 
 report.html     the record, drawn for a browser
 decisions.csv   each turn, prune, recall and intervention, for a spreadsheet
+calls.csv       each call of a model that was recorded: its settings, and what the provider reported
 policies/       every policy that ran, named by its SHA-256
 windows/        each window's events as stored, and any text that was disclosed
 ledger/         the ledger's own events: its keys, and any recovery
@@ -172,8 +173,11 @@ def _write(
                 )
             policies: dict[str, str] = {}
             table, page = _table(source, policies), render(source, store.origin, report, bundled=True)
+            calls = calls_csv.table(source)
         with zipfile.ZipFile(temporary, "a") as archive:
             writer.add(archive, "decisions.csv", [table.encode("utf-8-sig")])
+            if calls:
+                writer.add(archive, "calls.csv", [calls.encode("utf-8-sig")])
             writer.add(archive, "report.html", [page.encode()])
             for digest, policy in policies.items():
                 writer.add(archive, f"policies/{digest}.json", [policy.encode()])

@@ -11,6 +11,7 @@ from typing import Annotated, Any
 import typer
 
 from provenance_es.audit.catalogue.entry import Entry, facts_of
+from provenance_es.calls.record import ModelCall, calls_in
 from provenance_es.cli.common import (
     KeysOption,
     LedgerArgument,
@@ -31,6 +32,7 @@ from provenance_es.evidence.views import View
 from provenance_es.formats import FORMATS
 from provenance_es.formats.base import Block
 from provenance_es.formats.v2.parted import wire_text
+from provenance_es.jsontext import dumps
 from provenance_es.ledger import Ledger
 from provenance_es.record.streams import EVENTS
 from provenance_es.window import Window
@@ -53,7 +55,7 @@ def show(
         if len(names) != 1:
             raise InputError(f"the ledger has {counted(len(names), 'window')}: name the one whose turn to show")
         found = window_in(store, names[0])
-        return _window(found) if turn is None else _view(found.id, found.view(turn))
+        return _window(found) if turn is None else _view(found.id, found.view(turn), found.call(turn))
 
 
 @command()
@@ -114,21 +116,34 @@ def _window(window: Window) -> Result:
         ("open escalations", str(facts["escalations"])),
         ("repeated calls", str(facts["repeated_calls"])),
     ]
+    if (allowed := window.writer.read(lambda aggregate: aggregate.state.budget)) < facts["budget"]:
+        rows.insert(3, ("next view", f"at most {allowed:,} tokens, by what the provider has reported"))
     parts = [f"Window {window.id!r} ({window.format}{modes})\n{table(rows, '  ')}"]
     if prunes:
         latest = [(p["turn"], p["event"], p["cause"], some(p["removed"])) for p in prunes[-_LATEST:]]
         parts.append("Latest prunes\n" + table([("turn", "event", "cause", "segments cut"), *latest], "  "))
+    if calls := calls_in(record.event for record in records):
+        made = [(c.turn, c.model, c.outcome, c.input_tokens, c.output_tokens) for c in calls[-_LATEST:]]
+        cells = [["-" if cell is None else cell for cell in row] for row in made]
+        parts.append(
+            "Latest model calls\n" + table([("turn", "model", "outcome", "tokens in", "tokens out"), *cells], "  ")
+        )
     if repeats:
         said = ("  message {message} repeats message {earlier} (call {count})".format(**r) for r in repeats[-_LATEST:])
         parts.append("\n".join(["Latest calls made again after their result had left", *said]))
-    return Result({**facts, "pruned": prunes, "repeated": repeats}, "\n\n".join(parts))
+    called = [call.to_dict() for call in calls]
+    return Result({**facts, "pruned": prunes, "repeated": repeats, "calls": called}, "\n\n".join(parts))
 
 
-def _view(window: str, view: View) -> Result:
+def _view(window: str, view: View, call: ModelCall) -> Result:
     form = FORMATS[view.format]
     parts = [f"Window {window!r}, turn {view.turn}: {view.tokens:,} tokens, under policy {view.policy_hash[:12]}"]
     if view.tools:
         parts[0] += f", with {counted(len(form.tool_list(view.tools)), 'tool')}"
+    if call.outcome or call.settings:
+        facts = (pair for pair in call.to_dict().items() if pair[0] != "turn" and pair[1])
+        said = [(name.replace("_", " "), value if isinstance(value, str) else dumps(value)) for name, value in facts]
+        parts.append(f"The call\n{table(said, '  ')}")
     if view.system:
         parts.append(_entry("system", form.read_system(view.system)))
     for number, message in zip(view.numbers, view.messages, strict=True):
@@ -137,6 +152,7 @@ def _view(window: str, view: View) -> Result:
     return Result(
         {
             "window": window,
+            "call": call.to_dict(),
             **json.loads(wire_text({key: value for key, value in vars(view).items() if key != "fitted"})),
         },
         "\n\n".join(parts),

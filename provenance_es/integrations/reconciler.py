@@ -187,7 +187,7 @@ class Conversation(Generic[N]):
 
         return self.take_turn(items, history, given, self._codec.name, taken)
 
-    def failed(self, turn: int, error: BaseException) -> bool:
+    def failed(self, turn: int, error: BaseException | Reply) -> bool:
         """Records that a turn's call failed, and says whether another turn would give a smaller view.
 
         The caller's own error matters more than a failure to record it.

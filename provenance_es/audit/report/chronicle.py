@@ -12,6 +12,7 @@ from typing import Any
 from provenance_es.audit.report.acts import Acts
 from provenance_es.audit.report.contents import MISFITS, Contents
 from provenance_es.audit.report.lives import Lives
+from provenance_es.calls.record import calls_in
 from provenance_es.domain import events as ev
 from provenance_es.domain.apply import apply
 from provenance_es.domain.state import ANNOTATION, SUMMARY, Frame, Slot, State, Turn
@@ -58,6 +59,7 @@ class _Fold:
         self._acts = Acts(self.state, self.lives)
         self._version = 0
         self._appended: list[ev.Appended] = []
+        self._of_calls: list[ev.Event] = []
         self._turns: list[dict[str, Any]] = []
         # Each turn without its slots, which can be had again from its changes.
         self._taken: list[Turn] = []
@@ -76,6 +78,8 @@ class _Fold:
         apply(state, event)
         if isinstance(event, ev.Appended):
             self._appended.append(event)
+        elif isinstance(event, ev.Asked | ev.Answered):
+            self._of_calls.append(event)
         elif isinstance(event, ev.Reread):
             self._appended[event.message.number] = event.message
         elif isinstance(event, ev.Recounted):
@@ -85,6 +89,7 @@ class _Fold:
             self._summaries |= {name_of(s.key): self._slot([s]) for s in state.slots.values() if s.kind == SUMMARY}
         elif state.last_turn and state.turn > turn:
             self._end(state.last_turn, record)
+            self._of_calls.append(event)
         self._version = record.version
 
     def _slot(self, slots: list[Slot]) -> int:
@@ -165,6 +170,7 @@ class _Fold:
             "held": state.on_hold,
             "messages": messages,
             "turns": self._turns,
+            "calls": [call.to_dict() for call in calls_in(self._of_calls)],
             "frames": frames,
             "slots": slots,
             "summaries": self._summaries,
