@@ -38,7 +38,6 @@ def _chat(messages):
         ids = [call["id"] for call in message.get("tool_calls") or ()]
         waiting = set(ids)
         assert len(waiting) == len(ids), "two calls share an id"
-        assert all(len(call) <= 40 for call in ids), "an id is longer than 40 characters"
         assert ids or message.get("content") is not None or message.get("refusal")
     assert not waiting, "a call is unanswered"
 

@@ -20,6 +20,8 @@ _PROGRAMS = re.compile(
 _LOADED = re.compile(
     r"Base directory for this skill: [^\n]*|# AGENTS\.md instructions[^\n]*|This session is being continued"
     r"|Another language model started to solve|Here is a summary of the conversation to date"
+    # Pydantic AI's change of an instruction, for a model that takes no system message in mid-conversation.
+    r"|<system>\n?<pyai:context(?: [^>\n]*>|_diff [\s\S]{0,2000})"
 )
 _NOT_BINDING = re.compile(r"```[^`]*+(?:`{1,2}[^`]++)*+```|(?:['’]ve|\bhave|\bhas|\bhad) (?:never|always)\b", re.ASCII)
 _PLAIN_QUESTION = re.compile(r"\b(?:how|why|what|which)\b", re.ASCII | re.IGNORECASE)

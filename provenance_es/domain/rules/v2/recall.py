@@ -47,6 +47,7 @@ def _with_outdating(state: State, key: int) -> set[int]:
         if key not in group:
             group.add(key)
             waiting += outdating(state, key)
+            waiting += filter(state.known, state.needs.get(key, ()))
             asked = state.answered(state.history.segment(key))
             waiting += [asked] if state.known(asked) else []
     return group
@@ -111,7 +112,7 @@ def recall_for_new_words(state: State, inputs: Inputs) -> Decision:
 def _can_be_copied(state: State, keys: Iterable[int]) -> bool:
     """A copy is made of messages as they were given. A step that has a copy already would repeat its call ids."""
     copied = {slot.segment.first for slot in state.slots.values() if slot.key < 0 and slot.segment.traits & h.CALLS}
-    unfit = h.MENDED | h.ERASED | h.SYSTEM
+    unfit = h.MENDED | h.ERASED | h.SYSTEM | h.LATE | h.IN_FORCE
     return not any(state.history.segment(key).traits & unfit or key in copied for key in keys)
 
 

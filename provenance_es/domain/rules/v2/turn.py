@@ -53,6 +53,8 @@ def is_full(state: State, tokens: int) -> bool:
             return True
     if not state.has_media:
         return False
-    media = [media_of(state, slot, slot.tokens) for slot in state.slots.values() if slot.key not in state.pins]
-    limits = state.policy.limits
+    held = {slot.key: media_of(state, slot, slot.tokens) for slot in state.slots.values()}
+    if not any(count for key, (count, _) in held.items() if key not in state.pins):
+        return False
+    media, limits = held.values(), state.policy.limits
     return sum(count for count, _ in media) > limits.images or sum(size for _, size in media) > 1000 * limits.megabytes
