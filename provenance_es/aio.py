@@ -170,7 +170,9 @@ class AsyncLedger(_Twin[Ledger]):
     export = _twin(Ledger.export)
     find = _twin(Ledger.find)
     recover = _twin(Ledger.recover)
+    rekey = _twin(Ledger.rekey)
     report = _twin(Ledger.report)  # type: ignore[arg-type]  # mypy takes `self` for an option.
+    roll_out = _twin(Ledger.roll_out)
     rotate = _twin(Ledger.rotate)
     verify = _twin(Ledger.verify)  # type: ignore[arg-type]  # mypy takes `self` for an option.
     windows = _twin(Ledger.windows)

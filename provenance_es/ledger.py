@@ -18,6 +18,7 @@ from provenance_es.domain.policy import Policy
 from provenance_es.errors import CorruptLedgerError, InputError, KeysError, LaterReleaseError, ProvenanceError
 from provenance_es.evidence.plugins import Plugins, Scorer, Summariser
 from provenance_es.record.note import Checkpoint
+from provenance_es.record.signing import Signer
 from provenance_es.record.succession import Recovered
 from provenance_es.store import recovery, rekeying, rotation
 from provenance_es.store.anchors import held_at
@@ -33,6 +34,7 @@ from provenance_es.writer.arguments import listed, named, one_of, place, stated,
 from provenance_es.writer.erasure import Erasure, erase
 from provenance_es.writer.open_windows import Listener, OpenWindows
 from provenance_es.writer.policies import open_window
+from provenance_es.writer.roll_outs import roll_out
 from provenance_es.writer.tags import Tags, pairs_of
 
 
@@ -131,7 +133,7 @@ class Ledger:
         actor: str | None = None,
         tags: Tags | None = None,
     ) -> Window:
-        """Reopens a window, or with a policy creates it. A policy must be one of the window's lineage.
+        """Reopens a window, or with a policy creates it. A policy must be of its lineage, or rolled out to it.
 
         `tags`, such as a customer's number, are added to those that it has.
         """
@@ -167,6 +169,13 @@ class Ledger:
         """
         _ = self._windows
         return self._follower.follow(0 if after is None else whole("after", after))
+
+    def roll_out(self, old: Policy, new: Policy, *, actor: str, reason: str, approver: Signer | None = None) -> int:
+        """Authorises `new` for every window of `old`. Each is amended when it is next opened with `new`.
+
+        If `old` names approvers, `approver` must be one. The reason is public. Returns the roll-out's number.
+        """
+        return roll_out(self._windows.store, old, new, actor, reason, approver)
 
     def verify(self, window: str | None = None, **options: Any) -> Report:
         """Replays the ledger, or one window, read-only. It takes the options of `provenance_es.verify`."""

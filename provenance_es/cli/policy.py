@@ -25,6 +25,7 @@ from provenance_es.cli.common import (
 from provenance_es.domain import events as ev
 from provenance_es.domain.policy import Policy
 from provenance_es.errors import InputError
+from provenance_es.ledger import Ledger
 from provenance_es.record.signing import LocalSigner
 from provenance_es.store.database import is_url
 from provenance_es.store.files import publish, read_small
@@ -132,6 +133,32 @@ def approve(
     signer = signer_in(approver)
     with opened(ledger, window, keys, write=True, anchors=anchor) as found:
         return _amended(window, found.approve(draft, actor=actor, reason=reason, approver=signer))
+
+
+@command(group)
+def roll_out(
+    ledger: LedgerArgument,
+    old: Annotated[Path, typer.Argument(metavar="OLD", help="The file of the policy that the windows have.")],
+    new: Annotated[Path, typer.Argument(metavar="NEW", help="The file of the whole new policy.")],
+    actor: ActorOption,
+    reason: Annotated[str, typer.Option(help="Why. It is public: every later bundle holds it.")],
+    approver: ApproverOption = None,
+    keys: KeysOption = None,
+    anchor: AnchorOption = None,
+) -> Result:
+    """Authorise a new policy for every window of an old one. Each is amended when it is next opened with it."""
+    before, after, signer = Policy.load(old), Policy.load(new), signer_in(approver)
+    with Ledger(ledger, keys, anchors=anchor or (), create=False) as store:
+        number = store.roll_out(before, after, actor=actor, reason=reason, approver=signer)
+    after, signed = after.under(before.version), str(signer.key) if signer else None
+    changes = before.diff(after) or before.under(1).diff(after)
+    lines = [
+        f"Roll-out {number} is recorded. Each window of {old} is amended when it is next opened with {new}.",
+        _changes(changes),
+        f"Signed by {signed}." if signed else "The actor is asserted, not authenticated.",
+        f"`provenance-es find LEDGER --policy {old}` lists the windows that are still to come.",
+    ]
+    return Result({"roll_out": number, "changes": _listed(changes), "approver": signed}, "\n".join(lines))
 
 
 @command(group)

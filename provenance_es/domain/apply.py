@@ -310,7 +310,7 @@ def _tagged(state: State, event: ev.Tagged) -> None:
 @_on
 def _adopted(state: State, event: ev.Adopted) -> None:
     hold(state, event.reason)
-    state.roll_out = event.roll_out
+    state.roll_out = event.roll_outs[-1]
 
 
 @_on

@@ -3,6 +3,7 @@
 import json
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
+from itertools import pairwise
 from typing import TypeVar
 
 from provenance_es.domain import events as ev
@@ -23,7 +24,7 @@ from provenance_es.errors import (
 )
 from provenance_es.record.signing import VerifierKey, unb64
 
-Reasoned = TypeVar("Reasoned", ev.Released, ev.Rewound, ev.Resolved, ev.HoldSet)
+Reasoned = TypeVar("Reasoned", ev.Released, ev.Rewound, ev.Resolved, ev.HoldSet, ev.Adopted)
 
 
 def placed(state: State, text: ev.Piece, about: Iterable[int] = ()) -> ev.Piece:
@@ -202,6 +203,19 @@ def amend(
     yield from _declare_format(state)
 
 
+def adopt(state: State, event: ev.Adopted) -> Decision:
+    """Each roll-out serves a window once. What it authorised is outside the window, and is the caller's to check."""
+    old, new = state.policy, successor(state, event.policy, ())
+    if not event.roll_outs or any(a >= b for a, b in pairwise((state.roll_out, *event.roll_outs))):
+        message = "the amendment must cite roll-outs, in order, that are later than any the window has taken up"
+        raise PolicyDriftError(message, expected=old.hash, actual=new.hash)
+    yield (event := with_reason(state, event))
+    yield ev.Amended(
+        parent=old.hash, policy=event.policy, diff=old.diff(new), reason=event.reason, approval=event.approval
+    )
+    yield from _declare_format(state)
+
+
 def reread(state: State, inputs: Inputs) -> Decision:
     """Follows an amendment that changes how text is read. `inputs` read it the new way."""
     if state.must_reread:
@@ -213,13 +227,17 @@ def reread(state: State, inputs: Inputs) -> Decision:
 def successor(state: State, policy: str, cites: ev.Numbers) -> Policy:
     new = parse_policy(policy)
     require_known(state, cites)
-    if new == state.policy:
-        raise InvalidPolicyError("the new policy is the same as the pinned one")
-    if new.version < state.policy.version:
-        raise InvalidPolicyError(f"the window is under version {state.policy.version}, and cannot go back")
-    if new.counter != state.policy.counter and new.version == 1:
-        raise InvalidPolicyError("under version 1 a window's counter cannot change: move it to version 2 as well")
+    require_successor(state.policy, new)
     return new
+
+
+def require_successor(old: Policy, new: Policy) -> None:
+    if new == old:
+        raise InvalidPolicyError("the new policy is the same as the pinned one")
+    if new.version < old.version:
+        raise InvalidPolicyError(f"the window is under version {old.version}, and cannot go back")
+    if new.counter != old.counter and new.version == 1:
+        raise InvalidPolicyError("under version 1 a window's counter cannot change: move it to version 2 as well")
 
 
 def erasable(state: State, messages: ev.Numbers | None) -> ev.Numbers:

@@ -40,6 +40,7 @@ COMMANDS: dict[type[ev.Event], Callable[[State, Inputs, Any], Decision]] = {
     ev.Resolved: lambda state, inputs, e: proposals.resolve(state, inputs, e),
     ev.Drafted: lambda state, _, e: commands.draft(state, e.policy, e.reason, e.cites),
     ev.Amended: lambda state, _, e: commands.amend(state, e.policy, e.reason, e.cites, e.draft, e.approval),
+    ev.Adopted: lambda state, _, e: commands.adopt(state, e),
     ev.Reread: lambda state, inputs, _: commands.reread(state, inputs),
     ev.Recounted: lambda state, inputs, _: commands.reread(state, inputs),
     ev.Tagged: lambda state, _, e: commands.tag(state, e),

@@ -529,13 +529,13 @@ class Tagged(Event):
 
 
 class Adopted(Event):
-    """Opens the amendment that event `roll_out` of the ledger's own chain authorised, signed by `approver` if any."""
+    """Opens an amendment that some events of the ledger's own chain authorised. `approval` is that of the last."""
 
     name = "adopted.1"
-    roll_out: int
+    roll_outs: Numbers
     policy: str
     reason: Piece
-    approver: str | None = None
+    approval: tuple[str, str] | None = None
 
 
 class HoldSet(Event):

@@ -1,4 +1,4 @@
-"""The ledger's own chain: its origin, its succession of keys, and its recoveries."""
+"""The ledger's own chain: its origin, its succession of keys, its recoveries and its roll-outs."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -7,7 +7,7 @@ from typing import Self
 from provenance_es.errors import CorruptLedgerError, InputError, LaterReleaseError
 from provenance_es.record import chain
 from provenance_es.record.chain import Commit, Opening, Row, Stamp
-from provenance_es.record.signing import VerifierKey
+from provenance_es.record.signing import VerifierKey, unb64
 from provenance_es.record.streams import LEDGER
 from provenance_es.record.values import Event
 
@@ -54,6 +54,34 @@ class Recovered(Event):
     reason: str
 
 
+class RolledOut(Event):
+    """Authorises amendments: each of `moves` is the hash of an old policy and of its successor.
+
+    Every bundle carries this chain, so it holds no policy's text. `approval` is an approver's key and signature.
+    """
+
+    name = "rolled-out.1"
+    moves: tuple[tuple[str, str], ...]
+    reason: str
+    approval: tuple[str, str] | None = None
+
+    @property
+    def approver(self) -> str | None:
+        return self.approval[0] if self.approval else None
+
+    def statement(self, origin: str, number: int) -> bytes:
+        """What an approver signs. It names the ledger and the event's place there, so it serves only once."""
+        moves = "".join(f"{old} {new}\n" for old, new in self.moves)
+        return f"provenance-es roll-out\n{origin}\n{number}\n{moves}".encode()
+
+    def is_approved(self, origin: str, number: int) -> bool:
+        key, signature = self.approval or ("", "")
+        try:
+            return VerifierKey.parse(key).verifies(unb64(signature), self.statement(origin, number))
+        except ValueError:
+            return False
+
+
 @dataclass
 class Succession:
     """Every commit is signed by the key that was current, so it is authentic if one of those keys is trusted.
@@ -73,6 +101,7 @@ class Succession:
     data_keys: list[str] = field(default_factory=list)
     tag_key: str | None = None
     recoveries: list[tuple[Stamp, Recovered]] = field(default_factory=list)
+    roll_outs: dict[int, tuple[Stamp, RolledOut]] = field(default_factory=dict)
     later: LaterReleaseError | None = None
 
     @classmethod
@@ -112,7 +141,7 @@ class Succession:
                 self._open_as_later(commit, trusted, self.later)
             self._advance(commit, self.keys[-1])
             return
-        expected = (KeysRotated, KeysRetired, Rekeyed, Recovered) if self.version else LedgerCreated
+        expected = (KeysRotated, KeysRetired, Rekeyed, Recovered, RolledOut) if self.version else LedgerCreated
         if others or not isinstance(event, expected):
             raise CorruptLedgerError(f"event {commit.version} does not belong in the ledger's chain")
         if isinstance(event, LedgerCreated):
@@ -133,6 +162,8 @@ class Succession:
             self.data_keys, self.tag_key = self.data_keys[self.data_keys.index(event.data_key) :], event.tag_key
         elif isinstance(event, Recovered):
             self.recoveries.append((stamp, event))
+        elif isinstance(event, RolledOut):
+            self.roll_outs[commit.version] = stamp, event
 
     def _advance(self, commit: Commit, signer: VerifierKey) -> None:
         if not commit.signed_by(signer):

@@ -108,9 +108,14 @@ class Keyring:
                 version=commit.version,
             )
 
-    def record(self, event: Event, actor: str, then: Keys | None = None) -> None:
-        """Adds an event to the ledger's own chain. `then` are the keys that hold from that event on."""
+    def record(self, event: Event, actor: str, then: Keys | None = None, after: int | None = None) -> None:
+        """Adds an event to the ledger's own chain. `then` are the keys that hold from that event on.
+
+        An event that is good only `after` a certain one conflicts if the chain has grown since.
+        """
         with self._lock:
+            if after not in (None, self.succession.version):
+                raise ConflictError("another writer came first")
             succession, stamp = self.succession, Stamp(at=now(), actor=actor)
             rows, _ = chain.seal(succession.head, succession.version, [event], stamp, self.keys.signer)
             self._database.insert([(LEDGER, row) for row in rows])

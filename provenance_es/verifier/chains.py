@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple
 
-from provenance_es.domain.events import Erased
+from provenance_es.domain.events import Adopted, Erased
 from provenance_es.errors import CorruptLedgerError, KeysError, LaterReleaseError
 from provenance_es.evidence.releases import known_events
 from provenance_es.record.chain import Commit, commits, genesis
@@ -13,12 +13,14 @@ from provenance_es.record.log import Leaf
 from provenance_es.record.sealed import commitment
 from provenance_es.record.signing import VerifierKey
 from provenance_es.record.streams import EVENTS, LEDGER
+from provenance_es.record.succession import RolledOut
 from provenance_es.record.values import REGISTRY
 from provenance_es.verifier.clock import Clock
 from provenance_es.verifier.findings import Depth, Finding, Kind, Report
 from provenance_es.verifier.recheck import Recheck
 from provenance_es.verifier.recorded import Divergence
 from provenance_es.verifier.replay import Replay
+from provenance_es.verifier.roll_outs import RollOuts
 from provenance_es.verifier.source import Source
 
 
@@ -39,6 +41,7 @@ class Job:
     authored: frozenset[str] = frozenset()
     until: Mapping[str, int] = field(default_factory=dict)
     end: int | None = None
+    roll_outs: RollOuts = field(default_factory=RollOuts)
     # The places in the log of the first leaves. Any further ones are not in it.
     places: tuple[int, ...] = ()
 
@@ -142,7 +145,7 @@ def _read(job: Job, commit: Commit, replay: Replay | None, clock: Clock, report:
     try:
         clock.read(commit.rows[0].version, (stamp := commit.stamp()).at)
         if replay:
-            replay.named = stamp.actor is not None
+            replay.named, replay.roll_outs = stamp.actor is not None, job.roll_outs
             replay.commit(known_events(commit))
         elif commit.rows[0].version == 1 or any(row.name not in REGISTRY for row in commit.rows):
             known_events(commit)
@@ -152,6 +155,9 @@ def _read(job: Job, commit: Commit, replay: Replay | None, clock: Clock, report:
         kind: Kind = "chain" if hasattr(error, "version") else "evidence"
         report.findings.append(job.finding(kind, str(error), getattr(error, "version", commit.rows[0].version)))
     except Divergence as found:
+        if _follows_a_new_roll_out(job, commit):
+            report.doubt(f"{job.title} took up a roll-out that was made while verifying: verify again")
+            return False
         version = replay.state.version + 1 if replay else None
         finding = job.finding(found.kind, found.message, version, found.expected, found.actual)
         report.findings.append(
@@ -160,6 +166,14 @@ def _read(job: Job, commit: Commit, replay: Replay | None, clock: Clock, report:
     else:
         return True
     return False
+
+
+def _follows_a_new_roll_out(job: Job, commit: Commit) -> bool:
+    """The ledger's own chain was read before the windows, and a writer may have added to both since."""
+    if commit.rows[0].name != Adopted.name:
+        return False
+    now = {row.version for row in job.source.rows(LEDGER) if row.name == RolledOut.name}
+    return bool(now - job.roll_outs.events.keys())
 
 
 def _without_text(job: Job, last: Commit, finding: Finding, drafts: dict[int, str]) -> Finding:

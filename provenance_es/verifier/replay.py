@@ -16,6 +16,7 @@ from provenance_es.errors import PolicyDriftError, ProvenanceError
 from provenance_es.verifier.exceptions import OF_NOTE, SKIPPED, exceptions
 from provenance_es.verifier.findings import Kind, Lost, Report, Violation
 from provenance_es.verifier.recorded import Divergence, Recorded
+from provenance_es.verifier.roll_outs import RollOuts
 
 # Events go by their exact type here, since `isinstance` of a model is slow.
 _DECISIONS = {ev.Pruned, ev.TurnTaken, ev.TurnRefused, ev.Recalled, ev.Proposed, ev.Observed, ev.Amended}
@@ -32,7 +33,7 @@ class Replay:
 
     def __init__(self, window: str, report: Report, authored: Collection[str] = ()) -> None:
         self.window, self.report, self._authored = window, report, authored
-        self.state = State()
+        self.state, self.roll_outs = State(), RollOuts()
         self.recorded = Recorded(self.state)
         self.inputs: Inputs = self.recorded
         # The policies of drafts, by their numbers, as far as the text at hand shows them.
@@ -83,6 +84,8 @@ class Replay:
             self.report.not_recomputed.update([SKIPPED] if SKIPPED in found else [])
         elif not self.named and (type(event) is ev.Appended or type(event) is ev.Rewound) and event.asked:
             raise Divergence("a named actor is said to have asked for this, and the commit names none")
+        if type(event) is ev.Adopted:
+            self.roll_outs.check(state.policy, event)
         try:
             apply(state, event)
         except BaseException:

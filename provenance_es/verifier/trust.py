@@ -9,6 +9,7 @@ from provenance_es.record.signing import VerifierKey
 from provenance_es.record.succession import Succession
 from provenance_es.verifier.chains import Job
 from provenance_es.verifier.findings import Report
+from provenance_es.verifier.roll_outs import RollOuts
 from provenance_es.verifier.source import Source
 
 
@@ -28,6 +29,7 @@ class Trust:
         inherited = [key for key in succession.keys if vouches and key not in given]
         self.keys = (*given, *inherited)
         self._retired = {key.id: succession.retired[key.id] for key in inherited if key.id in succession.retired}
+        self._roll_outs = RollOuts(self.origin, {n: event for n, (_, event) in succession.roll_outs.items()})
         self.is_later = succession.later is not None
         if self.is_later:
             report.doubt(str(succession.later))
@@ -77,4 +79,4 @@ class Trust:
         places = tuple(place for place, _ in logged)
         job = Job(source, self.origin, stream, self.keys, heads, 0, self._report.depth, self._authored, places=places)
         until = {key_id: job.reach(size) for key_id, size in self._retired.items()}
-        return replace(job, anchored=job.reach(covered), until=until)
+        return replace(job, anchored=job.reach(covered), until=until, roll_outs=self._roll_outs)

@@ -9,6 +9,7 @@ from provenance_es import jsontext
 from provenance_es.domain.events import Numbers
 from provenance_es.errors import InputError
 from provenance_es.evidence.claims import key_of
+from provenance_es.record.signing import Signer, VerifierKey
 
 T = TypeVar("T")
 # Messages by number, and summaries by name, such as "s12".
@@ -52,6 +53,12 @@ def place(what: str, given: str | os.PathLike[str]) -> str:
         if isinstance(text := os.fspath(given), str) and b"\0" not in os.fsencode(text):
             return text
     raise InputError(f"{what} must be a path, with no character that a file name cannot hold")
+
+
+def key_of_approver(approver: Signer | None) -> str | None:
+    if approver is not None and not isinstance(getattr(approver, "key", None), VerifierKey):
+        raise InputError(f"an approver must be a Signer, not {type(approver).__name__}")
+    return str(approver.key) if approver else None
 
 
 def cited(names: Names) -> Numbers:

@@ -15,9 +15,8 @@ from provenance_es.evidence.claims import Claim, as_said, key_of, name_of
 from provenance_es.evidence.plugins import Summariser
 from provenance_es.record.signing import Signer, b64
 from provenance_es.writer.aggregate import Aggregate, Outcome
-from provenance_es.writer.arguments import Names, cited, listed, stated, whole
+from provenance_es.writer.arguments import Names, cited, key_of_approver, listed, stated, whole
 from provenance_es.writer.idempotency import Call, SharedKey
-from provenance_es.writer.policies import key_of_approver
 from provenance_es.writer.summariser import run_summariser
 from provenance_es.writer.writer import WindowWriter
 

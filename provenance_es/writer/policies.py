@@ -9,10 +9,10 @@ from provenance_es.domain.inputs import Decision
 from provenance_es.domain.policy import Policy
 from provenance_es.errors import InputError, InvalidPolicyError, NotFoundError, PolicyDriftError
 from provenance_es.formats import format_named, require_format
-from provenance_es.record.signing import Signer, VerifierKey, b64
-from provenance_es.writer import tags
+from provenance_es.record.signing import Signer, b64
+from provenance_es.writer import roll_outs, tags
 from provenance_es.writer.aggregate import Aggregate
-from provenance_es.writer.arguments import Names, cited, one_of, stated, whole
+from provenance_es.writer.arguments import Names, cited, key_of_approver, one_of, stated, whole
 from provenance_es.writer.idempotency import Call
 from provenance_es.writer.open_windows import OpenWindows
 from provenance_es.writer.writer import WindowWriter
@@ -26,7 +26,7 @@ def open_window(
     actor: str | None,
     pairs: tags.Pairs = frozenset(),
 ) -> WindowWriter:
-    """Reopens a window, or with a policy creates it. A policy must be one that the window has pinned."""
+    """Reopens a window, or with a policy creates it. A policy must be one that it has pinned, or was rolled out."""
     writer = WindowWriter(windows, limits.check_name("a window id", id))
     policy = None if policy is None else one_of(Policy, policy)
     form = format_named(one_of(str, format or "openai-chat"))
@@ -43,19 +43,25 @@ def open_window(
 
     lineage = writer.read(lambda aggregate: aggregate.state.lineage)
     lineage = lineage or writer.write_and_read(Call((ev.Opened,), actor), command, lambda a, _: a.state.lineage)
-    if policy and not any(policy.under(each.version).hash == each.hash for each in lineage):
+    if format and format != writer.format:
+        raise InputError(f"window {id!r} holds {writer.format} messages, not {format}")
+    settled = policy is None or policy.hash == lineage[-1].hash or roll_outs.adopt(writer, policy)
+    if policy and not settled and not _is_among(policy, lineage := writer.read(lambda a: a.state.lineage)):
         given = policy.under(lineage[-1].version)
         changes = ", ".join(f"{name} is {old[:40]}, not {new[:40]}" for name, old, new in lineage[-1].diff(given))
         raise PolicyDriftError(
-            f"window {id!r} is pinned to another policy ({changes}): reopen it without one, or amend it",
+            f"window {id!r} is pinned to another policy ({changes}): reopen it without one, amend it, or roll "
+            "the new one out",
             expected=lineage[-1].hash,
             actual=given.hash,
         )
-    if format and format != writer.format:
-        raise InputError(f"window {id!r} holds {writer.format} messages, not {format}")
     if pairs and not pairs <= writer.read(tags.stored):
         writer.write(Call((ev.Tagged,), actor), lambda aggregate: tags.add(aggregate, pairs))
     return writer
+
+
+def _is_among(policy: Policy, lineage: tuple[Policy, ...]) -> bool:
+    return any(policy.under(each.version).hash == each.hash for each in lineage)
 
 
 def drafts(aggregate: Aggregate) -> dict[int, Policy]:
@@ -124,12 +130,6 @@ def _amendment(
     yield from aggregate.decide(asked)
     if state.must_reread:
         yield from commands.reread(state, aggregate.new_reader())
-
-
-def key_of_approver(approver: Signer | None) -> str | None:
-    if approver is not None and not isinstance(getattr(approver, "key", None), VerifierKey):
-        raise InputError(f"an approver must be a Signer, not {type(approver).__name__}")
-    return str(approver.key) if approver else None
 
 
 def _canonical(writer: WindowWriter, policy: Policy) -> str:

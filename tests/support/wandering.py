@@ -398,6 +398,14 @@ def follow(w):
     assert [each[1:] for each in w.ledger.follow() if each.window == "w"] == w.window.records()
 
 
+@call("Ledger.roll_out")
+def roll_out(w):
+    old = w.window.policy
+    new = old.changed(budget=old.budget + len(w.window.lineage()))
+    w.ledger.roll_out(old, new, **WHY)
+    assert w.ledger.window("w", new).policy == new
+
+
 @call("Window.observe", weight=4)
 def observe(w):
     """Another pruner keeps the newest messages, and sometimes puts a line of its own before them."""

@@ -108,7 +108,8 @@ def samples(past):
 
 def test_the_histories_hold_every_kind_of_event_and_replay(pasts):
     names = {event.name for past in pasts.values() for event in past.events}
-    assert names == {name for name, kind in REGISTRY.items() if kind.__module__ == ev.__name__}
+    # A roll-out needs the ledger's own chain, so tests/writer/test_roll_outs.py forges those.
+    assert names | {ev.Adopted.name} == {name for name, kind in REGISTRY.items() if kind.__module__ == ev.__name__}
     assert all(passes(past.commits, past.evidence) for past in pasts.values())
 
 

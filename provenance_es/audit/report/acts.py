@@ -117,6 +117,13 @@ class Acts:
                 self._other(record, title, None, "Results", (event.earlier, event.number))
             case ev.SummaryFailed():
                 self._other(record, f"The summariser gave no summary ({event.cause})", None, "Of", event.segments)
+            case ev.Tagged():
+                self._add(record, "other", "The window was given tags")
+            case ev.Adopted():
+                cited = ", ".join(map(str, event.roll_outs))
+                self._add(
+                    record, "other", f"A new policy was taken up, as authorised for all windows (roll-out {cited})"
+                )
             case ev.HoldSet():
                 self._add(record, "other", f"A legal hold was {'placed' if event.held else 'lifted'}", event.reason)
             case _:

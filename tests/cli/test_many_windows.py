@@ -1,0 +1,150 @@
+"""The commands that select windows."""
+
+import json
+import re
+import runpy
+import shlex
+import zipfile
+from pathlib import Path
+from unittest import mock
+
+import pytest
+
+from provenance_es import Ledger
+from provenance_es.audit import catalogue
+from provenance_es.cli import bulk
+from tests.support.command import contents, run
+from tests.support.editing import WHY
+from tests.support.fleet import ago, chat, stored_bytes
+from tests.support.postgres import as_role
+from tests.test_docs import code_of
+
+BY = "--actor", "dpo", "--reason", "Asked for by Ann-4711"
+ANN = "--tag", "customer=ann-4711"
+
+
+@pytest.fixture
+def fleet(location, keys):
+    with mock.patch.object(catalogue, "SAVE_AFTER_EVENTS", 1), Ledger(location, keys) as ledger:
+        for name in ("ann-1", "ann-2", "ann-3", "bob-1"):
+            with ago(days=200 if name != "ann-3" else 0):
+                chat(ledger, name, {"customer": f"{name[:3]}-4711", "tenant": "eu"})
+        ledger.checkpoint()
+        yield ledger
+
+
+@pytest.fixture
+def on(fleet, location, keys):
+    return lambda command, *arguments: run(command, as_role(location, "eraser"), *arguments, "--keys", keys)
+
+
+def ids(done):
+    return [each["window"] for each in done.json["windows"]]
+
+
+def erased(ledger):
+    return [entry.window for entry in ledger.catalogue.search(catalogue.Selection()).entries if entry.erased]
+
+
+def test_a_request_for_access_gives_that_customers_windows_and_no_other(on, fleet, tmp_path):
+    bundle, page = tmp_path / "ann.zip", tmp_path / "ann.html"
+    assert on("export", *ANN, "--content", "all", "--out", bundle).status == 0
+    assert on("report", *ANN, "--out", page).status == 0
+    assert list(run("verify", bundle, "--key", fleet.key, "--json").json["windows"]) == ["ann-1", "ann-2", "ann-3"]
+    with zipfile.ZipFile(bundle) as archive:
+        for text in page.read_bytes(), b"".join(map(archive.read, archive.namelist())):
+            assert b"the parcel of ann-2" in text
+            assert b"bob-" not in text
+    assert on("export", "--tag", "customer=nobody", "--out", tmp_path / "none.zip").status == 2
+
+
+def test_erasing_by_tag_goes_past_a_hold_and_leaves_no_trace(on, fleet, location, tmp_path):
+    assert ids(on("hold", *ANN, "--since", "1d", *BY, "--json")) == ["ann-3"]
+    done = on("erase", *ANN, *BY)
+    assert (done.status, erased(fleet)) == (1, ["ann-1", "ann-2"])
+    assert "'ann-3': it is under a legal hold" in done.out
+    assert on("hold", "--held", "--lift", *BY[:3], "Settled").status == 0
+    assert ids(on("erase", *ANN, *BY, "--json")) == ["ann-3"]
+    assert ids(on("find", *ANN, "--json")) == []
+    assert on("report", "--out", tmp_path / "after.html").status == 0
+    everything = stored_bytes(location, tmp_path).lower()
+    assert (b"ann-4711" in everything, b"parcel of ann" in everything) == (False, False)
+    assert b"parcel of bob-1" in everything
+    assert b"asked for by [customer]" in everything
+
+
+def test_an_interrupted_erasure_is_finished_by_running_it_again(on, fleet):
+    def once(writer, *arguments, erase=bulk.erase):
+        if writer.id == "ann-2":
+            raise KeyboardInterrupt
+        erase(writer, *arguments)
+
+    with mock.patch.object(bulk, "erase", once):
+        assert on("erase", *ANN, *BY).status not in (0, None)
+    assert ids(on("erase", *ANN, *BY, "--json")) == ["ann-2", "ann-3"]
+    assert (on("erase", *ANN, *BY).status, fleet.verify().verdict) == (0, "verified")
+
+
+@pytest.mark.parametrize("location", ["sqlite"], indirect=True)
+def test_a_dry_run_or_a_slip_changes_nothing(on, fleet, tmp_path):
+    fleet.find()
+    before, out = contents(tmp_path), ("--out", tmp_path / "out.zip")
+    for arguments in (("erase", *BY), ("hold", *BY), ("export", *out), ("report", *out)):
+        assert ids(on(*arguments, *ANN, "--dry-run", "--json")) == ["ann-1", "ann-2", "ann-3"]
+    assert ids(on("expire", "--older-than", "180d", *BY, "--dry-run", "--json")) == ["ann-1", "ann-2", "bob-1"]
+    slips = [[], ["--all"], ["--tag", "customer="], ["--tag", ""], ["--since", ""], ["--policy", ""], ["ann-1", *ANN]]
+    for slip in [*slips, ["--since", "2001-01-01"], ["--tag", "tenant=eu"], [*ANN, "--tag", "customer=bob-4711"]]:
+        assert on("erase", *slip, *BY).status == 2, slip
+    for slip in ("0d", "180", "6m", "-1d", ""):
+        assert on("expire", "--older-than", slip, *BY).status == 2, slip
+    assert (
+        on("hold", "--since", "999d", *BY).status
+        == on("export", "--since", "999d", "--content", "all", *out).status
+        == 2
+    )
+    assert {
+        file: data for file, data in contents(tmp_path).items() if "-shm" not in file.name
+    }.items() <= before.items()
+    assert len(ids(on("erase", "--tag", "tenant=eu", "--every-window", *BY, "--json"))) == 4
+
+
+def test_expiry_keeps_what_is_held_or_comes_back_to_life(on, fleet):
+    def revived(writer, *arguments, erase=bulk.erase):
+        if writer.id == "ann-2":
+            chat(fleet, "ann-2")
+        erase(writer, *arguments)
+
+    fleet.window("bob-1").hold(**WHY)
+    with mock.patch.object(bulk, "erase", revived):
+        done = on("expire", "--older-than", "180d", *BY, "--json")
+    assert (done.status, ids(done), done.json["held"], done.json["changed"]) == (0, ["ann-1"], ["bob-1"], ["ann-2"])
+    fleet.window("bob-1").hold(False, **WHY)
+    assert ids(on("expire", "--older-than", "180d", *BY, "--json")) == ["bob-1"]
+    assert erased(fleet) == ["ann-1", "bob-1"]
+
+
+def test_listings_open_no_window_and_agree_with_each_one(on, fleet):
+    fleet.find()
+    with mock.patch("provenance_es.writer.aggregate.Aggregate.refresh", side_effect=AssertionError):
+        listed = on("show", "--json").json["windows"]
+        assert on("escalations", "--json").json == {"escalations": []}
+    for facts in listed:
+        assert facts.items() <= on("show", facts["window"], "--json").json.items()
+    assert len(listed) == 4
+
+
+def test_the_commands_of_the_manual_run(tmp_path, monkeypatch):
+    page = Path(__file__).parents[2] / "docs" / "fleet.md"
+    monkeypatch.chdir(tmp_path)
+    Path("page.py").write_text(code_of(page))
+    runpy.run_path("page.py")
+    lines = "".join(re.findall(r"^```sh\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)).splitlines()
+    for program, *arguments in map(shlex.split, lines):
+        if program == "echo":
+            Path(arguments[2]).write_text(arguments[0])
+        else:
+            done = run(*arguments)
+            assert (program, done.status) == ("provenance-es", 0), done
+    with Ledger("audit.db") as ledger, zipfile.ZipFile("c-4711.zip") as bundle:
+        assert (erased(ledger), ledger.find(held=True)) == (["chat-0", "chat-1"], ["chat-2"])
+        assert len(json.loads(bundle.read("manifest.json"))["chains"]) == 3
