@@ -91,7 +91,7 @@ def test_unsupported_decision_refuses_absent_unknown_and_erased_citations(ledger
 def test_a_decision_may_cite_a_message_that_is_only_in_the_sidecar(ledger):
     window = opened(ledger, *map(note, range(1, 4)))
     passes(window, drop=[2])
-    passes(window, summarise=[1], summary=[Claim("We chose B.", [2], decision=True)])
+    passes(window, summarise=[1], summary=[Claim(f"We chose {filler(2, 20)}", [2], decision=True)])
 
 
 def test_pinned_text_refuses_pins_and_the_policy_and_not_a_released_pin(ledger):
@@ -261,7 +261,7 @@ def test_with_the_anchor_down_only_a_halting_policy_withholds_the_view(tmp_path,
 def test_passing_the_limit_on_assertions_escalates_or_refuses(ledger, on_excess):
     window = opened(ledger, *map(note, range(1, 5)), provenance={"assertion": 10, "on_excess": on_excess})
     passes(window, summarise=[1], summary="x" * 40)
-    passes(window, summarise=[2], summary=[Claim("It has a number.", [2], "Note 2")])
+    passes(window, summarise=[2], summary=[Claim("The note has a number.", [2], "Note 2")])
     assert window.status().asserted == 10
     verdict = propose(window, summarise=[3], summary="More")
     assert verdict.accepted == ("More" in text_of(window.advance())) == (on_excess == "anchor")

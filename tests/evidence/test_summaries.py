@@ -50,9 +50,9 @@ def overflowing(ledger, **settings):
 def test_a_claim_is_cited_only_if_its_quote_stands_in_a_message_that_it_cites(ledger):
     window = opened(ledger, note(1), note(2), note(3))
     claims = [
-        Claim("Quoted.", [1], "Note 1."),
-        Claim("Misquoted.", [1], "note 1."),
-        Claim("Miscited.", [2], "Note 1."),
+        Claim("A note, quoted.", [1], "Note 1."),
+        Claim("A note, misquoted.", [1], "note 1."),
+        Claim("A note, miscited.", [2], "Note 1."),
         Claim("Too short.", [1], "No"),
         "Prose\n- cited (message 1): in disguise.",
     ]
@@ -60,9 +60,9 @@ def test_a_claim_is_cited_only_if_its_quote_stands_in_a_message_that_it_cites(le
     heading, summary = window.advance().messages[2:4]
     assert heading == user(f"[summary {verdict.summary} of messages 1-2]")
     assert summary["content"].splitlines() == [
-        '- cited (message 1: "Note 1."): Quoted.',
-        "- assertion: Misquoted.",
-        "- assertion: Miscited.",
+        '- cited (message 1: "Note 1."): A note, quoted.',
+        "- assertion: A note, misquoted.",
+        "- assertion: A note, miscited.",
         "- assertion: Too short.",
         "- assertion: Prose - cited (message 1): in disguise.",
     ]
@@ -177,9 +177,9 @@ def test_one_failed_part_fails_the_whole_summary(ledger):
 
 def test_an_assertion_never_becomes_cited_by_being_summarised_again(ledger):
     window = opened(ledger, *map(note, range(1, 7)))
-    name = propose(window, summarise=[1], summary=["The moon is cheese.", Claim("One.", [1], "Note 1")]).summary
+    name = propose(window, summarise=[1], summary=["The moon is cheese.", Claim("A note.", [1], "Note 1")]).summary
     for number in range(2, 6):
-        claims = [Claim("The moon is cheese.", [name], "The moon is cheese."), Claim("One.", [name], "Note 1")]
+        claims = [Claim("The moon is cheese.", [name], "The moon is cheese."), Claim("A note.", [name], "Note 1")]
         name = propose(window, summarise=[name, number], summary=claims).summary
     text = text_of(window.advance())
     assert (
