@@ -1,5 +1,7 @@
 """A writer that holds the signing key cannot get a false history verified."""
 
+from contextlib import contextmanager
+
 import pytest
 
 from provenance_es import Claim, Ledger, LocalSigner, Policy, verify
@@ -9,6 +11,7 @@ from provenance_es.domain.policy import VERSIONS
 from provenance_es.evidence import claims, intake, summaries
 from provenance_es.evidence.v1.index import Index
 from provenance_es.evidence.v1.reader import Reader
+from provenance_es.writer import aggregate
 from tests.support.command import run
 from tests.support.dishonest import caught, first_version, forge, lying, lying_rule, past_of, rescored, running
 from tests.support.editing import WHY, propose
@@ -104,8 +107,12 @@ def test_running_a_draft_that_was_never_approved_is_drift(ledger, window, path, 
         talk(window)
     ledger.checkpoint()
     over = (r.version for r in window.records() if isinstance(r.event, ev.TurnTaken) and r.event.tokens > 1000)
-    finding = caught(path, "policy-drift", next(over, first_version(window, ev.Pruned)))
+    version = next(over, first_version(window, ev.Pruned))
+    (finding,) = verify(path).findings
+    assert (finding.kind, finding.version) == ("policy-drift", version)
     assert (finding.expected, finding.actual) == (window.policy.hash, draft.hash)
+    # A draft is evidence. Without it the same event is caught, but nothing says which policy made it.
+    assert [finding.version for finding in verify(path, depth="decisions").findings] == [version]
 
 
 @pytest.mark.parametrize("signed", [False, True])
@@ -134,10 +141,15 @@ def test_a_forged_score_is_caught_by_the_text(ledger, window, path, hits):
     assert ours > theirs == 0
 
 
+@contextmanager
 def without_terms():
-    return lying(
-        Index, "weights", lambda honest, *asked: {t: w for t, w in honest(*asked).items() if b"billing" not in t}
-    )
+    """In format 1, which records the terms. Format 2 shows only whether a score is within its bounds."""
+
+    def lie(honest, *asked):
+        return {term: weight for term, weight in honest(*asked).items() if b"billing" not in term}
+
+    with lying(Index, "weights", lie), lying(aggregate, "_tells_of_words", lambda *_: False):
+        yield
 
 
 def overweighted():

@@ -1,5 +1,7 @@
 """An erasure says what repeats its text, keeps its own grounds, and does nothing twice."""
 
+import random
+
 import pytest
 
 from provenance_es import Claim, Ledger, Policy, Proposal
@@ -98,3 +100,20 @@ def test_under_version_1_an_erasure_hides_no_recall_that_was_switched_off(ledger
     report = ledger.verify()
     assert report.verdict == ("verified" if honest else "broken")
     assert honest or "calls for a recall" in report.findings[0].message
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_under_version_1_honest_scores_and_recalls_are_within_the_bounds_of_any_erasure(ledger, seed):
+    rng, words = random.Random(seed), [a + b for a in ("ba", "ko", "mi", "ru") for b in ("lon", "dar", "vik", "_db7")]
+
+    def said(most):
+        return " ".join(rng.choices(words[: rng.choice([5, 16])], k=rng.randint(1, most)))
+
+    window = ledger.window("w", Policy(version=1, budget=600))
+    for step in range(20):
+        window.advance(*exchange("openai-chat", (f"c{step}", "read", {}, f"{said(20)} {filler(step, 200)}")))
+        window.advance(assistant(said(30)), user(said(8)))
+    assert any(record.event.name == "recalled.1" for record in window.records())
+    for _ in range(3):
+        ledger.erase("w", rng.sample(range(80), 2), **WHY)
+        assert ledger.verify().verdict == "verified"
