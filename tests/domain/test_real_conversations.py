@@ -1,7 +1,9 @@
 """Real conversations, and long ones, through the command and past a checker that shares no code with the product."""
 
 import functools
+import gzip
 import json
+import re
 from importlib.resources import files
 
 import pytest
@@ -10,8 +12,8 @@ from provenance_es import Ledger, Policy
 from provenance_es.domain.events import Pruned, Repaired
 from tests.support.checker import check_request, quarter_tokens, texts
 from tests.support.command import run, saved
-from tests.support.shared import TRANSCRIPTS, needs_data, transcript
-from tests.support.talk import assistant, events_of, exchange, filler, from_model, play, user
+from tests.support.shared import DATA, TRANSCRIPTS, needs_data, transcript
+from tests.support.talk import assistant, events_of, exchange, filler, from_model, play, text_of, user
 
 pytestmark = pytest.mark.slow
 each_transcript = pytest.mark.parametrize("file", TRANSCRIPTS, ids=lambda file: file.stem)
@@ -22,6 +24,55 @@ def tokenizer():
     from mistral_common.tokens.tokenizers.tekken import Tekkenizer
 
     return Tekkenizer.from_file(files("mistral_common") / "data" / "tekken_240911.json")
+
+
+def longest_conversations():
+    lines = gzip.decompress((DATA / "coding" / "conversations.jsonl.gz").read_bytes()).splitlines()
+    talks = [json.loads(line)["messages"] for line in lines] + [
+        transcript(file)[1] for file in TRANSCRIPTS if file.parent.name == "anthropic"
+    ]
+    with_lists = [talk for talk in talks if any(block["name"] == "TodoWrite" for block in blocks_of(talk, "tool_use"))]
+    return sorted(talks, key=len)[-3:] + sorted(with_lists, key=len)[-2:]
+
+
+def blocks_of(messages, kind):
+    return [b for m in messages if isinstance(m["content"], list) for b in m["content"] if b["type"] == kind]
+
+
+def open_items(messages):
+    """The items of the last to-do list that are not done, whether it was written whole or item by item."""
+    results = {block["tool_use_id"]: block for block in blocks_of(messages, "tool_result")}
+    listed, tasks = [], {}
+    for call in blocks_of(messages, "tool_use"):
+        given, result = call["input"], results.get(call["id"], {"is_error": True})
+        if result.get("is_error"):
+            continue
+        if call["name"] == "TodoWrite":
+            listed = [item["content"] for item in given["todos"] if item["status"] != "completed"]
+        elif call["name"] == "TaskCreate":
+            tasks[re.search(r"#(\d+)", json.dumps(result["content"]))[1]] = given["subject"]
+        elif call["name"] == "TaskUpdate" and given.get("status") in ("completed", "deleted"):
+            tasks.pop(given["taskId"], None)
+    return [*listed, *tasks.values()]
+
+
+@needs_data
+@pytest.mark.parametrize("budget", [8000, 32000])
+def test_a_long_conversation_has_few_notes_few_escalations_and_its_to_do_list_in_every_view(ledger, budget):
+    ours = re.compile(
+        r"\[(?:Older parts|Earlier messages|Not part of this|Copies of old|End of copies|… cut|messages? \d)"
+    )
+    listed = 0
+    for number, messages in enumerate(longest_conversations()):
+        window = ledger.window(f"w{number}", Policy(budget=budget), "anthropic")
+        replies = [n for n in range(1, len(messages)) if from_model(messages[n]) and not from_model(messages[n - 1])]
+        for view, reply in zip(play(window, messages), replies, strict=True):
+            text, items = text_of(view), open_items(messages[:reply])
+            assert len(ours.findall(text)) <= 12
+            assert [item for item in items if item not in text and json.dumps(item)[1:-1] not in text] == []
+            listed += bool(items)
+        assert len(window.escalations()) <= 5
+    assert listed > 50
 
 
 def whole(view):

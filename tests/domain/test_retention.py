@@ -79,13 +79,12 @@ def test_no_real_conversation_halts_or_loses_a_short_rule(ledger, file):
     assert [rule for rule in rules if rule not in last] == []
 
 
-def test_when_the_share_overflows_the_cheap_and_the_pasted_go_before_rules(opened, version):
-    no_share = {"shares": {"finished": 0}} if version > 1 else {}
-    window, rule = opened(**no_share), "From now on, write every amount in cents. " + filler(1, 150)
+def test_when_the_share_overflows_the_cheap_and_the_pasted_go_before_rules(opened):
+    window, rule = opened(), "From now on, write every amount in cents. " + filler(1, 150)
     lesser = ["Thanks!", "Is the build green?", filler(2, 1100)]
     for text in (rule, *lesser):
         window.append(assistant("Right."), user(text))
-    last = chat(window, 30, size=40)[-1]
+    last = chat(window, 60, size=40)[-1]
     assert rule in last and not any(text[:100] in last for text in lesser)
 
 

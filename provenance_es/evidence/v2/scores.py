@@ -77,7 +77,9 @@ class Scores(scores.Scores):
         return bool(one) or relevance.superseded(self.state, segment)
 
     def _score(self, key: int, segment: Segment, weights: dict[bytes, int], heat: dict[tuple[str, str], int]) -> int:
-        if segment.traits & h.ERASED or self._is_superseded(key, segment):
+        failed = segment.traits & (h.NEGATIVE | h.FROM_TOOL) == h.NEGATIVE | h.FROM_TOOL
+        stale_failure = failed and 0 < self.state.policy.failure_age < self.state.turn - segment.turn
+        if segment.traits & h.ERASED or stale_failure or self._is_superseded(key, segment):
             return 0
         if key < 0:
             held = weights.keys() & terms(self.texts.transcript(key))

@@ -171,7 +171,7 @@ class Search:
         )
         around = {
             history.first(n)
-            for key in seeds[: len(seeds) // 2]
+            for key in seeds[: max(_SEEDS, len(seeds)) // 2]
             for n in range(max(0, key - 2), min(key + 3, len(history)))
         }
         keys = sorted(

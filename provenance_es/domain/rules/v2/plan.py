@@ -32,6 +32,7 @@ def plan(state: State, scene: Scene, scores: Mapping[int, int], marker: int) -> 
     if needed > state.budget:
         return Plan({}, (), 0, needed)
     planner.keep_the_request_in_flight()
+    planner.keep_what_leads_up_to_it()
     planner.keep_what_was_recalled()
     planner.keep_working_state()
     planner.keep_rules_and_facts()
@@ -102,11 +103,16 @@ class _Planner:
         if self.packer.take(slot, least(slot), limit):
             self.packer.grow(slot, size, limit)
 
+    def _take_if_need_be_alone(self, slot: Slot, size: int, limit: int) -> bool:
+        """With its exchange if that fits too."""
+        return self.packer.take(slot, size, limit) or self.packer.take(slot, size, limit, framed=False)
+
     def keep_the_request_in_flight(self) -> None:
+        """With the newest segment, as an excerpt if it is large, and with what the two are tied to."""
         packer, newest, limit = self.packer, self.newest, self._within(self.shares.presumed)
         requests = self.ties.in_flight()
-        for slot in requests[:1]:
-            packer.force(slot, least(slot)) if packer.used + least(slot) <= self.top else None
+        if requests and packer.used + least(requests[0]) <= self.top:
+            packer.force(requests[0], least(requests[0]))
         packer.grow(newest, max(least(newest), min(newest.tokens, part(self.shares.newest, self.room))), self.top)
         for slot in (newest, *requests[:1]):
             for needed, size in (*(self.ties.essential(slot) or ()), *self.ties.frame(slot)):
@@ -114,23 +120,28 @@ class _Planner:
         limit = max(limit, self._within(self.shares.newest))
         for slot in requests:
             self._take_in_part(slot, with_words(slot), limit)
-        # A result that came just before the person's words has not been seen yet.
-        step = self.ties.before(newest) if newest.segment.traits & h.PRESUMED else None
-        if step and step.segment.traits & h.FROM_TOOL and step.segment.turn == self.state.turn:
-            self._take_in_part(step, step.tokens, self._within(self.shares.newest))
-        # The person's words often lean on the answer before them.
-        if newest.segment.traits & h.PRESUMED and (answer := self.ties.before(newest)) and is_prose(answer.segment):
+
+    def keep_what_leads_up_to_it(self) -> None:
+        """This turn's notes, and what the person's words follow: a result that is yet unseen, or an answer."""
+        packer = self.packer
+        for slot in (slot for slot in reversed(self.rest) if slot.segment.traits & h.ONCE):
+            if packer.take(slot, least(slot), self.top, framed=False):
+                packer.grow(slot, slot.tokens, self._within(self.shares.presumed))
+        before = self.ties.before(self.newest) if self.newest.segment.traits & h.PRESUMED else None
+        if before and before.segment.traits & h.FROM_TOOL and before.segment.turn == self.state.turn:
+            self._take_in_part(before, before.tokens, self._within(self.shares.newest))
+        elif before and is_prose(before.segment):
             limit = self._within(self.shares.recent / 4)
-            packer.take(answer, answer.tokens, self._within(self.shares.recent), framed=False)
-            if packer.take(answer, least(answer), limit, framed=False):
-                packer.grow(answer, answer.tokens, limit)
+            packer.take(before, before.tokens, self._within(self.shares.recent), framed=False)
+            if packer.take(before, least(before), limit, framed=False):
+                packer.grow(before, before.tokens, limit)
 
     def keep_what_was_recalled(self) -> None:
         for slot in ranked((slot for slot in self.rest if slot.key in self.scene.recalled), self.scores):
-            framed = slot.segment.rank < h.STATEMENT
-            self.packer.take(slot, slot.tokens, self.top, framed) or self.packer.take(
-                slot, slot.tokens, self.top, False
-            )
+            if slot.segment.rank >= h.STATEMENT:
+                self.packer.take(slot, slot.tokens, self.top, framed=False)
+            else:
+                self._take_if_need_be_alone(slot, slot.tokens, self.top)
 
     def keep_working_state(self) -> None:
         """All of it in its smallest form first, and then the smaller parts whole."""
@@ -182,7 +193,7 @@ class _Planner:
             failures = self.state.negatives(slot.segment)
             if not seen.issuperset(failures):
                 size = min(slot.tokens, max(longest, least(slot) + SMALLEST))
-                if self.packer.take(slot, size, limit) or self.packer.take(slot, size, limit, framed=False):
+                if self._take_if_need_be_alone(slot, size, limit):
                     seen.update(failures)
 
     def keep_the_newest_whole(self) -> None:
@@ -196,7 +207,7 @@ class _Planner:
         packer = self.packer
         for slot in ranked((s for s in self.rest if s.key in self.scene.cited or s.kind == SUMMARY), self.scores):
             limit = max(self.halfway, self._within(self.shares.negative))
-            packer.take(slot, slot.tokens, limit) or packer.take(slot, slot.tokens, limit, framed=False)
+            self._take_if_need_be_alone(slot, slot.tokens, limit)
         limit = min(self._within(self.shares.negative), self.halfway)
         for slot in reversed(self.rest):
             if (
@@ -210,10 +221,7 @@ class _Planner:
         """The step after the person's words mostly acts on one earlier result, which is worth an early next prune."""
         steps = (slot for slot in self.rest if slot.segment.traits & h.FROM_TOOL and self.scores[slot.key] > 0)
         for slot in ranked(steps, self.scores)[:1] if self.newest.segment.traits & h.PRESUMED else ():
-            if self.packer.take(slot, slot.tokens, self.top) or self.packer.take(
-                slot, slot.tokens, self.top, framed=False
-            ):
-                break
+            self._take_if_need_be_alone(slot, slot.tokens, self.top)
 
     def keep_the_last_exchanges(self) -> None:
         """What the two parties last said to each other, without the steps between."""
@@ -230,8 +238,10 @@ class _Planner:
                     self._take_in_part(slot, size, limit)
 
     def _keep_finished_requests(self, limit: int) -> None:
-        for slot in sorted(self._persons_words(False), key=lambda slot: with_words(slot).bit_length()):
-            self.packer.take(slot, with_words(slot, _PIECE), limit)
+        """The shorter first, and none while a rule or a statement has had to go."""
+        if all(slot.key in self.packer.kept for slot in self._persons_words(True)):
+            for slot in sorted(self._persons_words(False), key=lambda slot: with_words(slot).bit_length()):
+                self.packer.take(slot, with_words(slot, _PIECE), limit)
 
     def keep_by_score(self) -> None:
         """The best steps whole and pieces of the next; then requests that were answered, and whatever else fits."""
