@@ -14,6 +14,7 @@ from provenance_es.integrations import needs
 from provenance_es.integrations.codec import plain
 from provenance_es.integrations.reconciler import Call, Conversation, History, Mode, Reconciler, refuse_server_history
 from provenance_es.ledger import Ledger
+from provenance_es.writer.tags import Tags
 
 with needs("langchain"):
     from langchain.agents.middleware import AgentMiddleware, ExtendedModelResponse, ModelRequest, ModelResponse
@@ -100,7 +101,8 @@ class ProvenanceMiddleware(AgentMiddleware[Any, Any, Any]):
     """Put it last in an agent's `middleware`, so that it sees each request as it is sent, retries included.
 
     `window` is a window id, or a function from the run's config to one, in place of the thread id. With
-    `trim_state`, a checkpointer's state keeps only its newest messages once the window prunes.
+    `trim_state`, a checkpointer's state keeps only its newest messages once the window prunes. `tags` are the
+    window's, or a function from the run's config to them.
     """
 
     def __new__(cls, *args: Any, mode: Mode = "manage", **kwargs: Any) -> "ProvenanceMiddleware":
@@ -116,7 +118,9 @@ class ProvenanceMiddleware(AgentMiddleware[Any, Any, Any]):
         tools: Iterable[str] | None = None,
         window: str | Callable[[RunnableConfig], str] | None = None,
         trim_state: bool = True,
+        tags: Tags | Callable[[RunnableConfig], Tags | None] | None = None,
     ) -> None:
+        self._tags = tags
         self._reconciler = Reconciler(ledger, policy, _CODEC, mode, tools)
         self._window, self._trim_state = window, trim_state
         self.tools = [self._tool(*each) for each in self._reconciler.tools.specifications()]
@@ -259,6 +263,7 @@ class ProvenanceMiddleware(AgentMiddleware[Any, Any, Any]):
 
     def _located(self, state: Messages, request: Messages) -> tuple[Conversation[BaseMessage], History[BaseMessage]]:
         window, named = self._window_id(state)
+        self._reconciler.tag(window, self._tags(ensure_config()) if callable(self._tags) else self._tags)
         conversation = self._reconciler.conversation(window)
         if _configured().get(_CHECKPOINTER) or not named:
             marks = (message.response_metadata.get(MARK) for message in state)

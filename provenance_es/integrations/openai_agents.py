@@ -22,6 +22,7 @@ from provenance_es.integrations.reconciler import Call, Conversation, History, M
 from provenance_es.jsontext import Message
 from provenance_es.ledger import Ledger
 from provenance_es.tools import definition
+from provenance_es.writer.tags import Tags, pairs_of
 
 with needs("openai-agents"):
     from agents import Agent, AgentHooks, FunctionTool, Handoff, ItemHelpers, Model, ModelProvider, MultiProvider
@@ -74,14 +75,17 @@ class Provenance:
         mode: Mode = "manage",
         tools: Iterable[str] | None = None,
         provider: ModelProvider | None = None,
+        tags: Tags | None = None,
     ) -> None:
+        self._tags = tags
         self._reconciler = Reconciler(ledger, policy, _Items(), mode, tools)
         self._provider = provider or MultiProvider()
 
-    def wrap(self, agent: Agent[Any], session: Session | str) -> Agent[Any]:
+    def wrap(self, agent: Agent[Any], session: Session | str, *, tags: Tags | None = None) -> Agent[Any]:
         """A copy of an agent, and of those that it hands off to, whose model calls go through one window.
 
         Give the session that the run uses. With an id and no session, the ledger carries the conversation.
+        `tags` are the window's, beside those that every window of this object gets.
         """
         keeps: Keeps = "nothing"
         if not isinstance(session, str):
@@ -89,7 +93,8 @@ class Provenance:
                 raise InputError(f"expected a session or a window id, not {type(session).__name__}")
             limit = getattr(getattr(session, "session_settings", None), "limit", None)
             session, keeps = session.session_id, "all" if limit is None else "tail"
-        return _Thread(self._reconciler, self._provider, session, keeps).wrap(agent)
+        tags = dict(pairs_of(self._tags)) | dict(pairs_of(tags))
+        return _Thread(self._reconciler, self._provider, session, keeps, tags).wrap(agent)
 
     def messages(self, window: str) -> list[Any]:
         """A whole conversation, from the ledger, as input items."""
@@ -115,7 +120,10 @@ class _Run:
 class _Thread:
     """One window, and the runs that are under way in it."""
 
-    def __init__(self, reconciler: Reconciler[Any], provider: ModelProvider, window: str, keeps: Keeps) -> None:
+    def __init__(
+        self, reconciler: Reconciler[Any], provider: ModelProvider, window: str, keeps: Keeps, tags: Tags | None
+    ) -> None:
+        self._tags = tags
         self._reconciler, self._provider, self._window, self._keeps = reconciler, provider, window, keeps
         self._wrapped: dict[int, tuple[Agent[Any], Agent[Any]]] = {}
         self._tools = [self._tool(*each) for each in reconciler.tools.specifications()]
@@ -167,6 +175,8 @@ class _Thread:
 
     async def start(self, context: Any) -> None:
         """An observer sees a run's input before a filter can. A handoff and a resumed run bring none."""
+        if self._tags:
+            await aio.run(self._reconciler.tag, self._window, self._tags)
         if self._reconciler.observing and not (self.run(context).reply or context.usage.requests):
             await aio.run(lambda: self._conversation.follow(context.turn_input, starting=True))
 

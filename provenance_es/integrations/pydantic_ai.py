@@ -19,6 +19,7 @@ from provenance_es.integrations.mirror import Keeps
 from provenance_es.integrations.reconciler import Call, Conversation, History, Mode, Reconciler, refuse_server_history
 from provenance_es.ledger import Ledger
 from provenance_es.tools import definition
+from provenance_es.writer.tags import Tags
 
 with needs("pydantic-ai"):
     from pydantic_ai import RunContext, Tool
@@ -41,7 +42,7 @@ class Provenance(AbstractCapability[Any]):
     """`Agent(model, capabilities=[Provenance(ledger, policy)])`.
 
     A run's `message_history` is the whole conversation, and a run with none starts it afresh. With `carry`, such a
-    run goes on from what the ledger holds.
+    run goes on from what the ledger holds. `tags` are the window's, or a function from the run's context to them.
     """
 
     def __init__(
@@ -52,8 +53,10 @@ class Provenance(AbstractCapability[Any]):
         mode: Mode = "manage",
         tools: Iterable[str] | None = None,
         carry: bool = False,
+        tags: Tags | Callable[[RunContext[Any]], Tags | None] | None = None,
     ) -> None:
         super().__init__()
+        self._tags = tags
         self._reconciler = Reconciler(ledger, policy, _CODEC, mode, tools)
         self._keeps: Keeps = "nothing" if carry else "all"
         self._toolset = FunctionToolset([self._tool(*each) for each in self._reconciler.tools.specifications()])
@@ -85,6 +88,8 @@ class Provenance(AbstractCapability[Any]):
     async def for_run(self, ctx: RunContext[Any]) -> "Provenance":
         own = copy.copy(self)
         own._window, own._run = ctx.conversation_id, uuid.uuid4().hex
+        if self._tags and own._window is not None:
+            await aio.run(self._reconciler.tag, own._window, self._tags(ctx) if callable(self._tags) else self._tags)
         return own
 
     def get_wrapper_model(self, model: Model) -> Model:

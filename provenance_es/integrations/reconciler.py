@@ -29,6 +29,7 @@ from provenance_es.window import Window
 from provenance_es.writer import calls, idempotency, turns
 from provenance_es.writer import messages as stored
 from provenance_es.writer.aggregate import Aggregate
+from provenance_es.writer.tags import Tags
 
 logger = logging.getLogger("provenance_es")
 T = TypeVar("T")
@@ -338,6 +339,11 @@ class Reconciler(Generic[N]):
             if len(known) >= _MOST_CONVERSATIONS:
                 known.popitem(last=False)
             return known.setdefault(key, Conversation(opened, self._codec))
+
+    def tag(self, window: str, tags: Tags | None) -> None:
+        """Called for each run, since an erasure may have taken the tags of a conversation that goes on."""
+        if tags:
+            self._ledger.window(window, self._policy, self._codec.format, actor=self._codec.name, tags=tags)
 
     def messages(self, window: str) -> list[N]:
         self._ledger.window(window)
