@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from provenance_es.audit.rehearsal import Rehearsal
+from provenance_es.calls.reply import Reply
+from provenance_es.domain import calls
 from provenance_es.domain import events as ev
 from provenance_es.domain.apply import apply
 from provenance_es.domain.policy import Policy
@@ -114,7 +116,11 @@ class _Player:
                     self._waiting.append(Entry(self._message(event), event.label, event.pin))
                 case ev.Framed():
                     system, tools = (piece and self.source.evidence(piece) for piece in (event.system, event.tools))
-                    self._frame = {"system": system or "", "tools": tools or []}
+                    self._frame |= {"system": system or "", "tools": tools or []}
+                case ev.Asked():
+                    self._frame["settings"] = {"model": event.model}
+                case ev.Answered() if not (event.source or event.cumulative):
+                    self._answer(event)
                 case ev.TurnTaken() | ev.Observed():
                     self._turn(event.turn)
                 case ev.Proposed() if event.request.shown and record.stamp in with_a_turn:
@@ -144,6 +150,16 @@ class _Player:
                 self.trial.resolve(halt.escalation, approve=True, actor="whatif", reason="supposed")
                 self.halts += [turn] * (turn not in self.halts[-1:])
                 messages = []
+
+    def _answer(self, event: ev.Answered) -> None:
+        """The provider is supposed to count the trial's view at the same rate, and to refuse one that is as large."""
+        then, now = (
+            window.writer.read(lambda aggregate: calls.cell(aggregate.state, event.turn, calls.TOKENS))
+            for window in (self.source, self.trial)
+        )
+        if event.outcome != "too-long" or now >= then:
+            tokens = event.input_tokens and event.input_tokens * now // max(then, 1)
+            self.trial.append(Reply(input_tokens=tokens, outcome=event.outcome, limit=event.limit), turn=event.turn)
 
     def _try(self, record: Record) -> None:
         if isinstance(record.event, ev.Recalled) and record.event.cause != "request":

@@ -5,6 +5,7 @@ import random
 import pytest
 
 from provenance_es import Ledger, Policy, Reply
+from provenance_es.audit.whatif import whatif
 from provenance_es.domain import events as ev
 from provenance_es.verifier.replay import REPORTED
 from tests.support.talk import assistant, events_of, filler, user
@@ -112,3 +113,10 @@ def test_no_run_of_errors_leaves_a_window_without_room(ledger):
         view = window.advance(user("And?"))
         window.failed("context_length_exceeded")
     assert view.messages[-1] == user("And?")
+
+
+def test_whatif_under_the_same_policy_follows_the_same_reports(ledger):
+    window = ledger.window("w", Policy(budget=BUDGET))
+    talk(window, 20, lambda ours, _: 2 * ours, limit=2400)
+    assert failures(window)
+    assert whatif(window, window.policy).parting is None

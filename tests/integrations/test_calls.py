@@ -14,12 +14,13 @@ from pydantic_ai.providers.openai import OpenAIProvider
 
 from provenance_es import Policy
 from provenance_es.calls.record import calls_in
+from provenance_es.domain.events import Rewound
 from provenance_es.integrations import openai_agents
 from provenance_es.integrations import pydantic_ai as for_pydantic
 from provenance_es.integrations.langchain import ProvenanceMiddleware
 from tests.support.agents import DRIVERS
 from tests.support.provider import Provider
-from tests.support.talk import assistant, filler, user
+from tests.support.talk import assistant, events_of, filler, user
 
 pytestmark = pytest.mark.slow
 POLICY = Policy(budget=4000)
@@ -119,3 +120,13 @@ def test_only_a_call_that_was_too_long_is_retried_and_only_once(ledger, kind, sa
     assert len(driver.script.received) == 1 + calls
     assert driver.window.call().outcome == ("too-long" if calls == 2 else "error")
     driver.check()
+
+
+@pytest.mark.parametrize("kind", DRIVERS)
+def test_a_note_for_one_turn_is_no_edit_of_a_framework_s_history(ledger, kind):
+    driver = kind(ledger)
+    driver.say("Hello")
+    driver.window.advance(note="It is noon.")
+    driver.say("And?")
+    assert not events_of(driver.window, Rewound)
+    assert "noon" not in repr(driver.script.received)
