@@ -31,7 +31,7 @@ def key_id(key: bytes) -> str:
     return hashlib.sha256(b"provenance-es data key\n" + key).hexdigest()[:8]
 
 
-def _packed(data: bytes) -> bytes:
+def _packed(data: bytes, smallest: int) -> bytes:
     """Its size is a multiple of a step, which grows with the text and is about a tenth of it.
 
     How well a text compresses tells which of its words repeat, so that has no say in the size of a short one.
@@ -39,7 +39,7 @@ def _packed(data: bytes) -> bytes:
     is_short = len(data) < _COMPRESS_FROM
     frame = zstandard.compress(data, -64 if is_short else 3)
     used = len(frame) + _SKIPPABLE.size
-    least = max(len(data) + _FRAMING + _SKIPPABLE.size if is_short else 0, used, _SMALLEST)
+    least = max(len(data) + _FRAMING + _SKIPPABLE.size if is_short else 0, used, smallest)
     step = max(_STEP if is_short else _COMPRESSED_STEP, 1 << least.bit_length() >> 4)
     padding = least + -least % step - used
     return b"".join((b"z", frame, _SKIPPABLE.pack(_SKIP, padding), bytes(padding)))
@@ -52,9 +52,11 @@ class Cipher:
         self._ciphers = {key_id(key): AESGCM(key) for key in keys}
         self._current = key_id(keys[-1])
 
-    def encrypt(self, place: str, data: bytes) -> tuple[str, bytes]:
+    def encrypt(self, place: str, data: bytes, smallest: int = _SMALLEST) -> tuple[str, bytes]:
         nonce = os.urandom(_NONCE)
-        return self._current, nonce + self._ciphers[self._current].encrypt(nonce, _packed(data), place.encode())
+        return self._current, nonce + self._ciphers[self._current].encrypt(
+            nonce, _packed(data, smallest), place.encode()
+        )
 
     def decrypt(self, place: str, name: str, data: bytes) -> bytes:
         if name not in self._ciphers:

@@ -62,6 +62,8 @@ _CLOSING_SNAPSHOT_EVENTS = 150
 # It is also due after this much text, or four times the last snapshot's size if that is more.
 _SNAPSHOT_BYTES = 8 * 2**20
 _CLOSING_SNAPSHOT_BYTES = 2**18
+# A snapshot holds the search index, and in a small one a few words would show in the size.
+_SMALLEST_SNAPSHOT = 2**15
 _CHANGE_TEXT = {Erased, Amended}
 
 
@@ -417,7 +419,7 @@ class Aggregate:
             data = snapshot.pack(self.head, self._row_digest(version), self.state, self.reader.text_index)
             self._snapshot_bytes = len(data)
             self.store.keyring.follow()
-            encrypted = self.store.keys.cipher.encrypt(self._snapshot_place(version), data)
+            encrypted = self.store.keys.cipher.encrypt(self._snapshot_place(version), data, _SMALLEST_SNAPSHOT)
             self.store.database.put_snapshot(self.id, Row(version, *encrypted))
         except ProvenanceError as error:
             logger.warning("no snapshot of window %r was saved: %s", self.id, error)

@@ -5,7 +5,6 @@ A new format needs its messages in `talk.py` and its rules in `checker.py`. A ne
 """
 
 import contextlib
-import dataclasses
 import random
 import shutil
 from collections import Counter
@@ -440,8 +439,7 @@ def erase(w):
     if not w.erasing:
         return False
     number = w.number()
-    # Only the first call still has the text, and so can say which other messages repeat it.
-    w.write(lambda key: dataclasses.replace(w.ledger.erase("w", number, key=key, **WHY), repeated_in=()))
+    w.write(lambda key: w.ledger.erase("w", number, key=key, **WHY))
     w.erased = True
     try:
         w.window.message(number)
@@ -478,6 +476,12 @@ def rotate(w):
     before = w.ledger.key
     with mock.patch("provenance_es.store.rotation.GRACE_SECONDS", 0.01):
         assert before != w.ledger.rotate(actor="ops") == w.ledger.key
+
+
+@call("Ledger.rekey", weight=1, sure=True)
+def rekey(w):
+    with mock.patch("provenance_es.store.rotation.GRACE_SECONDS", 0.01):
+        assert w.ledger.rekey(actor="ops").retired
 
 
 @call("Ledger.recover", weight=1, sure=True)
