@@ -53,10 +53,8 @@ class Cipher:
         self._current = key_id(keys[-1])
 
     def encrypt(self, place: str, data: bytes, smallest: int = _SMALLEST) -> tuple[str, bytes]:
-        nonce = os.urandom(_NONCE)
-        return self._current, nonce + self._ciphers[self._current].encrypt(
-            nonce, _packed(data, smallest), place.encode()
-        )
+        nonce, packed = os.urandom(_NONCE), _packed(data, smallest)
+        return self._current, nonce + self._ciphers[self._current].encrypt(nonce, packed, place.encode())
 
     def decrypt(self, place: str, name: str, data: bytes) -> bytes:
         if name not in self._ciphers:
