@@ -156,7 +156,6 @@ def roll_out(
         f"Roll-out {number} is recorded. Each window of {old} is amended when it is next opened with {new}.",
         _changes(changes),
         f"Signed by {signed}." if signed else "The actor is asserted, not authenticated.",
-        f"`provenance-es find LEDGER --policy {old}` lists the windows that are still to come.",
     ]
     return Result({"roll_out": number, "changes": _listed(changes), "approver": signed}, "\n".join(lines))
 

@@ -52,8 +52,12 @@ class Catalogue:
 
     def __init__(self, windows: OpenWindows) -> None:
         self.store, self._plugins, self._pages = windows.store, windows.plugins, windows.store.database.pages()
-        self._process = 0
         self._cursor: str | None = None
+        self._distrusted: bytes | None = None
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        self._lock, self._basis, self._process = threading.RLock(), object(), os.getpid()
 
     def search(self, asked: Selection, progress: Progress | None = None) -> Found:
         """It covers every commit that was acknowledged before the call, whichever process made it."""
@@ -66,8 +70,7 @@ class Catalogue:
 
     def _current(self, look: Callable[[Book], Found], progress: Progress | None, must_save: bool = False) -> Found:
         if self._process != os.getpid():
-            self._lock, self._basis, self._process = threading.RLock(), object(), os.getpid()
-            self._distrusted: bytes | None = None
+            self._start_afresh()
         with self._lock:
             while True:
                 root = self._root()

@@ -13,8 +13,9 @@ from provenance_es.writer.aggregate import Aggregate
 from provenance_es.writer.status import status_of
 
 DAY = 86_400 * 10**6
-# A conversation goes on with these. What an operator does to a window, such as a hold, leaves it idle.
-_ACTIVITY = {kind.name for kind in (ev.Opened, ev.Appended, ev.TurnTaken, ev.TurnRefused, ev.Observed)}
+# What an operator does to a window leaves it idle. A commit with any other event is use.
+_AMENDING = ev.Adopted, ev.Amended, ev.Reread, ev.Recounted
+_UPKEEP = {kind.name for kind in (*_AMENDING, ev.FormatDeclared, ev.Tagged, ev.HoldSet, ev.Erased)}
 # With these, a search for losses would find every window that was erased, or whose prompt holds the time of day.
 _INTENDED = ("erased", "reworded-prompt")
 
@@ -86,9 +87,9 @@ def entry_of(aggregate: Aggregate, earlier: Entry | None) -> Entry:
     lost_at, erased = ([*earlier.lost_at], earlier.erased) if earlier else ([], False)
     for commit in commits(store.database.rows(aggregate.stream, version, aggregate.state.version), b"", version):
         names = {row.name for row in commit.rows}
-        if names & _ACTIVITY:
+        if names - _UPKEEP:
             times.append(commit.stamp().at)
-        if names & _ACTIVITY or ev.Tagged.name in names:
+        if names - _UPKEEP or ev.Tagged.name in names:
             erased = False
         elif ev.Erased.name in names:
             erased = erased or any(isinstance(e, ev.Erased) and e.messages is None for e in commit.events())
