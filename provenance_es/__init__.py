@@ -3,6 +3,7 @@
 from provenance_es.audit.commuting import Conflict
 from provenance_es.audit.explain import Story
 from provenance_es.audit.export import Bundle
+from provenance_es.audit.follow import Followed
 from provenance_es.audit.report import report_page
 from provenance_es.audit.verify import verify
 from provenance_es.calls.record import ModelCall
@@ -62,6 +63,7 @@ __all__ = [
     "ErasedError",
     "Erasure",
     "Finding",
+    "Followed",
     "InputError",
     "InvalidMessageError",
     "InvalidPolicyError",
