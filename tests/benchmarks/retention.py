@@ -5,25 +5,25 @@ import json
 import math
 import random
 import re
+import runpy
 import sys
-import tempfile
 from collections import Counter
 from contextlib import contextmanager
-from pathlib import Path
+from functools import cache, partial
+from itertools import pairwise
 from statistics import mean
 
 from langchain_core.messages import convert_to_messages, trim_messages
 
-from provenance_es import Ledger, Policy
-from provenance_es.domain import events as ev
+from provenance_es import Policy
+from provenance_es.audit.rehearsal import Rehearsal
 from tests.benchmarks.workload import table
 from tests.support.checker import quarter_tokens
-from tests.support.shared import DATA, TRANSCRIPTS, transcript
+from tests.support.shared import DATA, TRANSCRIPTS
 from tests.support.talk import assistant, filler, play, user
 
-SETS = ("airline-ids", "coding-edit", "goodai-ltm", "memorycode")
+SETS = ("airline-ids", "beam", "coding-edit", "goodai-ltm", "memorycode")
 BUDGETS = (2000, 8000)
-CODING = [path for path in TRANSCRIPTS if path.parent.name == "anthropic"]
 HIT, MISS = 0.1, 1.25
 
 
@@ -33,9 +33,9 @@ def cases(name):
 
 
 @contextmanager
-def fresh_window(budget, form="openai-chat"):
-    with tempfile.TemporaryDirectory() as folder, Ledger(Path(folder) / "audit.db") as ledger:
-        yield ledger.window("w", Policy(budget=budget, counter="chars/4"), form)
+def fresh_window(budget, version, form="openai-chat"):
+    with Rehearsal() as rehearsal:
+        yield rehearsal.window("w", Policy(budget=budget, counter="chars/4", version=version), form)
 
 
 def sizes(messages):
@@ -45,9 +45,11 @@ def sizes(messages):
 # Each method yields, for each query, the messages that it shows.
 
 
-def ours(messages, queries, budget):
-    with fresh_window(budget) as window:
-        play(window, messages)
+def ours(messages, queries, budget, version=2, bills=None):
+    with fresh_window(budget, version) as window:
+        views = play(window, messages)
+        if bills is not None:
+            bills += bill([list(zip(view.messages, sizes(view.messages), strict=True)) for view in views])
         for query in queries:
             view = window.preview(user(query))
             assert quarter_tokens(view.messages) <= budget
@@ -97,7 +99,12 @@ def bm25(messages, queries, budget):
         yield [messages[number] for number in sorted(kept)]
 
 
-METHODS = {"provenance_es": ours, "trim_messages": langchain, "half newest, half BM25": bm25}
+METHODS = {
+    "version 2": ours,
+    "version 1": partial(ours, version=1),
+    "trim_messages": langchain,
+    "half newest, half BM25": bm25,
+}
 
 
 def hits(method, case, budget):
@@ -111,43 +118,42 @@ def hits(method, case, budget):
 
 
 def bill(requests):
-    """A request is a list of (identity, tokens). What it shares with the start of the last one is a cache hit."""
-    total, last = 0, []
-    for request in requests:
+    """What each request costs. It lists (message, tokens), and the start that it shares with the last is cached."""
+    for last, request in pairwise([[], *requests]):
         shared = next((n for n, (old, new) in enumerate(zip(last, request, strict=False)) if old != new), len(last))
-        total += sum(tokens * (HIT if n < shared else MISS) for n, (_, tokens) in enumerate(request))
-        last = request
-    return total
+        yield sum(tokens * (HIT if n < shared else MISS) for n, (_, tokens) in enumerate(request))
 
 
-def sliding(records, budget):
-    """The newest segments that fit at each turn, each as large as the window first showed it."""
-    segments, fresh = {}, set()
-    for event in (record.event for record in records):
-        if isinstance(event, ev.Appended):
-            key = max(segments) if event.joins else event.number
-            segments[key] = segments.get(key, 0) + event.text.tokens - event.thinking
-            fresh.add(key)
-        elif isinstance(event, ev.Pruned):
-            segments.update((key, piece.tokens) for key, piece in event.layout.excerpts if key in fresh)
-        elif isinstance(event, ev.TurnTaken):
-            request, fresh = list(segments.items()), set()
-            while sum(tokens for _, tokens in request) > budget:
-                del request[0]
-            yield request
+def coding_rows():
+    """Scored by the shared tool. The defaults were tuned on every other conversation, from the first."""
+    probes = runpy.run_path(str(DATA.parent / "tools" / "coding_probes.py"))
+    files = [
+        DATA / "coding" / "conversations.jsonl.gz",
+        *(path for path in TRANSCRIPTS if path.parent.name == "anthropic"),
+    ]
+    talks = [turns for path in files for turns in probes["load"](str(path))]
 
+    @cache
+    def views(version, budget, number):
+        with fresh_window(budget, version, "anthropic") as window:
+            return [[text for _, text in probes["blocks"](window.advance(*new).messages)] for new, *_ in talks[number]]
 
-def billing(path, budget):
-    """What one transcript is billed through the window, and through a sliding window."""
-    form, messages = transcript(path)
-    with fresh_window(budget, form) as window:
-        requests = [list(zip(view.messages, sizes(view.messages), strict=True)) for view in play(window, messages)]
-        return bill(requests), bill(sliding(window.records(), budget))
-
-
-def billing_ratio(budget):
-    own, theirs = zip(*(billing(path, budget) for path in CODING), strict=True)
-    return sum(own) / sum(theirs)
+    places = {id(turns): number for number, turns in enumerate(talks)}
+    methods = {f"version {n}": lambda turns, budget, n=n: views(n, budget, places[id(turns)]) for n in (2, 1)}
+    methods |= {"sliding window": probes["trimmer"], "newest, cut to half": partial(probes["trimmer"], low=0.5)}
+    for budget, which, chosen in (
+        (16000, "all", talks),
+        *((each, "held out", talks[1::2]) for each in (8000, 16000, 32000)),
+    ):
+        for label, method in methods.items():
+            found, cost = probes["score"](method, chosen, budget)
+            yield [
+                label,
+                f"{budget:,}",
+                which,
+                *(f"{found[kind][0]:.1f}%" for kind in ("step", "edit")),
+                f"{cost:,.0f}",
+            ]
 
 
 def rules_kept(rules, others, budget):
@@ -161,7 +167,7 @@ def rules_kept(rules, others, budget):
         for label, method in METHODS.items():
             (view,) = method(messages, ["Please go on."], budget)
             kept[label] += sum(any(rule in message["content"] for message in view) for rule in stated)
-    return [f"{100 * kept[label] / len(rules):.0f}%" for label in METHODS]
+    return [kept[label] for label in METHODS]
 
 
 def constraint_rows():
@@ -177,18 +183,26 @@ def constraint_rows():
 
 
 def recall_rows():
-    sets = [cases(name) for name in SETS]
+    sets = {name: cases(name) for name in SETS}
     for budget in BUDGETS:
         for label, method in METHODS.items():
-            found = [[hit for case in each for hit in hits(method, case, budget)] for each in sets]
-            counts = (f"{sum(each)}/{len(each)}" for each in found)
-            yield [label, f"{budget:,}", *counts, f"{100 * mean(map(mean, found)):.1f}%"]
+            found, bills = {}, []
+            for name, each in sets.items():
+                billed = partial(method, bills=bills) if name == "beam" and label.startswith("version") else method
+                found[name] = [hits(billed, case, budget) for case in each]
+            groups = [*found.values(), found["beam"][1::2]]
+            counts = (f"{sum(map(sum, group))}/{sum(map(len, group))}" for group in groups)
+            yield [label, f"{budget:,}", *counts, f"{mean(bills):,.0f}" if bills else ""]
 
 
 def main():
     if not DATA.is_dir():
         sys.exit("the third-party data in ../shared/data is absent")
-    table("Probes whose messages are whole in the view", ["Method", "Budget", *SETS, "Mean"], recall_rows())
-    bills = ([f"{budget:,}", f"{billing_ratio(budget):.3f}"] for budget in (8000, 16000))
-    table("Billing under prefix caching", ["Budget", "Of a sliding window's"], bills)
-    table("Rules that are in the last view, verbatim", ["Rules", "Budget", *METHODS], constraint_rows())
+    table(
+        "What a coding agent's next call uses",
+        ["Method", "Budget", "Conversations", "Step", "Edit", "Bill"],
+        coding_rows(),
+    )
+    header = ["Method", "Budget", *SETS, "beam, held out", "Bill on beam"]
+    table("Probes whose messages are whole in the view", header, recall_rows())
+    table("Rules that are in the last view, verbatim, of 48", ["Rules", "Budget", *METHODS], constraint_rows())
