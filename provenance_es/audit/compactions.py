@@ -13,6 +13,7 @@ from provenance_es.errors import ErasedError
 from provenance_es.evidence.v1.cues import rule_sentences, sentences, user_cues
 from provenance_es.evidence.v2.speech import persons_part
 from provenance_es.formats import FORMATS
+from provenance_es.formats.base import Reading
 from provenance_es.window import Window
 
 _WORD = re.compile(r"\w+")
@@ -57,7 +58,8 @@ class Compaction:
 def compactions(window: Window) -> Iterator[Compaction]:
     appended: dict[int, ev.Appended] = {}
     own: dict[int, ev.Addition] = {}
-    shown, tokens = set[int](), 0
+    # A program that writes its system prompt afresh has not lost the old one.
+    shown, tokens, prompted = set[int](), 0, False
     events = [record.event for record in window.records()]
     times = {
         e.turn: (EPOCH + timedelta(microseconds=e.at)).isoformat()
@@ -68,6 +70,7 @@ def compactions(window: Window) -> Iterator[Compaction]:
         if isinstance(event, ev.Appended):
             appended[event.number], tokens = event, tokens + event.text.tokens
             shown.add(event.number)
+            prompted |= event.role == "system"
         elif isinstance(event, ev.Rewound):
             tokens -= sum(appended[number].text.tokens for number in shown if number >= event.to)
             shown = {number for number in shown if number < event.to}
@@ -88,19 +91,26 @@ def compactions(window: Window) -> Iterator[Compaction]:
                     summarised=bool(event.added),
                     quoted=len(quoted.difference(lost)),
                     lost=sorted(found, key=lambda each: WORDS.index(each.kind)),
-                    pins=list(broken.get("lost-pin", ())),
+                    pins=[] if prompted or _has_a_prompt(window, event.added) else list(broken.get("lost-pin", ())),
                     failures=list(broken.get("lost-negative", ())),
                 )
-            shown, tokens = set(event.sent), event.tokens
+            shown, tokens, prompted = set(event.sent), event.tokens, False
 
 
 def _is_the_persons(event: ev.Appended) -> bool:
     return event.words > 0 and event.label is None
 
 
+def _readings(window: Window, additions: Sequence[ev.Addition]) -> list[Reading]:
+    return [FORMATS[window.format].read(message) for each in additions for message in window.evidence(each.text) or ()]
+
+
+def _has_a_prompt(window: Window, additions: Sequence[ev.Addition]) -> bool:
+    return any(reading.role == "system" for reading in _readings(window, additions))
+
+
 def _text_of(window: Window, additions: Sequence[ev.Addition]) -> str:
-    form = FORMATS[window.format]
-    said = (form.read(message).text() for each in additions for message in window.evidence(each.text) or ())
+    said = (reading.text() for reading in _readings(window, additions))
     return f" {' '.join(_WORD.findall(' '.join(said).casefold()))} "
 
 

@@ -15,6 +15,7 @@ from provenance_es import limits
 from provenance_es.audit.compactions import compactions
 from provenance_es.cli.common import AnchorOption, KeysOption, Result, command, counted, opened, progress, some
 from provenance_es.cli.compactions import described
+from provenance_es.cli.selectors import tags_given
 from provenance_es.domain import events as ev
 from provenance_es.domain.policy import Policy
 from provenance_es.errors import InputError, PinnedOverflowError, ProvenanceError, RefusedError
@@ -68,10 +69,7 @@ def ingest(
         Plugins().require(rules)
         if observe and rules.instructions:
             raise InputError("a policy with instructions cannot observe, since they would never reach the model")
-    if any("=" not in each for each in tag or ()):
-        raise InputError("--tag takes a name and a value, as in --tag customer=c1")
-    tags = {name: value for name, _, value in (each.partition("=") for each in tag or ())}
-    pairs_of(tags)
+    pairs_of(tags := tags_given(tag))
     told = format_named(format).name if format is not None else None
     with ExitStack() as stack:
         run = _Run(stack, ledger, keys, anchor or [], rules, told, observe, final_turn, tags, actor)
@@ -100,6 +98,16 @@ def _read(file: str) -> Log:
         return sources.read(files.load(stream))
 
 
+def _read_in_a_folder(path: Path, suffix: str) -> Log:
+    """A file that cannot be read is a failure only if its name says that it is JSON."""
+    if suffix not in (*plan.JSON, ".log", "") or not path.stat().st_size:
+        raise files.ForeignFileError("its name is not that of a JSON file" if path.stat().st_size else "it is empty")
+    try:
+        return _read(str(path))
+    except InputError as error:
+        raise (error if suffix in plan.JSON else files.ForeignFileError(str(error))) from None
+
+
 @dataclass
 class _Run:
     """The ledger is opened to write, and so created, only when there is something to store."""
@@ -124,11 +132,9 @@ class _Run:
     def folder(self, folder: Path, prefix: str | None) -> None:
         """One bad file stops no other. Logged calls are pooled, since one conversation's may span files."""
         pools: dict[str | None, Log] = {}
-        for path, may_be in list(plan.files_in(folder)):
-            with self._noting(str(path)):
-                if not (may_be and path.stat().st_size):
-                    raise files.ForeignFileError("it is empty" if may_be else "its suffix is not that of JSON")
-                log = _read(str(path))
+        for path, suffix in list(plan.files_in(folder)):
+            with self._noting(path.relative_to(folder).as_posix()):
+                log = _read_in_a_folder(path, suffix)
                 for each in log.exchanges:
                     placed = [(f"{path.name}, {place}", item) for place, item in each.request.items]
                     each.request = each.request._replace(place=f"{path.name}, {each.request.place}", items=placed)
@@ -175,7 +181,10 @@ class _Run:
                     self.skipped["text by the log's own compaction, which --observe keeps"] += own * (not self.observe)
                 else:
                     observe_requests(window, given, self.actor, step)
-                    self.skipped["reply beside a request"] += sum(bool(request.reply) for request in job.requests)
+                    *earlier, last = (request.reply for request in job.requests)
+                    self.skipped["reply beside a request, as the next request shows it"] += sum(map(bool, earlier))
+                    if last and window.status().turns == len(given):
+                        window.append(list(last), actor=self.actor, key=f"ingest reply {len(given)}")
             self.windows.append(self._outcome(window, job, before.messages, before.turns))
 
     def _checked(self, job: Job) -> tuple[Format, Policy | None, Session | list[Conversation]]:
@@ -248,7 +257,9 @@ class _Run:
         data = {**data, "windows": [each.data for each in self.windows], "skipped": skipped}
         notes = [f"Read and not stored: {_listed(self.skipped)}."] * bool(skipped)
         if self.left_out:
-            notes.append(f"Left out as no logs: {some([f'{name} ({why})' for name, why in self.left_out.items()], 5)}.")
+            notes.append(f"Left out {counted(len(self.left_out), 'file')} with no conversation:")
+            notes += (f"  {name}: {why}" for name, why in list(self.left_out.items())[:5])
+            notes += [f"  and {len(self.left_out) - 5:,} more: --json lists all."] * (len(self.left_out) > 5)
         texts = [each.text for each in sorted(self.windows, key=lambda each: bool(each.data.get("compactions")))]
         if single and notes:
             first, _, rest = texts.pop().partition("\n")

@@ -49,8 +49,8 @@ def _exchange(place: str, entry: dict[str, Any], skipped: Skipped) -> Exchange:
     return Exchange(
         request_of(place, body),
         reply,
-        id=entry.get("requestId") or "",
-        conversation=next((about[key] for key in _CONVERSATION if key in about), ""),
+        id=str(entry.get("requestId") or ""),
+        conversation=next((str(about[key]) for key in _CONVERSATION if key in about), ""),
         format="bedrock-converse" if converse else "anthropic" if "anthropic_version" in body else None,
         claims=stated({"time": entry.get("timestamp"), "model": entry.get("modelId"), "usage": usage}),
     )

@@ -117,8 +117,7 @@ class _Log:
         if listed := (about.get("preservedMessages") or {}).get("uuids"):
             kept = set(map(self.messages.get, listed))
             return [said for said in shown if said in kept]
-        ends = (self.exchanges.get(segment.get(name, "")) for name in ("headUuid", "tailUuid"))
-        head, tail = ends
+        head, tail = (self.exchanges.get(segment.get(name, "")) for name in ("headUuid", "tailUuid"))
         first = self.messages.get(segment.get("headUuid", ""))
         start = first.depth if first else head.end.depth + 1 if head else 0
         return [said for said in shown if start and tail and start <= said.depth <= tail.end.depth]
@@ -130,6 +129,7 @@ class _Log:
             kept = session.at.kept if session.at.since == session.at.depth else ()
             session.compact([session.own(message, place), *kept])
             thread.opens(None)
+            self.exchanges |= {uuid: thread.latest for uuid, said in self.messages.items() if said in kept}
         elif isinstance(content, list) and any(block["type"] == "tool_result" for block in content):
             self.messages[line["uuid"]] = session.say(message, place, time=time)
             thread.latest.end = session.at

@@ -60,6 +60,8 @@ class _Rollout:
             session.system = (line["payload"].get("base_instructions") or {}).get("text")
         elif kind == "turn_context":
             self.model = line["payload"].get("model")
+        elif kind == "response_item" and (line.get("metadata") or {}).get("compaction_output"):
+            return False
         elif kind == "response_item" and line["payload"].get("type") not in _UNSENT:
             self._item(place, line["payload"], line.get("timestamp"))
         elif kind == "compacted":
@@ -90,7 +92,10 @@ class _Rollout:
         session.say(item, place, program or (role == "user" and self.subagent), time=time)
 
     def _is_typed(self, item: Message) -> bool:
-        """The event comes a line after its item, so text without one is the program's only if it looks so too."""
+        """Newer versions say so in the item. In older ones an event follows it, which may not be written yet."""
+        about = (item.get("internal_chat_message_metadata_passthrough") or {}).get("content_item_metadata")
+        if origins := [each["provenance"]["type"] for each in about or () if (each or {}).get("provenance")]:
+            return "user" in origins
         texts = [text.strip() for text in _texts(item)]
         if not texts or not self.typed.isdisjoint([*texts, "".join(texts)]):
             return True

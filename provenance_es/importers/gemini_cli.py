@@ -6,6 +6,7 @@ from provenance_es.importers.session import Position, Records, Said, Session, Sk
 from provenance_es.jsontext import Message
 
 NAME = "Gemini CLI"
+_OWN = ("<session_context>", "<state_snapshot>", "<hook_context>", "System: Please continue.")
 
 
 def recognises(record: dict[str, Any]) -> bool:
@@ -35,29 +36,40 @@ def _parts(content: Any) -> list[Message]:
 
 
 class _Chat:
-    """The newest record is written again as its calls end, so it waits in `open` until another follows."""
+    """The newest record is written again as its calls end, so it waits in `open` until another follows.
+
+    To compress a chat, the program sets the session's id, writes the new history as new records, and removes the
+    old ones. So after such a line, records wait in `rewritten` for the line that says what they are.
+    """
 
     def __init__(self, id: str, skipped: Skipped) -> None:
         self.session, self.skipped, self.subagent = Session(id, "gemini"), skipped, False
         self.open: tuple[str, dict[str, Any]] | None = None
+        self.rewritten: Records | None = None
         self.before: dict[str, Position] = {}
         self.stored: dict[str, list[Said]] = {}
 
     def change(self, place: str, record: dict[str, Any]) -> None:
+        if "id" in record and self.rewritten is not None:
+            self.rewritten.append((place, record))
+            return
+        waiting, patch, fields = self.rewritten or [], record.get("$patch") or {}, record.get("$set") or {}
+        self.rewritten = [] if "sessionId" in fields else None
+        if patch.get("removeIds"):
+            self.flush()
+            removed = {said for id in patch["removeIds"] for said in self.stored.get(id, ())}
+            self._compact(place, [said for said in self.session.at.shown() if said not in removed], waiting)
+            return
+        for each in waiting:
+            self.add(*each)
         if "$rewindTo" in record:
             self.flush()
             self.session.at = self.before.get(record["$rewindTo"], Position())
-        elif "$set" in record:
-            if "messages" in record["$set"]:
-                self._replace(place, record["$set"]["messages"])
-        elif "$patch" in record:
-            self.flush()
-            if removed := {said for id in record["$patch"].get("removeIds") or () for said in self.stored.get(id, ())}:
-                self.session.compact(said for said in self.session.at.shown() if said not in removed)
-            self.skipped["$patch of an earlier message"] += bool(record["$patch"].keys() - {"removeIds"})
+        elif "messages" in fields:
+            self._replace(place, fields["messages"])
         elif "id" in record:
             self.add(place, record)
-        else:
+        elif not fields:
             self.skipped[kind_of(record.get("type") or next(iter(record), None))] += 1
 
     def add(self, place: str, record: dict[str, Any]) -> None:
@@ -71,38 +83,59 @@ class _Chat:
     def _replace(self, place: str, records: list[dict[str, Any]]) -> None:
         """The whole history is set afresh. If messages are gone from it, that was a compaction."""
         self.flush()
-        session = self.session
-        known = [said for record in records for said in self.stored.get(record["id"], ())]
-        if set(session.at.shown()) <= set(known):
-            for record in records:
-                if record["id"] not in self.stored:
-                    self.add(place, record)
+        known = {said for record in records for said in self.stored.get(record["id"], ())}
+        if not known.issuperset(self.session.at.shown()):
+            self._compact(place, [], [(place, record) for record in records])
             return
-        earlier = session.at.shown()
-        for record in (record for record in records if record["id"] not in self.stored):
-            self.stored[record["id"]] = [
-                next((said for said in earlier if said.message == message), None) or session.own(message, place)
-                for message in _messages(record)
-            ]
-        session.compact(dict.fromkeys(said for record in records for said in self.stored[record["id"]]))
+        for record in records:
+            if record["id"] not in self.stored:
+                self.add(place, record)
+
+    def _compact(self, place: str, kept: list[Said], records: Records) -> None:
+        """A record that repeats an earlier message under a new id stands for that message."""
+        session, new = self.session, [record for _, record in records if record["id"] not in self.stored]
+        earlier = [said for said in session.at.shown() if said not in kept]
+        for record in reversed(new):
+            found = self.stored[record["id"]] = []
+            for message in _messages(record):
+                same = next((said for said in reversed(earlier) if _repeats(message, said.message)), None)
+                found.append(same or session.own(message, place))
+                earlier = [said for said in earlier if said is not same]
+        session.compact(dict.fromkeys([*kept, *(said for _, each in records for said in self.stored[each["id"]])]))
 
     def flush(self) -> None:
         if self.open is None:
             return
-        (place, record), self.open, session = self.open, None, self.session
+        (place, record), self.open = self.open, None
         with reading(place, NAME):
-            before, stored, time = session.at, [], record.get("timestamp")
-            for message in _messages(record):
-                if message["role"] == "model":
-                    claims = {"model": record.get("model"), "usage": record.get("tokens")}
-                    stored.append(session.reply(message, place, True, time=time, **claims))
-                elif not (before.tip and before.tip.message == message and "functionResponse" in message["parts"][0]):
-                    stored.append(session.say(message, place, self.subagent and record["type"] == "user", time=time))
+            before, stored = self.session.at, [self._store(place, record, each) for each in _messages(record)]
             if not stored:
                 self.skipped[kind_of(record["type"])] += 1
             self.skipped["summary of the model's thoughts"] += bool(record.get("thoughts"))
             if "id" in record:
                 self.before[record["id"]], self.stored[record["id"]] = before, stored
+
+    def _store(self, place: str, record: dict[str, Any], message: Message) -> Said:
+        session, time = self.session, record.get("timestamp")
+        if message["role"] == "model":
+            return session.reply(message, place, True, time=time, model=record.get("model"), usage=record.get("tokens"))
+        # Newer versions write results twice: with their calls, and as the user's next message.
+        if (tip := session.at.tip) and _answered(message) and _repeats(message, tip.message):
+            if tip not in (shown := session.at.shown()):
+                session.compact([*shown, tip])
+            return tip
+        program = self.subagent or message["parts"][0].get("text", "").startswith(_OWN)
+        return session.say(message, place, program, time=time)
+
+
+def _answered(message: Message) -> list[Any]:
+    return [part["functionResponse"].get("id") for part in message["parts"] if "functionResponse" in part]
+
+
+def _repeats(message: Message, earlier: Message) -> bool:
+    """Results count as the same if they answer the same calls, and no words of the user's come with them."""
+    ids, said = _answered(message), any("text" in part for part in message["parts"])
+    return message == earlier or (bool(ids) and all(ids) and not said and ids == _answered(earlier))
 
 
 def _messages(record: dict[str, Any]) -> list[Message]:

@@ -45,9 +45,9 @@ def _exchange(place: str, generation: dict[str, Any], trace: dict[str, Any]) -> 
     return Exchange(
         request_of(place, {**body, "tools": body.get("tools") or tools}),
         [new for each in replies for new in _messages(each)],
-        id=generation["id"],
-        conversation=generation.get("sessionId") or trace.get("sessionId") or "",
-        trace=generation.get("traceId") or "",
+        id=str(generation["id"]),
+        conversation=str(generation.get("sessionId") or trace.get("sessionId") or ""),
+        trace=str(generation.get("traceId") or ""),
         claims=stated({"time": generation["startTime"], "model": generation.get("model"), "usage": usage}),
     )
 

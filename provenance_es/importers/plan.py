@@ -14,7 +14,7 @@ from provenance_es.importers.sources import Log
 from provenance_es.importers.threads import Exchange
 from provenance_es.importers.transcript import Conversation, Request
 
-_SUFFIXES = (".json", ".jsonl", ".ndjson", ".log", ".gz", "")
+JSON = (".json", ".jsonl", ".ndjson")
 _AN_ID = re.compile(r"[0-9a-f]{7}")
 
 
@@ -33,6 +33,7 @@ class Job:
         if self.session is None:
             if not observe:
                 return transcript.session_of(self.requests[0], form)
+            transcript.validated(self.requests[-1].answered(), form)
             return [transcript.validated(request, form) for request in self.requests]
         items = [(said.place, said.message) for said in self.session.said]
         given = transcript.validated(Request("", items, {}), form)
@@ -43,11 +44,11 @@ class Job:
         return self.session
 
 
-def files_in(folder: Path) -> Iterator[tuple[Path, bool]]:
-    """Each file below a folder, and whether its name lets it be a log. Links to folders are not followed."""
+def files_in(folder: Path) -> Iterator[tuple[Path, str]]:
+    """Each file below a folder with its suffix, less any `.gz`. A ledger's keys are never read."""
     for path in sorted(folder.rglob("*")):
         if path.is_file() and not any(part.endswith(".keys") for part in path.relative_to(folder).parts):
-            yield path, path.suffix.lower() in _SUFFIXES
+            yield path, Path(path.name.lower().removesuffix(".gz")).suffix
 
 
 def name_of(file: Path, folder: Path | None = None) -> str:

@@ -151,5 +151,5 @@ def reading(place: str, source: str) -> Iterator[None]:
         raise
     except KeyError as error:
         raise InputError(f"{place} is not as {source} writes it: {error} is missing") from None
-    except (TypeError, AttributeError, IndexError, ValueError):
+    except (TypeError, AttributeError, IndexError, ValueError, OverflowError, RecursionError):
         raise InputError(f"{place} is not as {source} writes it: a field is of another type") from None

@@ -62,12 +62,11 @@ def requests_in(records: Records, skipped: Skipped) -> list[Request]:
     for place, value in records:
         request = request_of(f"{place}, " if len(records) > 1 else "", _unwrapped(value))
         fields = {**value, **request.body} if isinstance(value, dict) else {}
-        answer = next((key for key in _ANSWERS if fields.get(key)), None)
+        replies = ((key, _reply(fields[key], key, "contents" in fields)) for key in _ANSWERS if fields.get(key))
+        answer, reply = next(((key, reply) for key, reply in replies if all(map(_is_said, reply))), (None, []))
         used = (answer, "messages", "input", "contents", "tools", "toolConfig", "config", "request", "body", *_PROMPTS)
         skipped.update(f"field {key[:40]!r}" for key in fields if key not in used)
-        found.append(
-            request._replace(reply=_reply(fields[answer], answer, "contents" in fields)) if answer else request
-        )
+        found.append(request._replace(reply=reply))
     return found
 
 
@@ -82,11 +81,15 @@ def _reply(value: Any, key: str, gemini: bool) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
+def _is_said(value: Any) -> bool:
+    return isinstance(value, dict) and ("role" in value or any(_signs(value)))
+
+
 def is_plain(value: Any) -> bool:
     """Whether a file's first value is a message, a response or a request, however faulty."""
     if not isinstance(value, dict):
         return isinstance(value, list)
-    return "role" in value or _is_request(_unwrapped(value)) or any(_signs(value))
+    return _is_said(value) or _is_request(_unwrapped(value))
 
 
 def _unwrapped(value: Any) -> Any:
