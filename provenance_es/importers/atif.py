@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from provenance_es.errors import InputError
 from provenance_es.importers import chat
 from provenance_es.importers.session import Records, Session, Skipped, kind_of, reading
 
@@ -27,7 +28,7 @@ def _trajectory(where: str, trajectory: dict[str, Any], skipped: Skipped, subage
     for number, step in enumerate(trajectory["steps"], 1):
         place = f"{where}step {number}"
         with reading(place, NAME):
-            source, said, time = step["source"], _content(step.get("message")), step.get("timestamp")
+            source, said, time = step["source"], _content(step["message"]), step.get("timestamp")
             results = (step.get("observation") or {}).get("results") or []
             skipped["reference to a subagent's file"] += sum(
                 "trajectory_path" in each for result in results for each in result.get("subagent_trajectory_ref") or ()
@@ -48,7 +49,7 @@ def _trajectory(where: str, trajectory: dict[str, Any], skipped: Skipped, subage
                 session.say({"role": role, "content": said}, place, role != source or subagent, time=time)
                 _results(session, place, results, [])
             else:
-                skipped[kind_of(source)] += 1
+                raise InputError(f"{place} has the source {kind_of(source)!r}: expected system, user or agent")
             handing_off = False
     below = enumerate(trajectory.get("subagent_trajectories") or (), 1)
     return [session, *(s for n, each in below for s in _trajectory(f"{where}subagent {n}, ", each, skipped, True))]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from provenance_es import limits
+from provenance_es import jsontext, limits
 from provenance_es.errors import InputError, InvalidMessageError
 from provenance_es.formats.base import Format
 from provenance_es.importers import threads, transcript
@@ -39,6 +39,13 @@ class Job:
         given = transcript.validated(Request("", items, {}), form)
         if len(given.messages) != len(items):
             raise InvalidMessageError("it has a whole response where a message should be")
+        for said in self.session.said:
+            try:
+                jsontext.encode(said.claims)
+            except InvalidMessageError as error:
+                raise InvalidMessageError(
+                    f"{said.place} has a time, model or usage that is not JSON: {error}"
+                ) from None
         for stop in {(id(stop.system), id(stop.tools)): stop for stop in self.session.stops}.values():
             transcript.validated(Request("", items[:1], {"system": stop.system, "tools": stop.tools}), form)
         return self.session

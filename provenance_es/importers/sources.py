@@ -1,5 +1,6 @@
 """Tells which program wrote a file, and hands it to that program's reader."""
 
+import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -30,6 +31,7 @@ TAKEN = "ingest takes a list of messages, a request body or a log of requests, a
 )
 # A log may open with records of a kind that is not known yet.
 _TRIED = 200
+_OF_MESSAGES = ("user", "assistant", "gemini", "response_item", "compacted", "generation", "request", "response")
 _FOREIGN = {
     ("mapping", "current_node"): "an export from ChatGPT",
     ("chat_messages", "uuid"): "an export from claude.ai",
@@ -67,6 +69,7 @@ def read(values: Values) -> Log:
                     log.exchanges = reader(records, log.skipped)
                 else:
                     log.sessions = [session for session in reader(records, log.skipped) if session.said]
+                _require_no_misspelling(log)
                 return log
         if transcript.is_plain(first):
             break
@@ -76,6 +79,14 @@ def read(values: Values) -> Log:
         raise ForeignFileError(_described(records[0][1]))
     log.requests = transcript.requests_in(values.records, log.skipped)
     return log
+
+
+def _require_no_misspelling(log: Log) -> None:
+    """An unknown kind of record is skipped, but one like 'User ' is a message that would be lost."""
+    for kind in +log.skipped:
+        meant = unicodedata.normalize("NFKC", kind).strip(" \t.").lower()
+        if meant in _OF_MESSAGES and meant != kind.replace("GENERATION", "generation"):
+            raise InputError(f"a record has the type {kind!r}, which {log.source} spells otherwise: correct it")
 
 
 def _unlisted(records: Records) -> Records:
