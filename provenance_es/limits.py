@@ -4,6 +4,8 @@ from provenance_es.errors import InputError
 
 MESSAGE_BYTES = 64 * 2**20
 NESTING = 100
+# The largest budget that a policy takes. An observed pruner that was given none is held to this.
+NO_BUDGET = 10**9
 NAME_LENGTH = 200
 TAGS = 100
 # A checkpoint, a key file or the signature of a manifest, in characters.

@@ -31,12 +31,11 @@ from provenance_es.importers.sources import Log
 from provenance_es.importers.transcript import Conversation
 from provenance_es.jsontext import dumps
 from provenance_es.ledger import Ledger
+from provenance_es.limits import NO_BUDGET
 from provenance_es.window import Window
 from provenance_es.writer.tags import pairs_of
 
 DEFAULT_BUDGET = 8000
-# The largest that a policy takes. A pruner that was given no budget is held to none.
-NO_BUDGET = 10**9
 # More tokens than a gap marker and the smallest excerpt take.
 _AROUND_A_PIN = 200
 

@@ -46,7 +46,7 @@ def kind_as_read(traits: int, rank: int) -> LossKind | None:
 
 
 def kind_of(state: State, number: int) -> LossKind | None:
-    """What protects a message now, if anything does. A label hides nothing here."""
+    """What protects a message now, if anything does. A label hides no loss that is ours."""
     row = state.history[number]
     if row.traits & h.ERASED:
         return None
@@ -58,6 +58,8 @@ def kind_of(state: State, number: int) -> LossKind | None:
     kind = state.demoted[number][0] if number in state.demoted else kind_as_read(row.traits, row.rank)
     if kind not in ("rule", "task") and _was_cited(state, row):
         return "cited"
+    if state.observing and state.labels.get(number) == "program":
+        return None
     if kind in ("working-state", "failure") and number not in state.demoted:
         return "working-state" if row.traits & h.STANDING and not replaced else _failure(state, row)
     return kind

@@ -1,7 +1,7 @@
 """What a log says of a call, as a record of that call. It is marked as the log's claim, and decides nothing."""
 
 from contextlib import suppress
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any
 
 from provenance_es.calls.reply import Reply, found
@@ -14,13 +14,24 @@ _READ = ("cache_read_input_tokens", "cacheReadInputTokenCount", "input_cache_rea
 _WRITTEN = ("cache_creation_input_tokens", "cacheWriteInputTokenCount", "input_cache_creation")
 
 
+def _time(claims: dict[str, Any]) -> datetime | None:
+    """A time without a zone counts as UTC."""
+    with suppress(KeyError, TypeError, ValueError):
+        at = datetime.fromisoformat(claims["time"])
+        return at.replace(tzinfo=at.tzinfo or UTC)
+    return None
+
+
+def timestamp(claims: dict[str, Any]) -> datetime:
+    """For sorting, where what has no time comes first."""
+    return _time(claims) or datetime.min.replace(tzinfo=UTC)
+
+
 def reported(claims: dict[str, Any], source: str | None) -> Reply:
     def count(names: tuple[str, ...]) -> int | None:
         return value if type(value := found(claims.get("usage"), *names)) is int else None
 
-    given, at = count(_INPUT), None
-    with suppress(TypeError, ValueError):
-        at = datetime.fromisoformat(claims["time"]) if "time" in claims else None
+    given = count(_INPUT)
     return Reply(
         model=claims.get("model"),
         response_id=claims.get("id"),
@@ -29,7 +40,7 @@ def reported(claims: dict[str, Any], source: str | None) -> Reply:
         cached_tokens=count(_READ + _WITHIN),
         stop=claims.get("stop_reason"),
         source=(source or "file").lower().replace(" ", "-"),
-        at=at,
+        at=_time(claims),
     )
 
 

@@ -160,15 +160,15 @@ class Player:
             if entries:
                 window.append(entries, actor=actor, key=f"ingest rest {place}")
             return
-        key = f"ingest turn {len(self.past.turns)} at {place}"
+        turn = len(self.past.turns)
         # None would leave the last turn's in place, as a bare list of messages means to.
         system, tools = (stop.system, stop.tools) if plain else (stop.system or "", stop.tools or [])
         if self.observe:
             kept = (said.depth - 1 if said.depth else said.message for said in at.kept)
             given = turn_input(window.writer, entries, system, tools)
-            observe_logged(window.writer, given, [*kept, *range(at.since, at.depth)], actor, key)
+            observe_logged(window.writer, given, [*kept, *range(at.since, at.depth)], turn, actor)
         else:
-            window.take_turn(entries, system=system, tools=tools, actor=actor, key=key)
+            window.take_turn(entries, system=system, tools=tools, actor=actor, key=f"ingest turn {turn} at {place}")
         self.past.turns.append((at.depth, -1))
         self._asked = at.depth
 

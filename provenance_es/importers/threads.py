@@ -4,16 +4,18 @@ import re
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
+from provenance_es import jsontext
 from provenance_es.calls.responses import READERS
+from provenance_es.domain.events import Role
 from provenance_es.formats import FORMATS
 from provenance_es.formats.base import Block, Reading
 from provenance_es.importers import transcript
-from provenance_es.importers.claims import of_response
+from provenance_es.importers.claims import of_response, timestamp
 from provenance_es.importers.session import Position, Said, Session, stated
 from provenance_es.importers.transcript import Request
-from provenance_es.jsontext import Message, dumps
+from provenance_es.jsontext import Message
 
 # Two messages shorter than this together, such as "Thanks" and "You're welcome", stand in many conversations.
 _TELLING = 80
@@ -48,25 +50,41 @@ def _said(block: Block) -> str:
     return f"\0{block.call}" if unique else f"{block.name} {block.call} {''.join(block.text.split())}"
 
 
-class _Call:
-    """An exchange that is valid, with its opening system messages taken as its system prompt."""
+class _Read(NamedTuple):
+    message: Message
+    role: Role
+    key: str
 
-    def __init__(self, exchange: Exchange) -> None:
+
+class _Call:
+    """An exchange that is valid, with its opening system messages taken as its system prompt.
+
+    Each request repeats the last, so `memo` keeps how every message read.
+    """
+
+    def __init__(self, exchange: Exchange, memo: dict[tuple[str, str], list[_Read]]) -> None:
         self.exchange, request = exchange, exchange.request
         whole = request._replace(reply=exchange.reply).answered()
-        replies = whole.items[len(request.items) :]
         self.format = exchange.format or transcript.detect([whole])
         form = FORMATS[self.format or "openai-chat"]
-        given = transcript.validated(request, form)
-        start = next((place for place, role in enumerate(given.roles) if role != "system"), 0)
-        prompts = [form.read(message).text() for message in given.messages[:start]]
-        start = 0 if given.system else start
-        self.system, self.tools = given.system or "\n\n".join(prompts) or None, given.tools
-        self.messages, self.roles = given.messages[start:], given.roles[start:]
-        self.reply = transcript.validated(Request(request.place, replies, {}), form).messages if replies else []
+
+        def read(place: str, item: Any) -> list[_Read]:
+            if (name := (form.name, jsontext.canonical(item))) not in memo:
+                messages = transcript.validated(Request(request.place, [(place, item)], {}), form).messages
+                readings = zip(messages, map(form.read, messages), strict=True)
+                memo[name] = [_Read(message, reading.role, _key(reading)) for message, reading in readings]
+            return memo[name]
+
+        frame = transcript.validated(request._replace(items=request.items[:1]), form)
+        sent = [each for item in request.items for each in read(*item)]
+        reply = [each for item in whole.items[len(request.items) :] for each in read(*item)]
+        start = 0 if frame.system else next((at for at, each in enumerate(sent) if each.role != "system"), 0)
+        prompt = "\n\n".join(form.read(each.message).text() for each in sent[:start])
+        self.system, self.tools, sent = frame.system or prompt or None, frame.tools, sent[start:]
+        self.messages, self.roles = [each.message for each in sent], [each.role for each in sent]
+        self.reply, self.keys = [each.message for each in reply], [each.key for each in (*sent, *reply)]
         response = READERS[form.name](exchange.reply[0]) if exchange.reply else None
         self.claims = of_response(response) if response else {}
-        self.keys = [_key(form.read(message)) for message in (*self.messages, *self.reply)]
 
 
 class _Thread:
@@ -161,7 +179,9 @@ def sessions(exchanges: Iterable[Exchange]) -> list[Session]:
     # The conversations that hold each message, and those of each id, the newest last.
     near: dict[str, dict[_Thread, None]] = {}
     once = {each.id or place: each for place, each in enumerate(exchanges)}
-    for call in map(_Call, sorted(once.values(), key=lambda each: dumps(each.claims.get("time")))):
+    memo: dict[tuple[str, str], list[_Read]] = {}
+    for exchange in sorted(once.values(), key=lambda each: timestamp(each.claims)):
+        call = _Call(exchange, memo)
         ids = [f"id {each}" for each in (call.exchange.conversation, call.exchange.trace) if each]
         fits = [(thread.fit(call), thread) for thread in _candidates(near, [*ids, *reversed(call.keys)])]
         fit, thread = max(fits, key=lambda pair: pair[0], default=(0, None))

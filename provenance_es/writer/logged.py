@@ -18,12 +18,17 @@ from provenance_es.writer.writer import WindowWriter
 
 
 def observe_logged(
-    writer: WindowWriter, given: TurnInput, sent: Sequence[int | Message], actor: str | None, key: str
+    writer: WindowWriter, given: TurnInput, sent: Sequence[int | Message], turn: int, actor: str | None
 ) -> None:
-    """Appends the new messages first. `sent` holds places in the conversation, and the pruner's own messages."""
+    """Appends the new messages first. `sent` holds places in the conversation, and the pruner's own messages.
+
+    It does nothing if the window has taken that turn. An idempotency key would read each message of the request again.
+    """
 
     def command(aggregate: Aggregate) -> Decision:
         state, reader = aggregate.state, aggregate.reader
+        if state.turn > turn:
+            return
         yield from intake.append(reader, given.messages)
         yield from calls.record_answer(aggregate, given.answer)
         yield from intake.reframe(reader, given.system, given.tools)
@@ -40,4 +45,4 @@ def observe_logged(
         new = (addition.text.key for addition in added)
         yield from observe.observe(state, tuple(each if isinstance(each, int) else next(new) for each in keys), added)
 
-    writer.write(Call((ev.Observed,), actor, key, (len(sent),), given.messages), command)
+    writer.write(Call((ev.Observed,), actor), command)

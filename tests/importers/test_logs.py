@@ -4,6 +4,8 @@ import copy
 import gzip
 import json
 import random
+import subprocess
+import sys
 from datetime import UTC, datetime
 
 import pytest
@@ -325,3 +327,18 @@ def test_a_real_log_ingests_grows_and_verifies(file, mode, ingest, path, tmp_pat
     assert bool(said) == ("compacted" in file.name or "summarised" in file.name)
     own = ("<command-name>", "<local-command", "Base directory for this skill", "This session is being continued")
     assert [text[:60] for text in said if any(sign in text[:60] for sign in own)] == []
+
+
+@pytest.mark.slow
+@MODES
+def test_two_runs_at_once_store_each_message_of_a_log_once(mode, path, tmp_path):
+    log = Claude()
+    for number in range(60):
+        log.user(f"Question {number}")
+        log.reply(f"Answer {number}")
+    (tmp_path / "log.jsonl").write_text(lines(log.lines))
+    command = [sys.executable, "-m", "provenance_es", "ingest", tmp_path / "log.jsonl", "--ledger", path, *mode]
+    runs = [subprocess.Popen(command, stdout=subprocess.DEVNULL) for _ in range(2)]
+    assert [each.wait() for each in runs] == [0, 0]
+    conversation, *views = told(path)
+    assert (len(conversation), len(views)) == (120, 60)
