@@ -5,11 +5,12 @@ from heapq import nlargest
 from math import isqrt
 
 from provenance_es.domain import history as h
-from provenance_es.domain.events import Denominator, Match, Scoring
+from provenance_es.domain.events import Denominator, Scoring
 from provenance_es.domain.rules.v2.recall import recall_room, staying
 from provenance_es.evidence.texts import Texts
 from provenance_es.evidence.v1.index import Weights
 from provenance_es.evidence.v1.relevance import last_replies, superseded
+from provenance_es.evidence.v1.scores import named_queries
 from provenance_es.evidence.v1.terms import is_identifier
 from provenance_es.evidence.v2 import speech
 from provenance_es.evidence.v2.terms import terms
@@ -194,11 +195,6 @@ class Search:
 
 def _by_score(item: tuple[int, int]) -> tuple[int, int]:
     return item[1], item[0]
-
-
-def named_queries(numbers: Iterable[int]) -> tuple[Match, ...]:
-    """The record names the queries, and nothing about their words."""
-    return tuple(Match(query=number, terms=(), total=0, hits=()) for number in numbers)
 
 
 def _denominator(found: dict[int, int], queries: Iterable[int]) -> Denominator | None:
