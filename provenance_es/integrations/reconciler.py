@@ -35,7 +35,6 @@ logger = logging.getLogger("provenance_es")
 T = TypeVar("T")
 Settings = Mapping[str, Any] | None
 Mode = Literal["manage", "observe"]
-_REASON = "the framework's history no longer has these messages as they were"
 _SERVER_HELD = ("previous_response_id", "previous_message_id", "conversation_id", "conversation")
 _PAIRED = ("call", "result")
 _MOST_CONVERSATIONS = 256
@@ -84,6 +83,9 @@ def refuse_server_history(*settings: Mapping[str, Any] | None) -> None:
 class Conversation(Generic[N]):
     """One window as a framework sees it. It holds only caches, so a restart loses nothing."""
 
+    # What a rewind records.
+    reason = "the framework's history no longer has these messages as they were"
+
     def __init__(self, window: Window, codec: Codec[N]) -> None:
         self.window, self._codec, self._mirror = window, codec, Mirror(codec)
         self._lock = threading.RLock()
@@ -126,7 +128,7 @@ class Conversation(Generic[N]):
         if plan.rewind is not None:
             # An invalid message must not cost the conversation those that it was to replace.
             intake.prepare(self.window.writer.read(lambda aggregate: aggregate.texts.format), plan.entries)
-            stored.rewind(self.window.writer, plan.rewind, _REASON, self._codec.name, None)
+            stored.rewind(self.window.writer, plan.rewind, self.reason, self._codec.name, None)
 
     def _carry_out(self, planner: Callable[[], Plan], answer: calls.Answer | None = None) -> None:
         """Plans inside the write, which spares a read, and plans again if another process came first."""
@@ -188,7 +190,7 @@ class Conversation(Generic[N]):
 
         return self.take_turn(items, history, given, self._codec.name, taken)
 
-    def failed(self, turn: int, error: BaseException | Reply) -> bool:
+    def failed(self, turn: int, error: BaseException | Reply, sent: str | None = None) -> bool:
         """Records that a turn's call failed, and says whether another turn would give a smaller view.
 
         The caller's own error matters more than a failure to record it.
@@ -198,7 +200,7 @@ class Conversation(Generic[N]):
             return aggregate.state.budget < cell(aggregate.state, turn, TOKENS) and not aggregate.state.observing
 
         try:
-            outcome = self.window.failed(error, turn=turn, actor=self._codec.name).outcome
+            outcome = self.window.failed(error, turn=turn, sent=sent, actor=self._codec.name).outcome
             return outcome == "too-long" and self.window.writer.read(is_smaller)
         except ProvenanceError as trouble:
             logger.warning("the failure of turn %d of window %r went unrecorded: %s", turn, self.window.id, trouble)

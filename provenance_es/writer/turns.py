@@ -33,6 +33,8 @@ class TurnInput(NamedTuple):
     settings: Settings | None = None
     # What came of the last call, if the messages hold its response.
     answer: calls.Answer | None = None
+    # Runs first in the commit, and raises if the window is no longer the one that these messages were chosen for.
+    check: Callable[[State], None] | None = None
 
     @property
     def arguments(self) -> tuple[Any, ...]:
@@ -148,6 +150,8 @@ def _turn(
 ) -> Generator[ev.Event, None, summaries.Job | RefusedError | None]:
     """In place of a commit it can end in a job for the summariser, or in the refusal that is already on record."""
     state, reader, messages = aggregate.state, aggregate.reader, given.messages
+    if given.check:
+        given.check(state)
     version, refusal, retried = state.version, state.refusal, False
     if refusal and refusal.stored:
         kept = [reader.texts.message(n) for n in range(len(state.history) - refusal.stored, len(state.history))]

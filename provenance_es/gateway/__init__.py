@@ -1,0 +1,1 @@
+"""An HTTP server between any agent and its provider. It needs the extra `gateway`."""
