@@ -129,7 +129,7 @@ def rewind(state: State, inputs: Inputs, event: ev.Rewound) -> Decision:
     row = state.row(event.to)
     if row.traits & h.RETRACTED or row.first != event.to:
         raise InputError(f"a rewind must go to the first message of a current segment, and {event.to} is not one")
-    yield with_reason(state, event)
+    yield with_reason(state, event).model_copy(update={"asked": event.asked and state.policy.version > 1})
     if not state.observing:
         missing = [state.newest] if state.tip >= 0 and state.newest not in state.slots else []
         yield ev.Rearranged(layout=_layout_with(state, inputs, *missing))

@@ -11,11 +11,13 @@ from provenance_es.domain.prune import pruned
 from provenance_es.domain.rules import rules_of
 from provenance_es.domain.scene import Plan, Scene, scene_of
 from provenance_es.domain.state import POLICY_TEXT, SUMMARY, State
-from provenance_es.errors import NotFoundError, RefusedError
+from provenance_es.errors import InputError, NotFoundError, RefusedError
 
 
 def propose(state: State, inputs: Inputs, request: ev.Request) -> Decision:
     state.require_managed()
+    if request.cites and state.policy.version < 2:
+        raise InputError("under policy version 1 a reason cites nothing: use keep, or move the window to version 2")
     verdict = judge(state, request)
     yield verdict
     if verdict.guards and verdict.pending is None:

@@ -180,8 +180,6 @@ def _bare(state: State, proposal: Proposal) -> ev.Request:
         raise InputError(f"expected a Proposal, not {type(proposal).__name__}")
     if type(proposal.turn) is not int or abs(proposal.turn) > 10**9 or not isinstance(proposal.policy_hash, str):
         raise InputError("a proposal needs the view's policy_hash, as text, and its turn, as a number")
-    if (cites := _keys(state, proposal.cites)) and state.policy.version < 2:
-        raise InputError("under policy version 1 a reason cites nothing: use keep, or move the window to version 2")
     # The hash goes into the chain, which holds no free text.
     is_hash = len(proposal.policy_hash) == 64 and set(proposal.policy_hash) <= set("0123456789abcdef")
     return ev.Request(
@@ -190,7 +188,7 @@ def _bare(state: State, proposal: Proposal) -> ev.Request:
         drop=_keys(state, proposal.drop),
         keep=_keys(state, proposal.keep),
         summarise=_keys(state, proposal.summarise),
-        cites=cites,
+        cites=_keys(state, proposal.cites),
     )
 
 

@@ -109,8 +109,7 @@ def rewind(
     def command(aggregate: Aggregate) -> Decision:
         first = aggregate.state.row(to).first
         again = _entries(aggregate, [n for n in range(first, to) if aggregate.state.known(n)])
-        named = asked and aggregate.state.policy.version > 1
-        yield from aggregate.decide(ev.Rewound(to=first, reason=aggregate.reason(reason), asked=named))
+        yield from aggregate.decide(ev.Rewound(to=first, reason=aggregate.reason(reason), asked=asked))
         yield from intake.append(aggregate.reader, intake.prepare(aggregate.texts.format, again))
 
     return writer.write(Call((ev.Rewound,), actor, key, (to, reason)), command).appended

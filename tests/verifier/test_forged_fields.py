@@ -25,6 +25,7 @@ CHOICES = {
     ("appended.1", "pin"),
     ("appended.1", "label"),
     ("appended.1", "asked"),
+    ("rewound.1", "asked"),
     ("proposed.1", "request.cites"),
     ("hold-set.1", "held"),
     ("resolved.1", "approved"),
