@@ -174,7 +174,7 @@ class _Anthropic(_Assembly):
         elif kind == "message_delta":
             counts = {key: value for key, value in (chunk.get("usage") or {}).items() if value is not None}
             self.head |= {**chunk["delta"], "usage": {**(self.head.get("usage") or {}), **counts}}
-            self.ended = bool(self.head.get("stop_reason"))
+        self.ended |= kind == "message_stop" or bool(found(chunk, "delta.stop_reason"))
 
     def is_unfinished(self, part: Message) -> bool:
         return part.get("type") == "thinking" and not part.get("signature")
