@@ -3,6 +3,7 @@
 `python -m tests.benchmarks.fleet SMALL.db LARGE.db` keeps the two ledgers, and builds only one that is not there.
 """
 
+import shutil
 import sys
 import tempfile
 import time
@@ -11,7 +12,7 @@ from pathlib import Path
 from statistics import median
 from unittest import mock
 
-from provenance_es import Keys, Ledger, Policy
+from provenance_es import Ledger, Policy
 from provenance_es.audit.catalogue.selection import Selection, moment
 from tests.benchmarks.workload import BUDGET, one_commit, table, turns
 
@@ -44,10 +45,8 @@ def cpu(function, *arguments, **options):
 
 def jobs_on(original, copy):
     """The cost of building the catalogue, and for each job a function that times it once. They work on a copy."""
-    keys = Keys.load(Path(f"{original}.keys"))
-    with Ledger(original, read_only=True) as ledger:
-        ledger.backup(copy)
-    keys.save(Path(f"{copy}.keys"))
+    shutil.copytree(f"{original}.keys", f"{copy}.keys")
+    shutil.copy(original, copy)
     ledger = Ledger(copy)
     building = cpu(ledger.find, held=True)
     yesterday = moment(max(entry.active for entry in ledger.catalogue.search(Selection()).entries)) - timedelta(days=1)
