@@ -155,19 +155,26 @@ def _runs_a_search(call: Call) -> bool:
     )
 
 
-def topic(call: Call, result: str) -> tuple[str, bool, bool] | None:
-    """For a call that is working state: what it is about, whether it stands, and whether it ends earlier ones."""
+class Topic(NamedTuple):
+    """What a piece of working state is about, whether it stands, and whether it ends the earlier ones on that."""
+
+    name: str
+    stands: bool = True
+    ends: bool = True
+
+
+def topic(call: Call, result: str) -> Topic | None:
     arguments = call.arguments or {}
     if call.purpose == "state":
-        return call.name, True, True
+        return Topic(call.name)
     if call.purpose == "instructions":
-        return f"{call.name} {jsontext.canonical(arguments)}", True, True
+        return Topic(f"{call.name} {jsontext.canonical(arguments)}")
     if call.purpose != "task":
         return None
     # A list that is built item by item: an item stands, with its updates, until it is done.
     made = _TASK_NUMBER.search(result[:200])
     done = arguments.get("status") in ("completed", "deleted")
-    return f"task {arguments.get('taskId') or (made[1] if made else call.arguments)}", not done, done
+    return Topic(f"task {arguments.get('taskId') or (made[1] if made else call.arguments)}", not done, done)
 
 
 def place(target: str) -> tuple[str, str]:

@@ -3,11 +3,13 @@
 from collections.abc import Iterable
 from heapq import nlargest
 from math import isqrt
+from typing import NamedTuple
 
 from provenance_es.domain import history as h
 from provenance_es.domain.events import Denominator, Scoring
 from provenance_es.domain.rules.v2.recall import recall_room, staying
 from provenance_es.evidence.texts import Texts
+from provenance_es.evidence.v1.cues import statements
 from provenance_es.evidence.v1.index import Weights
 from provenance_es.evidence.v1.relevance import last_replies, superseded
 from provenance_es.evidence.v1.scores import named_queries
@@ -20,14 +22,28 @@ from provenance_es.evidence.v2.text_index import TextIndex
 _NEIGHBOURS = ((1, 50), (2, 50), (3, 25), (4, 25))
 # A term of less weight than this is common, and says nothing about a neighbour.
 _COMMON = 10
-# A message that is only a question, of at most so many tokens, is searched for more freely than any other.
+# A message of at most so many tokens that asks something is searched for more freely than any other.
 _QUESTION = 64
-# For such a question and for any other message: the percentage of the query's weight that a segment out of the view
-# must hold, and of the weight that the view's best holds; and the percentage of the best score that is worth recalling.
-_BARS = {True: (15, 30, 15), False: (40, 100, 70)}
+
+
+class _Bars(NamedTuple):
+    """Percentages. A recall needs a segment out of the view that holds so much of the query's weight, and of the
+    weight that the view's best holds. It then takes all that has so much of the best score.
+    """
+
+    of_query: int
+    of_shown: int
+    of_best: int
+    # Whether a segment borrows terms from its neighbours.
+    near: bool = True
+
+
+# For a bare question; for one after some remarks, which is mostly about those; and for any other message.
+_BARE, _AFTER_REMARKS, _OTHER = _Bars(15, 30, 15), _Bars(30, 100, 30), _Bars(40, 100, 70, near=False)
+# A query with little to go on must not make a weak match look perfect.
 _PRIOR = 16
-_SEEDS = 48
-_IN_VIEW = 24
+# The fewest matches that are scored in full; the most in the view that are noted; the most for a caller's query.
+_SEEDS, _IN_VIEW, _ASKED_FOR = 48, 24, 12
 # A segment gains nothing from having fewer tokens than this.
 _SHORTEST = 16
 # Words that make a question, and say nothing of its subject.
@@ -44,18 +60,18 @@ class Search:
     def __init__(self, texts: Texts, text_index: TextIndex) -> None:
         self._state, self._texts, self._text_index, self._index = texts.state, texts, text_index, text_index.index
 
-    def _query(self) -> tuple[list[int], set[bytes], bool]:
-        """The messages that make the query, its terms, and whether it is a bare question."""
+    def _query(self) -> tuple[list[int], set[bytes], _Bars]:
+        """The messages that make the query, its terms, and how well a segment must match."""
         state, number = self._state, self._state.queries[0]
         row, words = state.history[number], self._text_index.words_of(number)
-        bare = row.words <= _QUESTION and speech.is_question(words) and not row.traits & h.REPLY
         own = terms(words) - _ASKING
-        if bare and len(own) > 1:
-            return [number], own, not self._in_a_tool_loop()
+        if row.words <= _QUESTION and speech.is_question(words) and not row.traits & h.REPLY and len(own) > 1:
+            remarks = "?" in words and any(map(terms, statements(words)))
+            return [number], own, _OTHER if self._in_a_tool_loop() else _AFTER_REMARKS if remarks else _BARE
         # A reply, or a few words, lean on the message before them.
         replies = last_replies(state, 1) if row.traits & h.REPLY or len(own) < 4 else []
         borrowed = (term for reply in replies for term in self._text_index.terms(reply) if is_identifier(term))
-        return [number, *replies], own.union(borrowed), False
+        return [number, *replies], own.union(borrowed), _OTHER
 
     def _in_a_tool_loop(self) -> bool:
         """An agent that is at work with tools looks things up itself, and needs the room for their results."""
@@ -86,30 +102,32 @@ class Search:
         segment = self._state.history.segment(key)
         return not segment.traits & _UNWANTED and not superseded(self._state, segment)
 
-    def _passes(self, low: dict[int, int], high: dict[int, int], total: int, bare: bool, own: set[int]) -> bool:
+    def _passes(self, low: dict[int, int], high: dict[int, int], total: int, bars: _Bars, own: set[int]) -> bool:
         """Whether something out of the view matches well enough, by its `low` weights against the view's `high`."""
-        shown, (of_total, of_shown, _) = self._state.shown_whole(), _BARS[bare]
+        shown = self._state.shown_whole()
         best = max((high[key] for key in shown - own if key in high and key not in self._state.pins), default=0)
-        bar = max(of_total * (total + _PRIOR), of_shown * best) // 100
+        bar = max(bars.of_query * (total + _PRIOR), bars.of_shown * best) // 100
         return any(
             hits > bar and key not in shown and key not in own and self._is_wanted(key) for key, hits in low.items()
         )
 
     def automatic(self) -> Denominator | None:
         state = self._state
-        numbers, words, bare = self._query()
+        numbers, words, bars = self._query()
         own, weights = {*map(state.key, numbers), state.newest}, self._weights(words, state.key(numbers[0]))
         hits, held = self._holders(weights, self._index.newest)
-        if self._passes(hits, hits, sum(weights.values()), bare, own):
+        if self._passes(hits, hits, sum(weights.values()), bars, own):
             # Even a search whose finds are all too large is recorded, so that replay can tell it from none.
-            return self._ranked(numbers, weights, hits, held, own, bare) or Denominator(passes=(Scoring(scores=()),))
+            return self._ranked(numbers, weights, hits, held, own, bars) or Denominator(passes=(Scoring(scores=()),))
         # What the view holds of the answer must not go in this turn's prune.
-        return self._ranked(numbers, weights, hits, held, own, bare) if bare and state.tokens > state.budget else None
+        return (
+            self._ranked(numbers, weights, hits, held, own, bars) if bars.near and state.tokens > state.budget else None
+        )
 
     def must_have_found(self, unread: int) -> bool:
         """Whether `automatic` finds something, whatever some erased messages said. None of them is in the view."""
         state, index = self._state, self._index
-        numbers, words, bare = self._query()
+        numbers, words, bars = self._query()
         if len(words) > 2 * state.policy.recall.terms:
             return False
         own, messages = {*map(state.key, numbers), state.newest}, len(state.history)
@@ -117,7 +135,7 @@ class Search:
         low = {term: index.bounds(term, messages, unread)[0] for term in high}
         total = sum(index.bounds(term, messages, unread)[1] for term in words)
         return self._passes(
-            self._holders(low, index.newest - unread)[0], self._holders(high, index.newest)[0], total, bare, own
+            self._holders(low, index.newest - unread)[0], self._holders(high, index.newest)[0], total, bars, own
         )
 
     def asked(self, query: str) -> Denominator | None:
@@ -125,14 +143,13 @@ class Search:
         weights = self._weights(terms(query), -1)
         hits, held = self._holders(weights, self._index.newest)
         # The call that makes the query holds all of its terms.
-        calling = (
-            self._state.history.segment(self._state.tip).traits & (h.CALLS | h.FROM_TOOL) == h.CALLS if hits else False
-        )
-        own = {*self._state.pins, *[self._state.newest] * calling}
-        scores = self._scores(weights, hits, held, [key for key in hits if key not in own], near=False)
-        return _denominator(
-            dict(nlargest(12, ((k, s) for k, s in scores.items() if self._state.known(k)), key=_by_score)), [-1]
-        )
+        state = self._state
+        calling = bool(hits) and state.history.segment(state.tip).traits & (h.CALLS | h.FROM_TOOL) == h.CALLS
+        keys = [
+            key for key in hits if state.known(key) and key not in state.pins and not (calling and key == state.newest)
+        ]
+        scores = self._scores(weights, hits, held, keys, near=False)
+        return _denominator(dict(nlargest(_ASKED_FOR, scores.items(), key=_by_score)), [-1])
 
     def _scores(
         self, weights: Weights, hits: dict[int, int], held: dict[int, int], keys: Iterable[int], near: bool
@@ -161,12 +178,12 @@ class Search:
         hits: dict[int, int],
         held: dict[int, int],
         own: set[int],
-        bare: bool,
+        bars: _Bars,
     ) -> Denominator | None:
         room = recall_room(self._state)
         state, shown, history = self._state, staying(self._state), self._state.history
         seeds = nlargest(
-            max(_SEEDS, room // 32) if bare else 16,
+            max(_SEEDS, room // 32) if bars.near else 16,
             (key for key in hits if key not in own),
             key=lambda key: (hits[key], key),
         )
@@ -176,15 +193,15 @@ class Search:
             for n in range(max(0, key - 2), min(key + 3, len(history)))
         }
         keys = sorted(
-            key for key in ({*seeds, *around} if bare else set(seeds)) - own - state.pins if self._is_wanted(key)
+            key for key in ({*seeds, *around} if bars.near else set(seeds)) - own - state.pins if self._is_wanted(key)
         )
-        ranking = sorted(self._scores(weights, hits, held, keys, near=bare).items(), key=_by_score, reverse=True)
+        ranking = sorted(self._scores(weights, hits, held, keys, near=bars.near).items(), key=_by_score, reverse=True)
         found, left, in_view = dict[int, int](), room + room // 4, 0
         for place, (key, score) in enumerate(ranking):
             size = history.segment(key).tokens
             if place >= _VERY_BEST and size > _LONG:
                 continue
-            if found and 100 * score < _BARS[bare][2] * ranking[0][1] and not found.keys() <= shown:
+            if found and 100 * score < bars.of_best * ranking[0][1] and not found.keys() <= shown:
                 break
             if key in shown and in_view < _IN_VIEW:
                 found[key], in_view = score, in_view + 1

@@ -184,10 +184,10 @@ class TextIndex(text_index.TextIndex):
     @staticmethod
     def _survey_call(survey: Survey, call: calls.Call, block: Block, result: str) -> None:
         if topic := calls.topic(call, result):
-            trail, stands, ends = _trail("state", topic[0]), topic[1], topic[2]
-            survey.traits |= h.STANDING if stands else 0
-            (survey.ends if ends else survey.repeats).append(trail)
-            survey.joins.add(trail)
+            trail = _trail("state", topic.name)
+            survey.traits |= h.STANDING if topic.stands else 0
+            (survey.ends if topic.ends else survey.repeats).append(trail)
+            survey.joins.update([trail, *[_trail("ended", topic.name)] * topic.ends])
         elif call.purpose == "asks":
             survey.traits, survey.rank = survey.traits | h.ASKED, h.RULE + 10
             survey.words += f"{block.text}\n{result}\n"
@@ -268,25 +268,24 @@ class TextIndex(text_index.TextIndex):
         return {
             "like": state.history[alike[-1]].like if alike else None,
             "outdates": tuple(sorted(outdates.union(survey.resumes.values()))),
-            "replaces": tuple(sorted({n for n in ended if self._only_state(n, survey)} | self._settled(survey.closes))),
+            "replaces": tuple(
+                sorted({n for n in ended if self._is_ended(n, survey.ends)} | self._settled(survey.closes))
+            ),
             "needs": tuple(sorted(set(survey.resumes.values()))),
         }
 
-    def _only_state(self, number: int, survey: Survey) -> bool:
+    def _is_ended(self, number: int, ends: Sequence[bytes]) -> bool:
         """A message with the results of several calls stands until the last of its topics has ended."""
-        reading = self._texts.reading(number)
+        reading, row = self._texts.reading(number), self._state.history[number]
         if reading is None or len(reading.ids("result")) < 2:
             return True
-        row, trails = self._state.history[number], Survey()
         before = row._replace(last=number - 1) if row.first < number else None
-        self._survey_results(trails, reading, Prints(set(), 0, [], [0] * len(reading.ids("result"))), before)
-        topics = {trail for trail in (*trails.ends, *trails.repeats) if trail != b"0"} - set(survey.ends)
-        history = self._state.history
-        last = [max(self.along(trail), default=number) for trail in sorted(topics)]
-        return all(
-            n > number and (trail in trails.ends or not history[n].traits & h.STANDING)
-            for trail, n in zip(sorted(topics), last, strict=True)
-        )
+        for block, (_, texts) in zip(self.so_far(before).answered_by(reading), _results(reading.blocks), strict=True):
+            topic = block and calls.topic(calls.read_call(block, self._state.policy.tools), "\n".join(texts))
+            is_open = topic and topic.stands and _trail("state", topic.name) not in ends
+            if topic and is_open and max(self.along(_trail("ended", topic.name), 4), default=-1) <= number:
+                return False
+        return True
 
     def _touched(self, place: tuple[str, str]) -> list[int]:
         """The last write to a path, and every read of it since."""
