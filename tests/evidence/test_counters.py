@@ -11,8 +11,8 @@ import mistral_common
 import pytest
 from mistral_common.tokens.tokenizers.tekken import Tekkenizer
 
-from provenance_es.evidence.v1 import counters
-from provenance_es.evidence.v1.counters import estimate
+from provenance_es.evidence.v2 import counters
+from provenance_es.evidence.v2.counters import estimate
 from provenance_es.formats import FORMATS
 from tests.support.shared import DATA, TRANSCRIPTS, needs_data, transcript
 

@@ -8,7 +8,7 @@ from provenance_es.formats.base import Block, Reading
 
 # The most characters of a short answer, and what is counted in its place, with its tokens by the default counter.
 SHORT = 40
-_STAND_IN, _TOKENS = "a" * 41, 10
+_STAND_IN, _TOKENS = " ".join(["word"] * 10), 10
 _STATED = h.STATEMENT + 16
 _SUBJECTS = frozenset(b"i we it he she they there".split())
 # The words of "no, I have not" or "yes, we do", which add nothing to the first.

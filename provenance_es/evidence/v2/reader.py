@@ -13,6 +13,7 @@ from provenance_es.evidence.v1.cues import rule_sentences, sentences
 from provenance_es.evidence.v1.reader import Shown, mended, without_surrogates
 from provenance_es.evidence.v1.wording import tombstone, tool_name
 from provenance_es.evidence.v2 import claims, speech, survival, wording
+from provenance_es.evidence.v2.counters import BUILT_IN
 from provenance_es.evidence.v2.excerpt import Excerpt
 from provenance_es.evidence.v2.notes import Notes
 from provenance_es.evidence.v2.scores import Scores
@@ -29,6 +30,7 @@ _ROOM_FOR_WORDS = 120
 
 
 class Reader(reader.Reader):
+    counters = BUILT_IN
     index_type, scores_type = TextIndex, Scores
     marker = staticmethod(wording.marker)
     text_index: TextIndex
