@@ -1,0 +1,278 @@
+"""One window as the gateway sees it: how a request stands to it, its turn, and its reply."""
+
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, NamedTuple, TypeVar
+
+from provenance_es.calls.reply import Reply
+from provenance_es.domain import events as ev
+from provenance_es.domain.calls import ANSWERED, FAILURES, cell
+from provenance_es.domain.inputs import Decision
+from provenance_es.domain.state import ADDED, Slot, State
+from provenance_es.errors import InvalidMessageError, RefusedError
+from provenance_es.evidence import intake
+from provenance_es.formats import FORMATS
+from provenance_es.gateway import clients
+from provenance_es.gateway.dialects import Parts
+from provenance_es.integrations.histories import PlainCodec
+from provenance_es.integrations.mirror import Item, Plan
+from provenance_es.integrations.reconciler import Conversation, History
+from provenance_es.jsontext import Message
+from provenance_es.window import Window
+from provenance_es.writer import calls, turns
+from provenance_es.writer.aggregate import Aggregate
+from provenance_es.writer.idempotency import Call
+
+T = TypeVar("T")
+ACTOR = "gateway"
+# The reasons that a rewind records.
+RETRY = "the client asked again from an earlier point"
+EDIT = "the client edited its history"
+COMPACTION = "the client compacted or trimmed its history"
+
+
+class OvertakenError(RefusedError):
+    """Another worker wrote to the window after the request was matched with it."""
+
+
+class RequestCodec(PlainCodec):
+    name = ACTOR
+
+    def owns(self, traits: int, attachment: Any) -> bool:
+        """The model is shown nothing that the request did not carry, not even a pin."""
+        return True
+
+
+class Asked:
+    """A request's conversation. `digests` leaves out the system messages that open it, which programs reword."""
+
+    def __init__(self, format: str, parts: Parts) -> None:
+        self.format, self.parts, self.items = format, parts, list[Item]()
+        codec = RequestCodec(format)
+        for place, message in enumerate(parts.messages):
+            try:
+                if not isinstance(message, dict):
+                    raise InvalidMessageError(f"expected an object, not {type(message).__name__}")
+                self.items.append(Item(message, message, codec.digest(message)))
+            except InvalidMessageError as error:
+                raise InvalidMessageError(f"message {place} after the system prompt is not {format}: {error}") from None
+        spoken = (place for place in range(len(self.items)) if self._role(place) != "system")
+        self.lead = next(spoken, 0)
+        self.digests = [item.digest for item in self.items[self.lead :]]
+        # How many of those there are up to the end of the newest reply.
+        self.answered = next((n for n in range(len(self.digests), 0, -1) if self.is_reply(n - 1)), 0)
+        last = next((place for place in reversed(range(len(self.items))) if self._role(place) != "system"), -1)
+        self.last = FORMATS[format].read(self.items[last].message)
+
+    def _role(self, place: int) -> ev.Role:
+        return FORMATS[self.format].read(self.items[place].message).role
+
+    def is_reply(self, place: int) -> bool:
+        return place < len(self.digests) and self._role(self.lead + place) == "assistant"
+
+    def has_summary(self, start: int, known: Iterable[int | None]) -> bool:
+        old, read = set(known), FORMATS[self.format].read
+        news = (item for item in self.items[self.lead + start :] if item.digest not in old)
+        return any(clients.is_summary(read(item.message)) for item in news)
+
+
+class Fit(NamedTuple):
+    """How a request goes on from a window. The greater fit is the better, and `reason` is that of any rewind."""
+
+    extends: bool
+    shared: int
+    reason: str
+    # The window's counts of turns and of messages, and its last message, when it was looked at.
+    seen: tuple[int, int, int]
+
+
+class _Line(NamedTuple):
+    """A message that the client should hold. It has no digest if it was erased, and no number if a pruner wrote it."""
+
+    digest: int | None
+    role: ev.Role
+    turn: int
+    number: int | None
+
+
+NEW = Fit(True, 0, EDIT, (0, 0, -1))
+
+
+class Thread(Conversation[Message]):
+    """It holds only caches."""
+
+    def __init__(self, window: Window) -> None:
+        super().__init__(window, RequestCodec(window.format))
+        # The tags with which the window was last opened under the gateway's policy.
+        self.opened_with: dict[str, str] | None = None
+        self._asked: Asked | None = None
+        self._seen = NEW.seen
+        self._lines: dict[int, _Line] = {}
+
+    @staticmethod
+    def of(window: Window) -> "Thread":
+        kept = window.writer.kept
+        thread: Thread = kept.get(Thread) or kept.setdefault(Thread, Thread(window))
+        return thread
+
+    def fit(self, asked: Asked, observe: bool, named: bool, main: bool) -> Fit | None:
+        """None if the request is of another conversation. The `main` window is the first under a name."""
+
+        def look(aggregate: Aggregate) -> Fit | None:
+            state = aggregate.state
+            if state.format != asked.format or (state.turn and state.observing != observe):
+                return None
+            return self._fit(aggregate, asked, named, main) if len(state.history) else NEW
+
+        return self._read(look)
+
+    def _held(self, aggregate: Aggregate) -> list[_Line]:
+        """What another pruner cut stays in the conversation, but its client goes on from what it sent last."""
+        state, form = aggregate.state, aggregate.texts.format
+
+        def line(number: int) -> _Line:
+            digest, role, *_ = self._mirror.seen(number)
+            return self._lines.setdefault(number, _Line(digest, role, state.history[number].turn, number))
+
+        def shown(slot: Slot) -> Iterable[_Line]:
+            if slot.kind != ADDED:
+                return map(line, slot.segment.numbers)
+            added = aggregate.texts.get(slot.piece) or ()
+            return (_Line(self._codec.digest(each), form.read(each).role, 1, None) for each in added)
+
+        if state.observing:
+            lines = [each for slot in state.slots.values() for each in shown(slot)]
+        else:
+            lines = [self._lines.get(number) or line(number) for number in self._mirror.numbers]
+        return lines[next((place for place, each in enumerate(lines) if each.role != "system"), 0) :]
+
+    def _fit(self, aggregate: Aggregate, asked: Asked, named: bool, main: bool) -> Fit | None:
+        state, lines, theirs = aggregate.state, self._held(aggregate), asked.digests
+        system, tools = (piece and aggregate.texts.get(piece.n) for piece in (state.frame.system, state.frame.tools))
+        same_system = (system or None) == (asked.parts.system or None)
+        if tools and not asked.parts.tools and not same_system:
+            return None
+        ours = [line.digest for line in lines]
+        pairs = enumerate(zip(ours, theirs, strict=False))
+        shared = next((place for place, (a, b) in pairs if a != b and a is not None), min(len(ours), len(theirs)))
+
+        # Openings and worked examples recur in many conversations. What came after the first turn is this one's own.
+        is_own = shared > 0 and lines[shared - 1].turn > 0
+        # The window's last request, followed by a reply as the client keeps it, or sent again after a failure.
+        asking = next((n for n in range(len(lines), 0, -1) if lines[n - 1].role != "assistant"), 0)
+        failed = asking == len(lines) and (not state.turn or cell(state, state.turn - 1, ANSWERED) != 0)
+        goes_on = shared >= asking and (asked.is_reply(asking) or failed)
+        # A history that was trimmed, or changed further back, still holds the newest reply.
+        known, answered = set(ours), asked.answered
+        has_tail = answered > shared and theirs[answered - 1] in ours[-1:]
+        is_trimmed = has_tail and (named or known.issuperset(theirs[:answered]))
+        is_summarised = shared < asking and asked.has_summary(shared, known)
+        same_frame = same_system and (tools or None) == (asked.parts.tools or None)
+        is_named = named and same_frame and (shared > 0 or (main and bool(system or tools)))
+        if not (is_own or goes_on or is_trimmed or is_named or (main and is_summarised)):
+            return None
+        is_cut = is_summarised or (has_tail and shared < asking and (answered < len(ours) or state.observing))
+        reason = RETRY if shared == len(theirs) else COMPACTION if is_cut else EDIT
+        seen = state.turn, len(state.history), state.tip
+        return Fit(shared == len(ours) and (is_own or goes_on), shared, reason, seen)
+
+    def turn(self, asked: Asked, fit: Fit) -> tuple[int, list[Message], Any]:
+        """Takes a turn, and gives its number with the messages and the system prompt to send."""
+        with self._lock:
+            parts, self.reason, self._seen, self._asked = asked.parts, fit.reason, fit.seen, asked
+            try:
+                call = self.advance(History(parts.messages, "all"), parts.system, parts.tools or [], parts.settings)
+            finally:
+                self._asked = None
+        return call.turn, call.messages, call.system
+
+    def _items(self, messages: Iterable[Message]) -> list[Item]:
+        """The request was read before its window was known."""
+        asked = self._asked
+        return asked.items if asked and messages is asked.parts.messages else super()._items(messages)
+
+    def take_turn(
+        self,
+        items: list[Item],
+        history: History[Message],
+        given: Callable[[Plan], turns.TurnInput],
+        actor: str | None,
+        result: Callable[[Aggregate, int, list[int], int], T],
+    ) -> T:
+        """Raises `OvertakenError` sooner than mix this request's messages with those of another worker's."""
+        *counts, tip = self._seen
+
+        def require(state: State, last: int) -> None:
+            if (state.turn, len(state.history), state.tip) != (*counts, last):
+                raise OvertakenError("other requests keep changing this conversation: send one at a time")
+
+        def checked(plan: Plan) -> turns.TurnInput:
+            def check(state: State) -> None:
+                require(state, tip if plan.rewind is None else state.history[plan.rewind].prev)
+
+            if plan.rewind is not None:
+                self.window.writer.read(lambda aggregate: require(aggregate.state, tip))
+            return given(self._labelled(plan))._replace(check=check)
+
+        return super().take_turn(items, history, checked, actor, result)
+
+    def _labelled(self, plan: Plan) -> Plan:
+        read = FORMATS[self._codec.format].read
+        own = {place for place, entry in enumerate(plan.entries) if clients.is_own_text(read(entry.message))}
+        if not own:
+            return plan
+        label: ev.Label = "program" if self.window.policy.version > 1 else "fact"
+        return plan._replace(entries=[replace(e, label=label) if n in own else e for n, e in enumerate(plan.entries)])
+
+    def watch(self, asked: Asked, fit: Fit) -> int:
+        """Records a request as another pruner's, and gives its turn."""
+        parts, mirror = asked.parts, self._mirror
+
+        def news(aggregate: Aggregate) -> Plan:
+            if fit.reason == COMPACTION:
+                return mirror.news(asked.items, asked.last.role == "user" and not clients.is_summary(asked.last), False)
+            state, lines = aggregate.state, self._held(aggregate)
+            parting = next((line.number for line in lines[fit.shared :] if line.number is not None), None)
+            start = None if parting is None else state.key(parting)
+            # A segment is withdrawn as one, so those of its messages that the request shares come again.
+            kept = (line.number for line in lines[: fit.shared] if line.number is not None)
+            again = 0 if start is None else sum(number >= start for number in kept)
+            rest = asked.items[asked.lead + fit.shared - again if lines else 0 :]
+            return Plan(start, [intake.Entry(item.message) for item in rest])
+
+        def as_stored(aggregate: Aggregate) -> list[Message]:
+            """A reply that the client keeps with other fields, or a moved cache mark, is no text of the pruner's."""
+            copies: dict[int | None, list[int]] = {}
+            for number in mirror.numbers:
+                copies.setdefault(mirror.seen(number).digest, []).append(number)
+            found = [(copies.get(item.digest) or [-1]).pop() for item in reversed(asked.items)][::-1]
+            stored = (aggregate.texts.message(number) if number >= 0 else None for number in found)
+            return [message or item.message for message, item in zip(stored, asked.items, strict=True)]
+
+        with self._lock:
+            plan, self.reason = self._labelled(self._read(news)), fit.reason
+            self._rewind(plan)
+            self.window.append(plan.entries, actor=ACTOR)
+            return self.observe(self._read(as_stored), parts.system, parts.tools or [], parts.settings)
+
+    def answered(self, turn: int, reply: Reply, sent: str | None) -> list[int]:
+        """Records a call, and gives the digests of the reply's messages.
+
+        A reply that was cut off, has several choices, or was overtaken by a later turn is kept beside its call, and
+        does not join the conversation.
+        """
+        form, prepared = FORMATS[self._codec.format], list[intake.Prepared]()
+        if reply.ending not in ("cut-off", *FAILURES):
+            with suppress(InvalidMessageError):
+                prepared = intake.prepare(form, reply.messages)
+
+        def command(aggregate: Aggregate) -> Decision:
+            state = aggregate.state
+            joins = prepared and state.turn == turn + 1 and state.history[len(state.history) - 1].turn <= turn
+            yield from intake.append(aggregate.reader, prepared if joins else [])
+            report = reply if joins else replace(reply, unfinished=[*reply.unfinished, *reply.messages])
+            yield from calls.record_answer(aggregate, calls.answer_of(report, turn, sent))
+
+        self.window.writer.write(Call((ev.Appended, ev.Answered), ACTOR), command)
+        return [self._codec.digest(each.message) for each in prepared]
