@@ -30,8 +30,9 @@ def states_a_decision(text: str) -> bool:
 def bears_on(claim: str, source: str, quote: str, decision: bool) -> bool:
     """Whether a quote, or with none some sentence of the source, is about a claim.
 
-    They must share a telling word, and two if the claim is a decision or is long. A decision is not borne out by a
-    sentence that denies it, nor a refusal by one that does not.
+    They must share a telling word, and two if the claim is a decision or is long. The rest of a quote's sentence
+    counts too, unless the claim is a decision or the quote tells nothing. A decision is not borne out by a sentence
+    that denies it, nor a refusal by one that does not.
     """
     subject, at = terms(claim) - _OF_ANY_CLAIM, source.find(quote)
     least = max(1, min(2 if decision or len(subject) > 6 else 1, len(subject)))
@@ -42,7 +43,7 @@ def bears_on(claim: str, source: str, quote: str, decision: bool) -> bool:
     else:
         passages = [(source[start:stop],) * 2 for start, stop in spans]
     for passage, sentence in passages:
-        shared = subject & terms(passage)
+        shared = subject & terms(sentence if terms(passage) and not decision else passage)
         if len(shared) >= least and not (decision and _denies(claim, shared) != _denies(sentence, shared)):
             return True
     return False
