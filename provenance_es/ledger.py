@@ -25,7 +25,7 @@ from provenance_es.store.anchors import held_at
 from provenance_es.store.backup import Backup, back_up
 from provenance_es.store.database import connect
 from provenance_es.store.files import CheckpointsGiven, read_checkpoints
-from provenance_es.store.keys import Keys
+from provenance_es.store.keys import CANNOT_WRITE, Keys
 from provenance_es.store.store import Store
 from provenance_es.store.whereabouts import AnchorsGiven, KeysGiven, whereabouts
 from provenance_es.verifier.findings import Report
@@ -68,6 +68,8 @@ class Ledger:
         if on_commit is not None and not callable(on_commit):
             raise InputError(f"on_commit must be a function, not {type(on_commit).__name__}")
         folder, found, self._anchors = whereabouts(location, keys, anchors)
+        if found and not (found.can_sign or read_only):
+            raise KeysError(CANNOT_WRITE)
         if not (folder or found) or not (self._anchors or read_only):
             raise KeysError("a PostgreSQL ledger needs keys=, as a folder, or as Keys together with anchors=")
         self._database = connect(location, "read" if read_only else "create" if create else "write")

@@ -5,10 +5,12 @@ from concurrent.futures import Executor
 from contextlib import closing
 from functools import partial
 from os import PathLike
+from pathlib import Path
 from typing import get_args
 
 from provenance_es.audit.fleet import run_jobs
 from provenance_es.audit.source import ledger_at, source_at
+from provenance_es.audit.state_file import release, remembering
 from provenance_es.domain.policy import VERSIONS, Policy
 from provenance_es.errors import AnchorError, InputError
 from provenance_es.record.note import Checkpoint
@@ -22,7 +24,7 @@ from provenance_es.verifier import steps
 from provenance_es.verifier.bundle import BundleSource
 from provenance_es.verifier.findings import Depth, Report
 from provenance_es.verifier.steps import Audit, Held
-from provenance_es.writer.arguments import listed
+from provenance_es.writer.arguments import listed, place
 
 Given = str | PathLike[str]
 
@@ -37,6 +39,7 @@ def verify(
     policy: Policy | Sequence[Policy] = (),
     keys: KeysGiven = None,
     anchors: AnchorsGiven = (),
+    state: Given | None = None,
     jobs: int = 1,
     executor: Executor | None = None,
     progress: Callable[[int, int], object] | None = None,
@@ -46,6 +49,7 @@ def verify(
     `key` gives the verifier keys to trust, in place of the one in the keys folder. The record must extend each
     `checkpoint`, and what its anchors hold. Every policy that ran must be among `policy`, if that is given.
     `depth` is `evidence` by default, or `decisions` if not all of the text is at hand.
+    `state` is a file of your own that remembers this run: the next must extend it, and replays only what changed.
     """
     if depth not in (None, *get_args(Depth)):
         raise InputError(f"depth must be one of {', '.join(get_args(Depth))}")
@@ -59,19 +63,22 @@ def verify(
     given = bool(trusted)
     with closing(source_at(location)) as source:
         if isinstance(source, BundleSource):
+            if state is not None:
+                raise InputError("a state file is for a ledger, which grows: verify a bundle without one")
             # A bundle never vouches for itself, so nothing that lies beside it is trusted.
             places = anchors_named(anchors)
             trusted = trusted or ([] if keys is None else [public_key(location, keys)])
         else:
             folder, secret, places = whereabouts(location, keys, anchors)
             source.data_keys = secret.data_keys if secret else ()
-            trusted = trusted or list(filter(None, [own_key(folder, secret)]))
+            trusted = trusted or list(filter(None, [own_key(location, folder, secret)]))
         spread = partial(run_jobs, jobs=jobs, executor=executor, progress=progress)
         windows = (
             None if window is None else frozenset([window] if isinstance(window, str) else listed("windows", window))
         )
-        audit = Audit(trusted, depth, windows, authored, own_key=not given)
-        return steps.verify(source, audit, partial(_held, checkpoint, places), spread)
+        audit = Audit(trusted, depth, windows, authored, own_key=not given, release="" if state is None else release())
+        run = partial(steps.verify, source, audit, partial(_held, checkpoint, places), spread)
+        return run() if state is None else remembering(Path(place("the state file", state)).resolve(), run)
 
 
 def verify_alone(location: Given, key: VerifierKey) -> Report:

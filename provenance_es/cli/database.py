@@ -24,6 +24,11 @@ def init(
     schema, created = postgres.init(url, **roles)
     lines = [f"{'Created' if created else 'Found'} the ledger's tables in schema {schema} of {shown(url)}."]
     lines += [f"{kind}: {', '.join(names)}" for kind, names in roles.items() if names]
+    if created:
+        lines.append(
+            "Next, make the ledger's keys: `provenance-es keygen` prints a secret for `--keys env:NAME`, and "
+            "`provenance-es keygen --out FOLDER` saves one. A ledger that you `copy` here keeps its own keys."
+        )
     return Result({"ledger": shown(url), "schema": schema, "created": created, **roles}, "\n".join(lines))
 
 

@@ -27,14 +27,13 @@ from provenance_es.cli.selectors import (
     search,
     selecting,
 )
-from provenance_es.errors import InputError, KeysError
+from provenance_es.errors import InputError
 from provenance_es.ledger import Ledger
 from provenance_es.record.note import Checkpoint
 from provenance_es.store.backup import back_up
 from provenance_es.store.files import publish
-from provenance_es.store.keys import Keys
 from provenance_es.store.timestamps import TimestampAnchor
-from provenance_es.store.whereabouts import AnchorGiven, resolved
+from provenance_es.store.whereabouts import AnchorGiven, resolved, saved_keys
 
 
 @command()
@@ -100,18 +99,11 @@ def rotate(
     keys: KeysOption = None,
 ) -> Result:
     """Replace the signing key and add an encryption key. Old history still verifies."""
-    new = _saved(to)
+    new = None if to is None else saved_keys(to)
     with Ledger(ledger, keys, anchors=anchor or (), create=False) as store:
         old, key = store.key, store.rotate(new, actor=actor)
     text = f"The verifier key is now {key}\nBack up the keys and the ledger: older copies of the keys cannot open it."
     return Result({"key": key, "previous": old}, text)
-
-
-def _saved(to: str | None) -> Keys | None:
-    new = resolved(to)
-    if isinstance(new, Path) and (new := Keys.load(new)) is None:
-        raise KeysError(f"there are no keys in {to}")
-    return new
 
 
 @command()
@@ -123,7 +115,7 @@ def rekey(
     keys: KeysOption = None,
 ) -> Result:
     """Encrypt all text under a new key and retire the old ones, so that old backups and logs cannot be read."""
-    new = _saved(to)
+    new = None if to is None else saved_keys(to)
     with Ledger(ledger, keys, anchors=anchor or (), create=False) as store:
         done = store.rekey(new, actor=actor)
     key = done.keys.data_key_ids[-1]

@@ -23,6 +23,9 @@ def verify(
     policy: Annotated[list[Path] | None, typer.Option(help="A policy that may have run. Repeatable.")] = None,
     depth: Annotated[str | None, typer.Option(help="chain, decisions or evidence. Default: all that it can.")] = None,
     window: Annotated[str | None, typer.Option(help="Check only this window.")] = None,
+    state: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Your own file of earlier runs: replay only what has changed.")
+    ] = None,
     jobs: Annotated[int, typer.Option(min=1, help="Processes to spread the windows over.")] = 1,
     fail_on_loss: Annotated[bool, typer.Option("--fail-on-loss", help="Exit 4 if protected text left a view.")] = False,
     allow_loss: Annotated[
@@ -49,6 +52,7 @@ def verify(
             policy=authored,
             keys=keys,
             anchors=anchor or (),
+            state=state,
             jobs=jobs,
             progress=step,
         )

@@ -69,11 +69,20 @@ class Keyring:
         for source in ([self.keys], filter(None, saved)):
             for keys in source:
                 ids = keys.data_key_ids
-                if keys.signer.key == current and ids[-1] == needed[-1] and {*ids} >= {*needed}:
+                if keys.can_sign:
+                    fits = keys.public == current and ids[-1] == needed[-1]
+                else:
+                    fits = not self.keys.can_sign and keys.public in (None, *succession.keys)
+                if fits and {*ids} >= {*needed}:
                     if succession.tag_key not in (None, key_id(keys.tag_key)):
                         raise KeysError("the ledger was rekeyed, and these keys lack the `tag_key` that rekey gave")
                     return keys
-        if self.keys.signer.key not in succession.keys:
+        if not self.keys.can_sign and self.keys.public in (None, *succession.keys):
+            raise KeysError(
+                f"the ledger's text needs the data keys {', '.join(needed)}, and these keys lack some. After a "
+                "rotation or a rekeying, make a reader's keys again with `provenance-es keygen --read-only`"
+            )
+        if self.keys.public not in succession.keys:
             raise KeysError(
                 f"these keys are not this ledger's, which is signed with {current}. A backup from before a rotation "
                 "needs the keys of its time"

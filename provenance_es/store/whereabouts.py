@@ -52,29 +52,43 @@ def whereabouts(
 ) -> tuple[Path | None, Keys | None, list[Anchor]]:
     """The keys folder, the keys if they exist, and the anchors. Nothing is created.
 
-    Keys that are not in a folder leave `<file>.keys` as the anchor, unless one is named.
+    Keys that are not in a folder, or only read, leave `<file>.keys` as the anchor, unless one is named.
     """
     keys, named = resolved(keys), anchors_named(anchors)
-    beside = None if is_url(location) else Path(f"{fspath(location)}.keys").absolute()
+    beside = _beside(location)
+    others = named or ([FolderAnchor(beside, required=False)] if beside else [])
     if isinstance(keys, Keys):
-        return None, keys, named or ([FolderAnchor(beside, required=False)] if beside else [])
-    folder = keys or beside
-    return (
-        (folder, Keys.load(folder), [KeysFolderAnchor(folder, only=not named), *named])
-        if folder
-        else (None, None, named)
-    )
+        return None, keys, others
+    if not (folder := keys or beside):
+        return None, None, named
+    secret = Keys.load(folder)
+    if secret and not secret.can_sign:
+        return folder, secret, [FolderAnchor(folder, required=False), *others]
+    return folder, secret, [KeysFolderAnchor(folder, only=not named), *named]
 
 
-def own_key(folder: Path | None, keys: Keys | None) -> VerifierKey | None:
+def _beside(location: str | PathLike[str]) -> Path | None:
+    return None if is_url(location) else Path(f"{fspath(location)}.keys").absolute()
+
+
+def saved_keys(given: str) -> Keys:
+    """The keys in a folder, or in `env:NAME`."""
+    found = resolved(given)
+    if not isinstance(keys := Keys.load(found) if isinstance(found, Path) else found, Keys):
+        raise KeysError(f"there are no keys in {given}")
+    return keys
+
+
+def own_key(location: str | PathLike[str], folder: Path | None, keys: Keys | None) -> VerifierKey | None:
     """An auditor's copy of a keys folder may hold the public key alone."""
-    if keys:
-        return keys.signer.key
+    if keys and keys.public:
+        return keys.public
+    folder = folder or _beside(location)
     return verifier_key(folder / PUBLIC_FILE) if folder and (folder / PUBLIC_FILE).exists() else None
 
 
 def public_key(location: str | PathLike[str], keys: KeysGiven) -> VerifierKey:
     folder, secret, _ = whereabouts(location, keys, ())
-    if found := own_key(folder, secret):
+    if found := own_key(location, folder, secret):
         return found
     raise KeysError(f"there are no keys in {folder}: check the name, or give --keys" if folder else "give --keys")

@@ -24,6 +24,15 @@ from provenance_es.verifier.roll_outs import RollOuts
 from provenance_es.verifier.source import Source
 
 
+class Seen(NamedTuple):
+    """Where a sound chain ended when it was checked. `verifier/memory.py` adds the `digest` and the `result`."""
+
+    version: int
+    head: str
+    digest: str = ""
+    result: str = ""
+
+
 @dataclass(frozen=True)
 class Job:
     """All that checking one chain needs. `leaves` are its heads in the log; `anchored` is the last trusted one.
@@ -44,6 +53,8 @@ class Job:
     roll_outs: RollOuts = field(default_factory=RollOuts)
     # The places in the log of the first leaves. Any further ones are not in it.
     places: tuple[int, ...] = ()
+    # What an earlier audit saw, which the chain must extend.
+    seen: Seen | None = None
 
     @property
     def window(self) -> str | None:
@@ -57,6 +68,12 @@ class Job:
         """The version up to which a checkpoint of some size covers the chain."""
         logged = zip(self.places, self.leaves, strict=False)
         return max((leaf.version for place, leaf in logged if place < size), default=0)
+
+    def count(self, version: int, report: Report) -> None:
+        """Adds a window that ends at this version to the totals."""
+        if (window := self.window) is not None:
+            report.windows[window] = report.events = version
+            report.unanchored = max(0, version - self.anchored)
 
     def commits(self) -> Iterator[Commit]:
         return commits(
@@ -76,6 +93,7 @@ class Checked(NamedTuple):
     hashes: Report
     signatures: Report
     replay: Report
+    seen: Seen | None = None
 
 
 def check_chain(job: Job) -> Checked:
@@ -93,13 +111,13 @@ def check_chain(job: Job) -> Checked:
 def _check(job: Job) -> Checked:
     hashes, signatures, replayed = Report(job.depth), Report(job.depth), Report(job.depth)
     replay, clock, reading = _replay_for(job, replayed), Clock(), True
-    logged = {leaf.version for leaf in job.leaves}
+    logged = {each.version for each in (*job.leaves, job.seen) if each}
     heads: dict[int, bytes] = {}
     last_by_key: dict[str, Commit] = {}
-    version = 0
+    version, head = 0, b""
     try:
         for commit in job.commits():
-            version, last_by_key[commit.key_id] = commit.version, commit
+            version, head, last_by_key[commit.key_id] = commit.version, commit.head, commit
             if version in logged:
                 heads[version] = commit.head
             reading = reading and _read(job, commit, replay, clock, replayed)
@@ -113,10 +131,9 @@ def _check(job: Job) -> Checked:
     if replay and not (hashes.findings or signatures.findings or replayed.findings):
         _check_evidence(job, replay, reading, replayed)
     replayed.notes += clock.notes(job.title)
-    if job.window is not None:
-        hashes.windows[job.window] = hashes.events = version
-        hashes.unanchored = max(0, version - job.anchored)
-    return Checked(job.stream, hashes, signatures, replayed)
+    job.count(version, hashes)
+    sound = version and hashes.verdict == signatures.verdict == "verified"
+    return Checked(job.stream, hashes, signatures, replayed, Seen(version, head.hex()) if sound else None)
 
 
 def _check_heads(job: Job, heads: Mapping[int, bytes], last: int, report: Report) -> None:
@@ -128,6 +145,12 @@ def _check_heads(job: Job, heads: Mapping[int, bytes], last: int, report: Report
     elif missing is not None:
         message = f"a checkpoint covers {missing} events, and {last} are here: restore the missing events"
         report.findings.append(job.finding("truncated" if missing > last else "chain", message, last, missing, last))
+    elif job.seen and job.seen.version > last:
+        message = f"an earlier audit saw {job.seen.version} events, and {last} are here: restore the missing events"
+        report.findings.append(job.finding("truncated", message, last, job.seen.version, last))
+    elif job.seen and heads.get(job.seen.version, b"").hex() != job.seen.head:
+        message = "the events up to here are not those that an earlier audit saw"
+        report.findings.append(job.finding("chain", message, job.seen.version))
     elif job.end not in (None, last):
         report.findings.append(job.finding("chain", "there are events that the manifest omits", None, job.end, last))
 

@@ -55,7 +55,8 @@ class Report:
     `losses` counts the protected text that left a view, by kind, and `lost` lists it. `exceptions` counts what the
     policy let pass that an auditor may ask about. Neither is known at depth `chain`. `covered` gives the version up to
     which a checkpoint that the reader gave covers each window. `own_key` and `own_checkpoint` say that the reader gave
-    none, so that those which came with the record were used.
+    none, so that those which came with the record were used. `remembered` counts the windows that were not replayed,
+    because a state file showed them unchanged. All totals include them.
     """
 
     depth: Depth
@@ -76,6 +77,7 @@ class Report:
     covered: dict[str, int] = field(default_factory=dict)
     own_key: bool = False
     own_checkpoint: bool = True
+    remembered: int = 0
 
     @property
     def verdict(self) -> Literal["verified", "broken", "incomplete"]:
@@ -98,10 +100,12 @@ class Report:
         self.events += part.events
         self.decisions += part.decisions
         self.unanchored += part.unanchored
-        self.not_recomputed += part.not_recomputed
-        self.losses += part.losses
+        self.remembered += part.remembered
+        if part.not_recomputed or part.losses or part.exceptions:
+            self.not_recomputed += part.not_recomputed
+            self.losses += part.losses
+            self.exceptions += part.exceptions
         self.lost += part.lost
-        self.exceptions += part.exceptions
         self.findings += part.findings
         self.violations += part.violations
         self.incomplete += [reason for reason in part.incomplete if reason not in self.incomplete]

@@ -6,17 +6,21 @@ from provenance_es.record.note import Checkpoint
 from provenance_es.record.streams import EVENTS, EVIDENCE, LEDGER, LOG, MARKS, marks_of
 from provenance_es.verifier.chains import Job
 from provenance_es.verifier.findings import Finding, Report
+from provenance_es.verifier.memory import Memory
 from provenance_es.verifier.source import LedgerSource
 from provenance_es.verifier.trust import Trust
 
 Logged = dict[str, list[tuple[int, Leaf]]]
 
 
-def check_log(source: LedgerSource, trust: Trust, held: list[Checkpoint], report: Report) -> tuple[Logged, int]:
+def check_log(
+    source: LedgerSource, trust: Trust, held: list[Checkpoint], memory: Memory | None, report: Report
+) -> tuple[Logged, int]:
     """Step 3. Gives each chain's leaves with their places in the log, and how many places trusted checkpoints cover."""
     leaves, tree, last = read_log(source.rows(LOG), trust.origin)
-    if last:
-        trust.accepts("a checkpoint", last.note, last.size, every=True)
+    signed = bool(last and trust.accepts("a checkpoint", last.note, last.size, every=True))
+    if memory:
+        memory.check_log(tree, len(leaves), signed, report)
     logged: Logged = {}
     for place, leaf in enumerate(leaves):
         if leaf != LOST:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from provenance_es.errors import CorruptLedgerError, LaterReleaseError, NotFoundError
 from provenance_es.record.note import Checkpoint
+from provenance_es.record.sealed import key_id
 from provenance_es.record.signing import VerifierKey
 from provenance_es.record.streams import LEDGER
 from provenance_es.record.succession import Succession
@@ -12,6 +13,7 @@ from provenance_es.verifier import bundle_checks, ledger_checks
 from provenance_es.verifier.bundle import BundleSource
 from provenance_es.verifier.chains import Checked, Job, check_chain
 from provenance_es.verifier.findings import Depth, Report
+from provenance_es.verifier.memory import Memory, check_or_recall
 from provenance_es.verifier.source import LedgerSource
 from provenance_es.verifier.trust import Trust
 
@@ -24,7 +26,7 @@ class Audit:
     """What the auditor asks. `authored` holds the hashes of the policies that may have run, if any are named.
 
     A `draft` is a bundle that is being exported, and so has no signed manifest yet. `own_key` says that the keys
-    were found with the record.
+    were found with the record. `release` names this code, for a memory.
     """
 
     keys: Sequence[VerifierKey]
@@ -33,6 +35,7 @@ class Audit:
     authored: frozenset[str] = frozenset()
     draft: bool = False
     own_key: bool = False
+    release: str = ""
 
 
 @dataclass
@@ -49,8 +52,13 @@ class Held:
 
 
 def verify(
-    source: LedgerSource | BundleSource, audit: Audit, read_anchors: Callable[[], Held] = Held, spread: Spread = map
+    source: LedgerSource | BundleSource,
+    audit: Audit,
+    read_anchors: Callable[[], Held] = Held,
+    spread: Spread = map,
+    memory: Memory | None = None,
 ) -> Report:
+    """A `memory` of earlier audits is for a ledger only. It is brought up to date with each chain that is sound."""
     report = Report(audit.depth or "evidence", list(map(str, audit.keys)), own_key=audit.own_key)
 
     # 1. Read the anchors, before the record, so that a writer at work never looks like a rollback.
@@ -69,15 +77,17 @@ def verify(
         # 2. Read the ledger's own chain. It gives the origin, and the keys that the trusted ones vouch for.
         succession = Succession.survey(source.rows(LEDGER), audit.keys)
         if not succession.version:
-            _account_for_no_ledger(source, held, report)
+            _account_for_no_ledger(source, bool(held.checkpoints or (memory and memory.chains)), report)
             return report
         trust = Trust(audit.keys, audit.authored, succession, report)
 
         if isinstance(source, LedgerSource):
+            memory = memory and memory.serving(trust.origin, _terms(source, audit, trust, report), report)
             # 3. Check the whole: the log is sound, and extends every checkpoint of step 1.
-            logged, covered = ledger_checks.check_log(source, trust, held.checkpoints, report)
+            logged, covered = ledger_checks.check_log(source, trust, held.checkpoints, memory, report)
             # 4. Find each chain's leaves. Every chain that the log names is here, and nothing else is.
             jobs = ledger_checks.find_leaves(source, audit.windows, trust, logged, covered, report)
+            jobs = memory.bind(jobs, audit.windows, report) if memory else jobs
         else:
             # 3. Check the whole: a trusted key signed the manifest, and the members are exactly its files.
             if not audit.draft:
@@ -98,10 +108,12 @@ def verify(
     # A chain is read once, for the three steps that are left.
     readers = max((each.size for each in held.readers if str(each) in report.checkpoints), default=0)
     unchecked: dict[str, list[Job]] = {}
-    for job, checked in zip(jobs, spread(check_chain, jobs), strict=True):
+    for job, checked in zip(jobs, spread(check_or_recall if memory else check_chain, jobs), strict=True):
         if not (isinstance(checked, Checked) and checked.stream == job.stream):
             unchecked.setdefault(checked if isinstance(checked, str) else "no result came back", []).append(job)
             continue
+        if memory and checked.seen:
+            memory.chains[job.stream] = checked.seen
         # 5. Hash each chain: it has no gap, and passes through the head of each of its leaves.
         report.absorb(checked.hashes)
         # 6. Check each key's last signature on it.
@@ -129,8 +141,19 @@ def _settle_depth(source: LedgerSource | BundleSource, asked: Depth | None, repo
         )
 
 
-def _account_for_no_ledger(source: LedgerSource | BundleSource, held: Held, report: Report) -> None:
-    if isinstance(source, BundleSource) or held.checkpoints or any(source.table.streams()):
+def _terms(source: LedgerSource, audit: Audit, trust: Trust, report: Report) -> dict[str, str]:
+    """What every chain's result depends on, each under the words for its being otherwise."""
+    return {
+        "another release": audit.release,
+        "another depth": report.depth,
+        "other trusted keys": repr((sorted(map(str, audit.keys)), sorted(map(str, trust.keys)))),
+        "other data keys": " ".join(sorted(map(key_id, source.data_keys))),
+        "other policies": " ".join(sorted(audit.authored)),
+    }
+
+
+def _account_for_no_ledger(source: LedgerSource | BundleSource, was_seen: bool, report: Report) -> None:
+    if isinstance(source, BundleSource) or was_seen or any(source.table.streams()):
         report.find("truncated", "the ledger's first event is missing: it was deleted or replaced")
     else:
         report.doubt("the ledger is empty: there is nothing to check")
