@@ -22,10 +22,12 @@ class Lost(NamedTuple):
 
 def losses_in(records: Iterable[Record]) -> list[Lost]:
     """`records` are all of one window's, oldest first."""
-    state, found = State(), list[Lost]()
-    for record in records:
-        turn, before = state.turn, state.lost
-        apply(state, record.event)
-        if state.lost > before:
-            found += (Lost(record.version, turn, record.at, record.actor, loss) for loss in state.losses)
-    return found
+    state = State()
+    return [lost for record in records for lost in apply_for_losses(state, record)]
+
+
+def apply_for_losses(state: State, record: Record) -> list[Lost]:
+    """Folds a record into the state, and gives the losses that it shows."""
+    turn, before = state.turn, state.lost
+    apply(state, record.event)
+    return [Lost(record.version, turn, record.at, record.actor, loss) for loss in state.losses if state.lost > before]

@@ -17,6 +17,8 @@ from typing import Annotated, Any, NamedTuple, TextIO
 import typer
 from rich.cells import cell_len
 
+from provenance_es.audit.verdict import counted as counted
+from provenance_es.audit.verdict import some as some
 from provenance_es.errors import (
     InputError,
     KeysError,
@@ -81,14 +83,6 @@ def _write(stream: TextIO, text: str) -> None:
 def _remark(text: str) -> None:
     with suppress(OSError):
         _write(sys.stderr, text)
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}" + "s" * (number != 1)
-
-
-def some(names: Sequence[object], most: int = 12) -> str:
-    return ", ".join(map(str, names[:most])) + f" and {len(names) - most:,} more" * (len(names) > most)
 
 
 def table(rows: Iterable[Sequence[object]], indent: str = "") -> str:

@@ -2,50 +2,15 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from typing import get_args
+from collections.abc import Iterator
 
+from provenance_es.audit.verdict import ROUTINE, WAYS, caveats, gravity, loss_lines, shown
 from provenance_es.cli.common import counted, some, table
-from provenance_es.domain.events import LossKind
 from provenance_es.record.note import Checkpoint
 from provenance_es.verifier.findings import Finding, Lost, Report, Violation
 
 _WINDOWS_NAMED = 20
 _LOSSES_LISTED = 20
-_SHOWN = {
-    "chain": "the events here are those that were signed; decisions were not replayed",
-    "decisions": "each decision follows from its policy and recorded inputs; no text was read",
-    "evidence": "each decision, score, count and view follows from the text",
-}
-_KINDS = {
-    "pin": "pinned message",
-    "system-prompt": "system prompt",
-    "rule": "user's rule",
-    "task": "opening task",
-    "statement": "user's statement",
-    "commitment": "assistant's commitment",
-    "cited": "cited message",
-    "failure": "unresolved failure",
-    "working-state": "plan or instruction file",
-    "request": "one-off request",
-    "acknowledgement": "acknowledgement",
-    "note": "one-turn note",
-    "reworded-prompt": "reworded system prompt",
-    "erased": "erased message",
-}
-_ROUTINE = ("request", "acknowledgement", "note", "reworded-prompt", "erased")
-_WAYS = {
-    "prune": "by a prune",
-    "summary": "by a summary",
-    "proposal": "by a proposal",
-    "rewind": "by a rewind",
-    "release": "after a release",
-    "label": "under a label that ended the protection",
-    "new-prompt": "by a change of system prompt",
-    "amendment": "by an amendment",
-    "other-pruner": "by another pruner",
-    "erasure": "by an erasure",
-}
 _BREACHES = {
     "lost-pin": "left out pinned text: {}",
     "lost-user-words": "left out the user's words: {}",
@@ -58,13 +23,13 @@ _MOST = 50
 
 
 def describe(report: Report) -> str:
-    heading = "\n".join([_headline(report), *_losses(report), *_trust(report)])
+    heading = "\n".join([_headline(report), *_losses(report), *caveats(report)])
     parts = [f"{heading}\n{table(_rows(report), '  ')}", *_first(list(map(_finding, report.findings)))]
     if report.violations:
         kinds = ", ".join(f"{n:,} {kind}" for kind, n in Counter(each.kind for each in report.violations).items())
         opening = f"The observed pruner has {counted(len(report.violations), 'violation')} ({kinds}):"
         parts.append("\n".join([opening, *_first(list(map(_violation, report.violations)))]))
-    grave = sorted((each for each in report.lost if each.kind not in _ROUTINE), key=lambda each: _gravity(each.kind))
+    grave = sorted((each for each in report.lost if each.kind not in ROUTINE), key=lambda each: gravity(each.kind))
     if grave:
         parts.append("\n".join(["Losses, the gravest kinds first:", *_first(list(map(_loss, grave)), _LOSSES_LISTED)]))
     return "\n\n".join(parts)
@@ -74,45 +39,15 @@ def _headline(report: Report) -> str:
     line = f"{report.verdict} at depth {report.depth}"
     if report.verdict != "verified":
         return line
-    shown = _SHOWN[report.depth]
-    if report.depth == "evidence" and (trusted := report.not_recomputed.total()):
-        shown = f"each decision follows from its inputs, of which {trusted:,} could not be checked against the text"
     intact = "\nThe record is intact, and shows that the observed pruner broke the policy."
-    return f"{line}: {shown}" + intact * bool(report.violations)
-
-
-def _gravity(kind: str) -> int:
-    return get_args(LossKind).index(kind)
+    return f"{line}: {shown(report)}" + intact * bool(report.violations)
 
 
 def _losses(report: Report) -> Iterator[str]:
-    def listed(kinds: Sequence[str]) -> str:
-        return ", ".join(counted(report.losses[kind], _KINDS[kind]) for kind in sorted(kinds, key=_gravity))
-
     if report.depth == "chain":
         yield "Losses of protected text were not looked for."
-    elif not report.losses and report.verdict == "verified":
-        yield "No protected text left a view."
-    scope = "" if report.verdict == "verified" else ", in the part that could be replayed"
-    if grave := [kind for kind in report.losses if kind not in _ROUTINE]:
-        yield f"Protected text was lost{scope}: {listed(grave)}."
-    if routine := [kind for kind in report.losses if kind in _ROUTINE]:
-        yield f"{'Other' if grave else 'Only routine'} losses{scope}: {listed(routine)}."
-
-
-def _trust(report: Report) -> Iterator[str]:
-    if report.verdict != "verified":
-        return
-    bare = [repr(window) for window, version in report.covered.items() if not version]
-    if report.own_key and report.own_checkpoint:
-        yield "The key and the checkpoint are the ledger's own, so its owner could have rewritten it unnoticed."
-    elif report.own_key:
-        yield "The key is the ledger's own: nothing here shows who signed."
-    elif report.own_checkpoint:
-        yield "The checkpoint is the record's own, so the key's holder could have rewritten it unnoticed."
-    if bare and not report.own_checkpoint:
-        which = f"window {bare[0]}" if len(bare) == 1 else f"{len(bare):,} windows ({some(bare, 5)})"
-        yield f"Your checkpoint does not cover {which}: that history could have been written, or replaced, since."
+    else:
+        yield from loss_lines(report.losses, ", in the part that could be replayed" * (report.verdict != "verified"))
 
 
 def _rows(report: Report) -> list[tuple[str, str]]:
@@ -138,7 +73,7 @@ def _loss(lost: Lost) -> str:
     what += [f"message{'s' * (len(lost.messages) > 1)} {some(lost.messages)}"] * bool(lost.messages)
     asked = ", which a named actor asked for or approved" * lost.asked
     place = f"in window {lost.window!r} at turn {lost.turn}"
-    return f"  [{lost.kind}] {place}: {' and '.join(what)} left {_WAYS[lost.way]}{asked}"
+    return f"  [{lost.kind}] {place}: {' and '.join(what)} left {WAYS[lost.way]}{asked}"
 
 
 def _first(entries: list[str], most: int = _MOST) -> list[str]:
