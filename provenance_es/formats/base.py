@@ -319,6 +319,10 @@ class Format(ABC):
         text = part.get(THINKING[part["type"]]) if part["type"] in THINKING else None
         return Block("thinking", "assistant", text) if isinstance(text, str) else None
 
+    @staticmethod
+    def _attached(part: Message, trust: Role, call: str) -> Block:
+        return Block("media", trust, "", part, call=call, cost=media_tokens(part))
+
     def content(self, holder: Message, key: str, trust: Role, call: str = "") -> list[Block]:
         """Reads a field that holds text or a list of parts."""
         value = holder.get(key)
@@ -338,7 +342,7 @@ class Format(ABC):
             key = self._texts[kind]
             return [Block("text", trust, field(part, key, str, f"a {kind} part"), part, key, call)]
         if kind in self._media:
-            return [Block("media", trust, "", part, call=call, cost=media_tokens(part))]
+            return [self._attached(part, trust, call)]
         thought = self._thought(part) if trust == "assistant" else None
         return [thought or Block("opaque", trust, dumps(part), call=call)]
 

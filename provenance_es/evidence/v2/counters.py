@@ -153,7 +153,9 @@ def estimate(text: str) -> int:
         # Characters of four bytes lie past the table's end, so they stay as they are, and the encoding drops them.
         listed = rest.translate(_BY_CHARACTER).encode("latin-1", "ignore")
         prices, beyond = prices + listed, len(rest) - len(listed)
-    return max((_sum(prices) + _FOUR_BYTES * beyond + _UNIT - 1) // _UNIT, 1 if text else 0)
+    # However cheap its letters are, no token holds two words. Spaces that stand in pairs are indentation.
+    words = max(text.count(" ") - 2 * text.count("  "), 1 if text else 0)
+    return max((_sum(prices) + _FOUR_BYTES * beyond + _UNIT - 1) // _UNIT, words)
 
 
 BUILT_IN = {**counters.BUILT_IN, "estimate": counters.Counter(estimate)}

@@ -19,7 +19,7 @@ from provenance_es.formats.base import (
     field,
 )
 from provenance_es.formats.v1 import anthropic
-from provenance_es.formats.v2 import bound, claude, marks
+from provenance_es.formats.v2 import bound, claude, marks, media
 from provenance_es.formats.v2.claude import parts
 from provenance_es.jsontext import Message, dumps
 
@@ -28,6 +28,7 @@ _TOOLSET = "toolset_name"
 
 class Anthropic(anthropic.Anthropic):
     _thought = staticmethod(bound.thought)
+    _attached = staticmethod(media.of_part)
 
     def read(self, message: Message) -> Reading:
         named = field(message, "role", str, "a message")

@@ -223,7 +223,8 @@ def _media(kind: str, body: Message, part: Message, trust: Role, call: str) -> B
     source = field(body, "source", dict, f"a {kind} block")
     if isinstance(source.get("text"), str) or "content" in source:
         return Block("media", trust, source["text"] if "content" not in source else dumps(source), part, call=call)
-    return media("text" if body.get("format") in _TEXT_DOCUMENTS else kind, source.get("bytes"), part, trust, call)
+    named = "text" if body.get("format") in _TEXT_DOCUMENTS else f"{kind} {body.get('format')}"
+    return media(named, source.get("bytes"), part, trust, call)
 
 
 def _has(message: Message, *kinds: str) -> bool:

@@ -7,7 +7,7 @@ from provenance_es.domain import history as h
 from provenance_es.domain.events import Role
 from provenance_es.formats.base import Block, Bonds, Pairing, Reading, Shown
 from provenance_es.formats.v1 import openai_chat
-from provenance_es.formats.v2 import bound, claude, marks
+from provenance_es.formats.v2 import bound, claude, marks, media
 from provenance_es.jsontext import Message, utf8
 
 _FIRST = openai_chat.OpenAIChat()
@@ -28,6 +28,8 @@ def _is_signed(call: Message) -> bool:
 
 class OpenAIChat(openai_chat.OpenAIChat):
     _thought = staticmethod(bound.thought)
+    _media = openai_chat.OpenAIChat._media | {"video_url"}
+    _attached = staticmethod(media.of_part)
 
     def read(self, message: Message) -> Reading:
         reading = super().read(message)

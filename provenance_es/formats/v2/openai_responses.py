@@ -5,7 +5,7 @@ from typing import Any
 from provenance_es.domain import history as h
 from provenance_es.formats.base import EMPTY, NO_RESULT, UNKNOWN_TOOL, Block, Bonds, Pairing, Reading, Shown, SoFar
 from provenance_es.formats.v1 import openai_responses
-from provenance_es.formats.v2 import bound
+from provenance_es.formats.v2 import bound, media
 from provenance_es.jsontext import Message, canonical, dumps
 
 _FUNCTIONS = ("function_call", "custom_tool_call")
@@ -59,6 +59,8 @@ def _thinking(item: Message) -> list[Block]:
 
 
 class OpenAIResponses(openai_responses.OpenAIResponses):
+    _attached = staticmethod(media.of_part)
+
     def read(self, message: Message) -> Reading:
         kind = message.get("type")
         if kind is None and "role" not in message and isinstance(message.get("id"), str):

@@ -10,14 +10,12 @@ from typing import Any, ClassVar
 from provenance_es.domain.events import Role
 from provenance_es.errors import InvalidMessageError
 from provenance_es.formats.base import EMPTY, OPENING, Block, Format, Pairing, Reading, SoFar
-from provenance_es.formats.v1.media import media_tokens
+from provenance_es.formats.v2.media import of_file
 from provenance_es.jsontext import Message
 
 # Raw bytes are stored as an object with this one key, and are handed back as bytes. Text is handed back as text.
 _RAW = "base64"
-_BASE64_PER_TEXT_TOKEN = 4
 _BASE64 = re.compile(r"(?:[A-Za-z0-9+/]{4})*+(?:[A-Za-z0-9+/]{2}[A-Za-z0-9+/=]=)?")
-_URL_SAFE = str.maketrans("-_", "+/")
 # Where bytes may stand: each key leads to more keys, or with None to the bytes. Lists are looked through.
 Paths = dict[str, Any]
 
@@ -112,12 +110,7 @@ def wire_text(value: Any) -> str:
 
 def media(kind: str, blob: Any, holder: Message, trust: Role, call: str) -> Block:
     """`kind` is a media type, or the first part of one."""
-    data = base64_of(blob)
-    if kind.startswith("text") and data:
-        cost = 1 + len(data) // _BASE64_PER_TEXT_TOKEN
-    else:
-        cost = media_tokens({"type": kind if data or "image" in kind else "file", "data": data.translate(_URL_SAFE)})
-    return Block("media", trust, "", holder, call=call, cost=cost)
+    return of_file(kind, base64_of(blob), holder, trust, call)
 
 
 def _stored(value: Any, paths: Paths | None) -> Any:
