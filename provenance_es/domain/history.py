@@ -80,6 +80,7 @@ class Segment(NamedTuple):
 
 
 WIDTH = len(Segment._fields)
+_TRAITS = Segment._fields.index("traits")
 
 
 class History:
@@ -97,12 +98,17 @@ class History:
     def first(self, number: int) -> int:
         return self.cells[number * WIDTH]
 
+    def has_without(self, number: int, traits: int) -> bool:
+        """Whether there is such a message, and it lacks all of some traits."""
+        return 0 <= number * WIDTH < len(self.cells) and not self.cells[number * WIDTH + _TRAITS] & traits
+
     def segment(self, number: int) -> Segment:
         """The whole segment that a message is in."""
-        first = self.first(number)
-        segment, end = self[first], len(self)
-        while segment.last + 1 < end and self.first(segment.last + 1) == first:
-            segment = segment.joined(self[segment.last + 1])
+        cells = self.cells
+        first = cells[number * WIDTH]
+        segment, following = self[first], first + 1
+        while following * WIDTH < len(cells) and cells[following * WIDTH] == first:
+            segment, following = segment.joined(self[following]), following + 1
         return segment
 
     @staticmethod

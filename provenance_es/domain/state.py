@@ -348,7 +348,7 @@ class State:
 
     def known(self, number: int) -> bool:
         """Whether a number names a message that is part of the conversation and has its text."""
-        return 0 <= number < len(self.history) and not self.history[number].traits & (ERASED | RETRACTED)
+        return self.history.has_without(number, ERASED | RETRACTED)
 
     def row(self, number: int) -> Segment:
         if not isinstance(number, int) or not 0 <= number < len(self.history):

@@ -12,9 +12,7 @@ from provenance_es.evidence.v1.reader import Shown
 from provenance_es.formats import BY_VERSION, FORMATS
 from provenance_es.formats.base import Format
 from provenance_es.formats.order import alternating, without_repeats
-from provenance_es.jsontext import Message, clone
-
-_CONTAINERS = frozenset({dict, list})
+from provenance_es.jsontext import Copier, Message, clone
 
 
 @dataclass(frozen=True)
@@ -50,8 +48,7 @@ class Views:
         self._shown: dict[bytes, list[Shown]] = {}
         self._messages: list[Message] = []
         self._numbers: list[int | None] = []
-        # The places of the messages for which a shallow copy is not enough.
-        self._nested: list[int] = []
+        self._copier = Copier()
         self._needs_fit = False
 
     def _assemble(self, slots: tuple[Slot, ...], version: int) -> None:
@@ -65,15 +62,13 @@ class Views:
         needs_fit = BY_VERSION[version][self._texts.state.format].needs_fit
         self._needs_fit = (self._needs_fit and done > 0) or any(needs_fit(m) for _, shown in added for m, _ in shown)
         if not done:
-            self._shown, self._messages, self._numbers, self._nested = {}, [], [], []
+            self._shown, self._messages, self._numbers = {}, [], []
         self._slots = slots
         for slot, shown in added:
             self._shown[slot.identity] = shown
             if slot.kind == ANNOTATION and self._annotate(shown, version):
                 continue
             for message, number in shown:
-                if not _CONTAINERS.isdisjoint(map(type, message.values())):
-                    self._nested.append(len(self._messages))
                 self._messages.append(message)
                 self._numbers.append(number)
 
@@ -119,14 +114,12 @@ class Views:
         form = BY_VERSION[turn.version][state.format]
         # A turn with no policy is one slot by itself, as the report shows it.
         if state.observing or not turn.policy or not (self._needs_fit or turn.met):
-            messages = list(map(dict.copy, self._messages))
-            for place in self._nested:
-                messages[place] = form.hand_back(clone(messages[place]))
-            return messages, self._numbers.copy(), frozenset()
+            return list(map(form.hand_back, self._copier.copies(self._messages))), self._numbers.copy(), frozenset()
         shown = form.fit(list(zip(self._messages, self._numbers, strict=True)), frame, turn.met)
         same = set(map(id, self._messages))
         fitted = frozenset(number for message, number in shown if number is not None and id(message) not in same)
-        return [form.hand_back(clone(message)) for message, _ in shown], [number for _, number in shown], fitted
+        copies = self._copier.copies([message for message, _ in shown])
+        return list(map(form.hand_back, copies)), [number for _, number in shown], fitted
 
     def _order(self, turn: Turn) -> Callable[[Format, Iterable[Shown]], list[Shown]] | None:
         """Another pruner's request is shown as it was sent."""

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import struct
+import threading
 from collections.abc import Sequence
 
 import zstandard
@@ -31,13 +32,23 @@ def key_id(key: bytes) -> str:
     return hashlib.sha256(b"provenance-es data key\n" + key).hexdigest()[:8]
 
 
+class _Compressors(threading.local):
+    """Making one costs more than a message does, and threads cannot share one."""
+
+    def __init__(self) -> None:
+        self.short, self.long = zstandard.ZstdCompressor(-64), zstandard.ZstdCompressor(3)
+
+
+_COMPRESSORS = _Compressors()
+
+
 def _packed(data: bytes, smallest: int) -> bytes:
     """Its size is a multiple of a step, which grows with the text and is about a tenth of it.
 
     How well a text compresses tells which of its words repeat, so that has no say in the size of a short one.
     """
     is_short = len(data) < _COMPRESS_FROM
-    frame = zstandard.compress(data, -64 if is_short else 3)
+    frame = (_COMPRESSORS.short if is_short else _COMPRESSORS.long).compress(data)
     used = len(frame) + _SKIPPABLE.size
     least = max(len(data) + _FRAMING + _SKIPPABLE.size if is_short else 0, used, smallest)
     step = max(_STEP if is_short else _COMPRESSED_STEP, 1 << least.bit_length() >> 4)

@@ -41,7 +41,7 @@ class FolderAnchor:
         return True
 
     def _files(self) -> list[Path]:
-        names = [path.name for path in self.folder.iterdir()] if self.folder.exists() else []
+        names = os.listdir(self.folder) if self.folder.exists() else []
         sizes = sorted((int(match[1]), name) for name in names if (match := _NAME.fullmatch(name)))
         return [self.folder / name for _, name in sizes]
 

@@ -71,6 +71,8 @@ def put_in_place(temporary: Path, path: Path, replace: bool = False) -> bool:
 
 def make_folder(folder: Path, mode: int = 0o777) -> None:
     """Durably, with its parents."""
+    if folder.is_dir():
+        return
     new = [each for each in (folder, *folder.parents) if not each.exists()]
     folder.mkdir(mode, parents=True, exist_ok=True)
     for each in new:

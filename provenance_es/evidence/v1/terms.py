@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from itertools import chain
+from itertools import chain, filterfalse
 
 from provenance_es.jsontext import utf8
 
@@ -91,8 +91,14 @@ def terms(text: str) -> set[bytes]:
 
 
 def all_terms(text: str, terms_of: Callable[[bytes], tuple[bytes, ...]]) -> set[bytes]:
-    runs = () if text.isascii() else _UNSPACED.findall(text)
-    names = _narrowed(_UNSPACED.sub(" ", text) if runs else text).translate(_TO_NAMES).split()
+    names, runs = set(utf8(text).translate(_TO_NAMES).split()), []
+    if not text.isascii():
+        # Patterns are slow, and one arrow in a long listing must not send all of it through them.
+        wide = set(filterfalse(bytes.isascii, names))
+        rest = b" ".join(wide).decode("utf-8", "surrogatepass")
+        names -= wide
+        names.update(_narrowed(_UNSPACED.sub(" ", rest)).split())
+        runs = _UNSPACED.findall(rest)
     found = set(chain.from_iterable(map(terms_of, names)))
     for run in runs:
         found.update([utf8(run[at : at + 2]) for at in range(max(1, len(run) - 1))])

@@ -115,14 +115,14 @@ class Search:
         state = self._state
         numbers, words, bars = self._query()
         own, weights = {*map(state.key, numbers), state.newest}, self._weights(words, state.key(numbers[0]))
-        hits, held = self._holders(weights, self._index.newest)
-        if self._passes(hits, hits, sum(weights.values()), bars, own):
+        total = sum(weights.values())
+        # Most searches find nothing, and a segment below the query's bar has no say in that.
+        strong = self._index.holders(weights, bars.of_query * (total + _PRIOR) // 100)
+        if strong and self._passes(strong, strong, total, bars, own):
             # Even a search whose finds are all too large is recorded, so that replay can tell it from none.
-            return self._ranked(numbers, weights, hits, held, own, bars) or Denominator(passes=(Scoring(scores=()),))
+            return self._ranked(numbers, weights, own, bars) or Denominator(passes=(Scoring(scores=()),))
         # What the view holds of the answer must not go in this turn's prune.
-        return (
-            self._ranked(numbers, weights, hits, held, own, bars) if bars.near and state.tokens > state.budget else None
-        )
+        return self._ranked(numbers, weights, own, bars) if bars.near and state.tokens > state.budget else None
 
     def must_have_found(self, unread: int) -> bool:
         """Whether `automatic` finds something, whatever some erased messages said. None of them is in the view."""
@@ -171,15 +171,8 @@ class Search:
             scores[key] = score * 64 // isqrt(isqrt(max(each.tokens - each.thinking, _SHORTEST) << 32))
         return scores
 
-    def _ranked(
-        self,
-        numbers: list[int],
-        weights: Weights,
-        hits: dict[int, int],
-        held: dict[int, int],
-        own: set[int],
-        bars: _Bars,
-    ) -> Denominator | None:
+    def _ranked(self, numbers: list[int], weights: Weights, own: set[int], bars: _Bars) -> Denominator | None:
+        hits, held = self._holders(weights, self._index.newest)
         room = recall_room(self._state)
         state, shown, history = self._state, staying(self._state), self._state.history
         seeds = nlargest(

@@ -63,4 +63,4 @@ _names_of = _Identifiers().__getitem__
 def names(text: str) -> list[str]:
     """Paths, by their last folder and file, and identifiers such as `parseHeader`: each once, in order."""
     tokens = utf8(text.replace("\\n", " ").replace("\\t", " ")).translate(_TO_TOKENS).split()
-    return list(dict.fromkeys(chain.from_iterable(map(_names_of, tokens))))
+    return list(dict.fromkeys(chain.from_iterable(map(_names_of, dict.fromkeys(tokens)))))

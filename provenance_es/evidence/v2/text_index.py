@@ -29,6 +29,7 @@ _RULES_COMPARED = 8
 _NEAR = 40
 _CUE_TERMS = terms("never always must don mustn shouldn dont avoid make sure remember only stop going forward ever")
 _EVERY_RULE = b"rules"
+_CACHED_RULES = 4096
 
 
 class Index(index.Index):
@@ -46,6 +47,7 @@ class Survey:
     traits: int = 0
     words: str = ""
     rank: int = 0
+    rule: tuple[bytes, ...] | None = None
     failures: list[bool] = field(default_factory=list)
     pattern: bytes = b""
     joins: set[bytes] = field(default_factory=set)
@@ -74,6 +76,8 @@ class TextIndex(text_index.TextIndex):
         super().__init__(texts)
         self.index, self.trails = Index(), Index()
         self._survey = Survey()
+        # The `rule_terms` of the messages that were met or compared lately.
+        self._rule_terms: dict[int, tuple[bytes, ...]] = {}
 
     def _sweep(self) -> None:
         self.index.sweep()
@@ -104,6 +108,10 @@ class TextIndex(text_index.TextIndex):
     def remember(self, row: Segment, prints: Prints) -> None:
         """It comes straight after `prints`, whose survey it uses."""
         super().remember(row, prints)
+        # A message that was only previewed gives its number to this one.
+        self._rule_terms.pop(row.last, None)
+        if self._survey.rule is not None and self._survey.words == self.words_of(row.last):
+            self._keep_rule(row.last, self._survey.rule)
         if joins := self._survey.joins:
             self.trails.add(row.last, joins, joins=False)
             if self._state.undo is not None:
@@ -158,7 +166,8 @@ class TextIndex(text_index.TextIndex):
                 survey.traits | traits,
             )
             if rank >= h.STATEMENT or traits & h.CUED:
-                survey.joins.update(b"r" + term for term in rule_terms(words))
+                survey.rule = tuple(rule_terms(words))
+                survey.joins.update([b"r" + term for term in survey.rule])
                 survey.joins.update([_EVERY_RULE] if traits & h.CUED else [])
         elif any(block.kind == "media" and block.trust == "user" for block in reading.blocks):
             survey.words, survey.rank = survey.words or " ", max(survey.rank, h.ONE_OFF)
@@ -219,13 +228,13 @@ class TextIndex(text_index.TextIndex):
     ) -> tuple[dict[str, Any], int, Prints]:
         """As `describe`, for a message whose segment is settled."""
         prints = self.prints(reading, message, before)
-        survey, kinds = self._survey, Counter(block.kind for block in reading.blocks)
+        survey, kinds = self._survey, [block.kind for block in reading.blocks]
         # A counter that the user chose is meant to be exact.
         rounds_up = survey.words and self._state.policy.counter == "estimate"
         counted = answers.as_counted(reading, bool(survey.traits & h.ASKED), meter) if rounds_up else reading
         tokens = meter.reading(counted)
         facts: dict[str, Any] = {"number": number, "role": reading.role, "joins": before is not None}
-        traits = survey.traits | (h.CALLS if kinds["call"] else 0)
+        traits = survey.traits | (h.CALLS if "call" in kinds else 0)
         if reading.role == "assistant":
             traits |= assistant_traits(said) | speech.outcome(said) if (said := reading.text("assistant")) else 0
         if survey.words:
@@ -234,16 +243,16 @@ class TextIndex(text_index.TextIndex):
             facts["words"] = max(1, tokens - meter.note("") if alone else meter.text(words))
             facts["rank"] = h.TASK if survey.rank > h.ACKNOWLEDGEMENT and self._opens(number) else survey.rank
         strips = self._state.policy.thinking == "strip"
-        if kinds["thinking"] and (strips or any(block.key == CITATIONS for block in reading.blocks)):
-            facts["thinking"] = max(1, tokens - (meter.reading(reading, False) if len(kinds) > 1 else 0))
-        if kinds["media"]:
-            facts.update(images=kinds["media"], kilobytes=len(jsontext.dumps(message)) // 1000 + 1)
+        if "thinking" in kinds and (strips or any(block.key == CITATIONS for block in reading.blocks)):
+            facts["thinking"] = max(1, tokens - (meter.reading(reading, False) if len(set(kinds)) > 1 else 0))
+        if "media" in kinds:
+            facts.update(images=kinds.count("media"), kilobytes=len(jsontext.dumps(message)) // 1000 + 1)
         if any(block.trust == "tool" for block in reading.blocks):
             traits |= h.FROM_TOOL | (h.NEGATIVE if any(survey.failures) else 0)
             facts["outcomes"] = self._outcomes(number, prints, survey.failures)
         # A link to an equal message would tell a "yes" from a "no" to anyone.
         telling = traits & h.ASKED or (
-            not traits & (h.FROM_TOOL | h.CUED) and reading.role != "system" and not kinds["media"]
+            not traits & (h.FROM_TOOL | h.CUED) and reading.role != "system" and "media" not in kinds
         )
         if not (telling and (traits & h.ASKED or len(reading.text()) <= answers.SHORT)):
             facts["same"] = self.seen.get(prints.content)
@@ -298,12 +307,24 @@ class TextIndex(text_index.TextIndex):
     def rules_sharing(self, words: Iterable[bytes], least: int, most: int = Index.newest) -> list[int]:
         """The rules that hold at least so many of some terms, the newest first."""
         get = self.trails.postings.get
-        found = Counter(chain.from_iterable(get(b"r" + term, ())[-most:] for term in words)) if most > 0 else {}
-        return sorted((n for n, shared in found.items() if shared >= least and self._state.known(n)), reverse=True)
+        found = Counter(chain.from_iterable([get(b"r" + term, ())[-most:] for term in words])) if most > 0 else {}
+        return sorted([n for n, shared in found.items() if shared >= least and self._state.known(n)], reverse=True)
 
     def words_of(self, number: int) -> str:
         reading = self._texts.reading(number)
         return speech.persons_part(reading.text("user")) if reading else ""
+
+    def _keep_rule(self, number: int, rule: tuple[bytes, ...]) -> None:
+        if len(self._rule_terms) >= _CACHED_RULES:
+            self._rule_terms = dict(sorted(self._rule_terms.items())[_CACHED_RULES // 2 :])
+        self._rule_terms[number] = rule
+
+    def _is_about(self, words: set[bytes], number: int) -> bool:
+        """Whether some terms hold at least half of a rule's."""
+        if number not in self._rule_terms:
+            self._keep_rule(number, tuple(rule_terms(self.words_of(number))))
+        rule = self._rule_terms[number]
+        return 2 * len(words.intersection(rule)) >= len(rule)
 
     def _rules_changed(self, text: str) -> list[int]:
         """Those that one sentence is mostly about. A lift that names none may mean the last ones stated."""
@@ -314,7 +335,7 @@ class TextIndex(text_index.TextIndex):
         found: list[int] = []
         for words in said:
             near = self.rules_sharing(words, 2 if lifts else max(2, (len(words) + 1) // 2))[:_RULES_COMPARED]
-            found += (n for n in near if lifts or 2 * len(words & (rule := rule_terms(self.words_of(n)))) >= len(rule))
+            found += (n for n in near if lifts or self._is_about(words, n))
         if found or not lifts:
             return found
         last = self.along(_EVERY_RULE, 4)[-2:]
