@@ -53,6 +53,10 @@ def _losses(report: Report) -> Iterator[str]:
 def _rows(report: Report) -> list[tuple[str, str]]:
     work = f"{counted(len(report.windows), 'window')}, {counted(report.events, 'event')}"
     rows = [("checked", f"{work}, {counted(report.decisions, 'decision')} replayed")]
+    if report.remembered:
+        again = f"{len(report.windows) - report.remembered:,} replayed in this run"
+        same = f"{counted(report.remembered, 'window')}, unchanged since the state file's replay ({again})"
+        rows = [("checked", f"{work}, {counted(report.decisions, 'decision')}"), ("not replayed again", same)]
     if len(report.windows) <= _WINDOWS_NAMED and report.verdict == "verified":
         for window, version in report.windows.items():
             covered = f"; your checkpoint covers it to version {report.covered[window]}" * bool(report.covered[window])

@@ -242,5 +242,6 @@ def test_the_command_says_what_it_did_not_do_again_and_still_fails_on_an_old_los
     arguments = "verify", local.location, "--keys", local.keys, "--state", local.state
     done = run(*arguments, "--fail-on-loss")
     assert done.status == 4
+    assert "3 windows, unchanged since" in done.out
     assert run(*arguments, "--json").json["remembered"] == 3
     assert b"parcel" not in local.state.read_bytes()
