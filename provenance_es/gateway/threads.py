@@ -167,7 +167,7 @@ class Thread(Conversation[Message]):
         known, answered = set(ours), asked.answered
         has_tail = answered > shared and theirs[answered - 1] in ours[-1:]
         is_trimmed = has_tail and (named or known.issuperset(theirs[:answered]))
-        is_summarised = shared < asking and asked.has_summary(shared, known)
+        is_summarised = shared < len(ours) and asked.has_summary(shared, known)
         same_frame = same_system and (tools or None) == (asked.parts.tools or None)
         is_named = named and same_frame and (shared > 0 or (main and bool(system or tools)))
         if not (is_own or goes_on or is_trimmed or is_named or (main and is_summarised)):

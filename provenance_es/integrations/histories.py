@@ -65,7 +65,9 @@ def _content(block: Block) -> str:
         with suppress(ValueError):
             value = jsontext.arguments(block.text)
     if isinstance(value, dict) and block.kind != "call":
-        value = {key: child for key, child in value.items() if key not in _CACHE_MARKS} or ""
+        # A client that keeps an item in a type of its own adds nulls, and may drop what only the provider reads.
+        unread = (*_CACHE_MARKS, "id", "status") if block.key == "reasoning" else _CACHE_MARKS
+        value = {key: child for key, child in value.items() if key not in unread and child is not None} or ""
     return value if isinstance(value, str) else jsontext.canonical(value)
 
 

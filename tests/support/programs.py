@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 
 import pytest
 
@@ -13,3 +14,11 @@ def missing(what):
 
 def program(name):
     return shutil.which(name) or missing(name)
+
+
+def offline():
+    """What to put before a command to run it in a network that has only loopback, or None if that cannot be done."""
+    ip = shutil.which("ip", path=f"{os.environ['PATH']}:/usr/sbin:/sbin")
+    prefix = ["unshare", "--map-root-user", "--net", "sh", "-c", f'{ip} link set lo up && exec "$@"', "-"]
+    works = ip and shutil.which("unshare") and not subprocess.run([*prefix, "true"], capture_output=True).returncode
+    return prefix if works else None

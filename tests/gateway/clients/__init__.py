@@ -9,7 +9,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.support.programs import missing, program
+from tests.support.programs import missing, offline, program
 
 ROOT = Path(__file__).parents[3]
 FOLDER = Path(os.environ.get("PROVENANCE_ES_CLIENTS") or ROOT / ".venv" / "clients").absolute()
@@ -20,10 +20,8 @@ def run(scratch, client, *options):
     if not (FOLDER / "node_modules" / {"ai": "ai", "codex": "@openai/codex"}[client]).is_dir():
         missing(f"the npm package {client}, in the folder PROVENANCE_ES_CLIENTS or .venv/clients,")
     program("node")
-    apart = [program("unshare"), "--map-root-user", "--net", "sh", "-c", f'{program("ip")} link set lo up && exec "$@"', "-"]
-    if subprocess.run([*apart, "true"], capture_output=True).returncode:
-        missing("support for network namespaces")
-    line = [*apart, sys.executable, "-m", __name__, scratch, client, *options]
+    line = [*(offline() or missing("support for network namespaces")), sys.executable, "-m", __name__]
+    line += [scratch, client, *options]
     done = subprocess.run(line, cwd=ROOT, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)
