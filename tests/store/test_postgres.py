@@ -226,9 +226,12 @@ def test_purge_takes_erased_evidence_out_of_the_files(server, url, keys):
 
     write(url, keys, "w", "a", 3)
     before = everything(url)["e/w"]
-    with Ledger(as_role(url, "eraser"), keys) as ledger:
-        ledger.erase("w", 1, **ERASURE)
-    erased = set(before) - set(everything(url)["e/w"])
+    # Without an older transaction, any read may tidy a full page before the purge does.
+    with psycopg.connect(url) as older:
+        older.execute("SELECT pg_current_xact_id()")
+        with Ledger(as_role(url, "eraser"), keys) as ledger:
+            ledger.erase("w", 1, **ERASURE)
+        erased = set(before) - set(everything(url)["e/w"])
     assert erased
     assert all(row.data in on_disk() for row in erased)
     assert run("purge", as_role(url, "eraser")).status == 2
