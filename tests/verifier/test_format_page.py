@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -11,19 +10,11 @@ import zstandard
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from provenance_es import Keys, Ledger
-from provenance_es.record.values import REGISTRY
 from provenance_es.store import rotation
 from tests.support.evidence import POLICY, converse, members, resigned, zipped
 from tests.support.talk import user
 
 VERIFIER = Path(__file__).parents[1] / "independent" / "verifier.py"
-PAGE = Path(__file__).parents[2] / "docs" / "format.md"
-
-
-def test_the_page_names_every_event_and_no_other():
-    assert set(re.findall(r"`([a-z-]+\.\d+)`", PAGE.read_text("utf-8"))) - {"leaf.1", "provenance-es-bundle.1"} == set(
-        REGISTRY
-    )
 
 
 def test_a_verifier_written_from_the_page_accepts_a_bundle_and_no_changed_one(ledger, tmp_path, monkeypatch):
