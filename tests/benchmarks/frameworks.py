@@ -1,4 +1,4 @@
-"""What a turn costs inside each framework, early and late in a conversation, beside the framework's own ways."""
+"""What a turn costs inside each framework, beside the framework's own ways."""
 
 import asyncio
 import os
@@ -7,7 +7,7 @@ import tempfile
 import time
 from contextlib import ExitStack
 from pathlib import Path
-from statistics import mean
+from statistics import mean, median
 
 import agents
 import pydantic_ai
@@ -23,12 +23,13 @@ from provenance_es import Ledger, Policy
 from provenance_es.integrations.langchain import ProvenanceMiddleware
 from provenance_es.integrations.openai_agents import Provenance as ForOpenAI
 from provenance_es.integrations.pydantic_ai import Provenance as ForPydantic
-from tests.benchmarks.workload import BUDGET, WINDOW, stored_bytes, table, turns
+from tests.benchmarks.workload import BUDGET, WINDOW, Aim, stored_bytes, table, turns, two_commits
+from tests.support.talk import assistant, user
 
 POLICY = Policy(budget=BUDGET)
-EARLY, LATE, ROUND = 200, 2000, 20
-# The turns before a mark over which its cost is averaged: several cycles of pruning.
-SPAN = 100
+TURNS, WARM_UP, ROUND = 400, 40, 20
+agents.set_tracing_disabled(True)
+os.environ["LANGSMITH_TRACING"] = "false"
 
 
 def langchain(path, ledger, saver=False, summarising=False):
@@ -96,23 +97,30 @@ def pydantic(path, ledger, kept=0):
     return turn
 
 
-LEDGER_ALONE, SUMMARISING = "LangChain: ledger alone", "LangChain: `SqliteSaver`, `SummarizationMiddleware`"
+def bare(path, ledger):
+    take = two_commits(ledger.window(WINDOW, POLICY))
+    return lambda question, reply: take(user(question), assistant(reply))
+
+
+BARE, SUMMARISING = "No framework: `advance`, then `append`", "LangChain: `SqliteSaver`, `SummarizationMiddleware`"
 AGENTS = {
+    BARE: (bare, True, {}),
     "LangChain: no memory": (langchain, False, {}),
-    LEDGER_ALONE: (langchain, True, {}),
-    "LangChain: ledger, `SqliteSaver`": (langchain, True, {"saver": True}),
+    "LangChain: ledger alone": (langchain, True, {}),
+    "LangChain: ledger and `SqliteSaver`": (langchain, True, {"saver": True}),
     SUMMARISING: (langchain, False, {"saver": True, "summarising": True}),
     "OpenAI Agents: no memory": (openai_agents, False, {}),
     "OpenAI Agents: ledger alone": (openai_agents, True, {}),
-    "OpenAI Agents: ledger, `SQLiteSession` of 40": (openai_agents, True, {"limit": 40}),
-    "OpenAI Agents: `SQLiteSession` of 40": (openai_agents, False, {"limit": 40}),
+    "OpenAI Agents: ledger and a `SQLiteSession` of 40": (openai_agents, True, {"limit": 40}),
+    "OpenAI Agents: a `SQLiteSession` of 40": (openai_agents, False, {"limit": 40}),
     "Pydantic AI: no memory": (pydantic, False, {}),
     "Pydantic AI: ledger alone": (pydantic, True, {}),
     "Pydantic AI: the last 40, in memory": (pydantic, False, {"kept": 40}),
 }
+ADAPTED = ("OpenAI Agents", "Pydantic AI")
 
 
-def play(runner, turn, pairs, clock):
+def play(runner, turn, pairs, clock=time.perf_counter):
     """The seconds of each turn. A sync agent runs outside the event loop, as it would in a sync program."""
 
     async def finished(pending):
@@ -127,32 +135,35 @@ def play(runner, turn, pairs, clock):
     return seconds
 
 
-def main(names=tuple(AGENTS), late=LATE, clock=time.perf_counter):
+def aims(means):
+    """An adapter's overhead includes what its framework spends on the messages of a full view."""
+    for setup, least in (("ledger alone", 2), ("ledger and `SqliteSaver`", 1)):
+        times = means[SUMMARISING] / means[f"LangChain: {setup}"]
+        yield Aim(f"LangChain, {setup}: times as fast as when it summarises", times, least=least)
+    for name in ADAPTED:
+        overhead = means[f"{name}: ledger alone"] - means[f"{name}: no memory"]
+        yield Aim(f"{name}: what the ledger adds, in bare turns", overhead / means[BARE], most=2)
+
+
+def main():
     """All take the same turns, in alternating rounds, so that the machine's moods fall on all alike."""
-    agents.set_tracing_disabled(True)
-    os.environ["LANGSMITH_TRACING"] = "false"
-    pairs, seconds, sizes = turns(late), {name: [] for name in names}, {name: [] for name in names}
-    with ExitStack() as stack:
-        folder, runner = Path(stack.enter_context(tempfile.TemporaryDirectory())), stack.enter_context(asyncio.Runner())
-        running = {}
-        for place, name in enumerate(names):
-            (make, ours, options), path = AGENTS[name], folder / f"{place}.db"
-            ledger = stack.enter_context(Ledger(f"{path}.ledger")) if ours else None
-            running[name] = make(path, ledger, **options), path
-        for start in range(0, late, ROUND):
-            for name, (turn, path) in running.items():
-                seconds[name] += play(runner, turn, pairs[start : start + ROUND], clock)
-                if start + ROUND in (late // 2, late):
-                    sizes[name].append(stored_bytes(path) / 1e6)
-    rows = []
-    for name, each in seconds.items():
-        first, last = (1000 * mean(each[mark - SPAN : mark]) for mark in (EARLY, late))
-        rows.append((name, 1000 * mean(each), first, last, last / first, *sizes[name]))
-    header = ("Mean ms", f"At turn {EARLY}", f"At turn {late:,}", "Ratio", f"MB at {late // 2:,}", f"MB at {late:,}")
-    table("A turn of an agent, with a model that costs nothing", ("Agent", *header), rows)
-    if {LEDGER_ALONE, SUMMARISING} <= set(names):
-        times = mean(seconds[SUMMARISING]) / mean(seconds[LEDGER_ALONE])
-        print(f"\nWith the ledger alone, LangChain's turn is {times:.2f} times as fast as when it summarises.")
+    pairs, seconds = turns(TURNS), {name: [] for name in AGENTS}
+    with tempfile.TemporaryDirectory() as folder:
+        paths = {name: Path(folder, f"{place}.db") for place, name in enumerate(AGENTS)}
+        with ExitStack() as stack:
+            runner, running = stack.enter_context(asyncio.Runner()), {}
+            for name, (make, ours, options) in AGENTS.items():
+                ledger = stack.enter_context(Ledger(f"{paths[name]}.ledger")) if ours else None
+                running[name] = make(paths[name], ledger, **options)
+            for start in range(0, TURNS, ROUND):
+                for name, turn in running.items():
+                    seconds[name] += play(runner, turn, pairs[start : start + ROUND])
+        sizes = {name: stored_bytes(path) / 1e6 for name, path in paths.items()}
+    # The first rounds fill the view, and load what each framework loads lazily.
+    seconds = {name: each[WARM_UP:] for name, each in seconds.items()}
+    rows = [(name, 1000 * mean(each), 1000 * median(each), sizes[name]) for name, each in seconds.items()]
+    table("A turn of an agent, with a model that costs nothing", ("Agent", "Mean ms", "Median ms", "MB stored"), rows)
+    return list(aims({name: mean(each) for name, each in seconds.items()}))
 
 
 if __name__ == "__main__":

@@ -8,8 +8,7 @@ import time
 from functools import partial
 from pathlib import Path
 
-from provenance_es.evidence.v1 import terms
-from tests.benchmarks.workload import table
+from tests.benchmarks.workload import forget_words, table
 from tests.support import growth as g
 from tests.support.talk import FORMATS
 
@@ -45,8 +44,7 @@ CASES = [
 
 def cpu_ms(case, size):
     with tempfile.TemporaryDirectory() as folder, case(Path(folder) / "audit.db", size) as work:
-        # A small case would find all its words in the cache of terms, left by its own preparation.
-        terms._terms_of.__self__.clear()
+        forget_words()
         gc.collect()
         start = time.process_time()
         work()

@@ -2,25 +2,24 @@
 
 import asyncio
 import json
-import sqlite3
 import tempfile
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 from statistics import mean, median
 
 from agents import SQLiteSession
-from langchain.agents import create_agent
-from langchain.agents.middleware import SummarizationMiddleware
-from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
-from langgraph.checkpoint.sqlite import SqliteSaver
 
 from provenance_es import Ledger, Policy
+from tests.benchmarks import frameworks
 from tests.benchmarks.workload import (
     BUDGET,
     CHARACTERS,
     WINDOW,
+    Aim,
+    coding_conversations,
     fill,
+    forget_words,
     one_commit,
     stored_bytes,
     table,
@@ -32,23 +31,8 @@ from tests.support.checker import characters
 from tests.support.shared import TRANSCRIPTS, transcript
 from tests.support.talk import play
 
-TURNS, ROUND = 2000, 200
-
-
-def langchain_agent(path):
-    replies = []
-    model = GenericFakeChatModel(messages=iter(replies.pop, None))
-    summariser = GenericFakeChatModel(messages=iter(lambda: "A summary of the conversation so far.", None))
-    connection = sqlite3.connect(path, check_same_thread=False)
-    connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL")
-    middleware = SummarizationMiddleware(summariser, trigger=("tokens", BUDGET))
-    agent = create_agent(model, middleware=[middleware], checkpointer=SqliteSaver(connection))
-
-    def turn(question, reply):
-        replies.append(reply["content"])
-        agent.invoke({"messages": [question]}, {"configurable": {"thread_id": WINDOW}})
-
-    return turn
+TURNS, ROUND = 2000, 50
+GROWN, LAST = (200, 2000, 20_000), 100
 
 
 async def session_turns(session, pairs, commits):
@@ -72,12 +56,13 @@ def beside_peers(folder):
 
     with Ledger(folder / "0.db") as first, Ledger(folder / "1.db") as second, asyncio.Runner() as runner:
         sessions = [SQLiteSession(WINDOW, folder / f"{place}.db") for place in (2, 3)]
+        agent = frameworks.langchain(folder / "4.db", None, saver=True, summarising=True)
         runners = {
             "`advance`": each(one_commit(first.window(WINDOW, policy))),
             "`advance`, then `append`": each(two_commits(second.window(WINDOW, policy))),
-            "`SQLiteSession`, one commit": lambda batch: runner.run(session_turns(sessions[0], batch, 1)),
-            "`SQLiteSession`, two commits": lambda batch: runner.run(session_turns(sessions[1], batch, 2)),
-            "LangChain agent, `SqliteSaver`, summarising": each(langchain_agent(folder / "4.db")),
+            "OpenAI's `SQLiteSession`, one commit": lambda batch: runner.run(session_turns(sessions[0], batch, 1)),
+            "OpenAI's `SQLiteSession`, two commits": lambda batch: runner.run(session_turns(sessions[1], batch, 2)),
+            frameworks.SUMMARISING: lambda batch: frameworks.play(runner, agent, batch),
         }
         seconds = {name: [] for name in runners}
         for start in range(0, TURNS, ROUND):
@@ -91,28 +76,75 @@ def beside_peers(folder):
         for place, (name, each) in enumerate(seconds.items())
     ]
     table(f"A turn, over {TURNS:,} turns", ("Turn", "Mean ms", "Median ms", "Bytes stored / text"), rows)
+    (_, ours, our_median, size), _, (_, _, their_median, _), _, (_, summarising, _, _) = rows
+    return [
+        Aim("Mean turn: times as fast as the summarising LangChain agent", summarising / ours, least=5),
+        Aim("Median turn: times that of `SQLiteSession`", our_median / their_median, most=1.5),
+        Aim("Bytes stored / text", size, most=2.5),
+    ]
+
+
+async def session_reads(session, batches, counts):
+    seconds = []
+    for batch, count in zip(batches, counts, strict=True):
+        start = time.perf_counter()
+        await session.add_items(batch)
+        await session.get_items(limit=count)
+        seconds.append(time.perf_counter() - start)
+    return seconds
+
+
+def coding_turns(folder, budget):
+    """The seconds of our turns and of the peer's, in alternating rounds, and the messages in each view."""
+    ours, theirs, counts = [], [], []
+    forget_words()
+    with Ledger(folder / f"coding-{budget}.db") as ledger, asyncio.Runner() as runner:
+        for number, batches in enumerate(coding_conversations()):
+            window = ledger.window(f"c{number}", Policy(budget=budget), "anthropic")
+            with closing(SQLiteSession(f"c{number}", folder / f"session-{budget}.db")) as session:
+                for first in range(0, len(batches), ROUND):
+                    for batch in (some := batches[first : first + ROUND]):
+                        start = time.perf_counter()
+                        counts.append(len(window.advance(*batch).messages))
+                        ours.append(time.perf_counter() - start)
+                    theirs += runner.run(session_reads(session, some, counts[-len(some) :]))
+    return ours, theirs, counts
+
+
+def on_coding_conversations(folder):
+    rows, aims = [], []
+    for budget, least in ((16_000, 1.25), (128_000, 2)):
+        ours, theirs, counts = coding_turns(folder, budget)
+        times = (1000 * middle(each) for each in (ours, theirs) for middle in (mean, median))
+        rows.append((f"{budget:,}", f"{len(ours):,}", round(mean(counts)), *times))
+        name = f"Mean coding turn at {budget:,}: times as fast as `SQLiteSession`"
+        aims.append(Aim(name, mean(theirs) / mean(ours), least=least))
+    header = ("Budget", "Turns", "Messages in a view", "Mean ms", "Median ms", "`SQLiteSession`: mean ms", "Median ms")
+    table("On the coding conversations", header, rows)
+    return aims
 
 
 def reopen_and_turn(path, pair):
     with Ledger(path) as ledger:
-        two_commits(ledger.window(WINDOW))(*pair)
+        ledger.window(WINDOW).advance(*reversed(pair))
 
 
 def as_history_grows(folder):
     """The ledgers take their last turns in alternation, so that the machine's moods fall on all alike."""
-    paths, last = {count: folder / f"grown-{count}.db" for count in (200, 2000, 20_000)}, ROUND // 2
+    paths = {count: folder / f"grown-{count}.db" for count in GROWN}
     for count, path in paths.items():
-        fill(path, turns(count - last, seed=1))
+        fill(path, turns(count - LAST, seed=1), one_commit)
     with ExitStack() as stack:
-        takers = [two_commits(stack.enter_context(Ledger(path)).window(WINDOW)) for path in paths.values()]
-        seconds = zip(*([timed(turn, *pair) for turn in takers] for pair in turns(last, seed=2)), strict=True)
+        takers = [one_commit(stack.enter_context(Ledger(path)).window(WINDOW)) for path in paths.values()]
+        seconds = zip(*([timed(turn, *pair) for turn in takers] for pair in turns(LAST, seed=2)), strict=True)
         means = list(map(mean, seconds))
     sizes = [stored_bytes(path) / (2 * CHARACTERS * count) for count, path in paths.items()]
     rounds = [[timed(reopen_and_turn, path, pair) for path in paths.values()] for pair in turns(5, seed=3)]
     columns = zip(paths, means, map(median, zip(*rounds, strict=True)), sizes, strict=True)
     rows = [(f"{count:,}", 1000 * turn, 1000 * reopen, reopen / turn, size) for count, turn, reopen, size in columns]
     header = ("Turns", "Mean ms", "Reopen, one turn, close: ms", "The same in turns", "Bytes stored / text")
-    table("As history grows (`advance`, then `append`)", header, rows)
+    table("As history grows", header, rows)
+    return [Aim("Mean turn after 20,000 turns: times that after 2,000", means[-1] / means[-2], most=1.25)]
 
 
 def on_real_conversations(folder):
@@ -131,8 +163,8 @@ def on_real_conversations(folder):
 
 def main():
     with tempfile.TemporaryDirectory() as folder:
-        for benchmark in (beside_peers, as_history_grows, on_real_conversations):
-            benchmark(Path(folder))
+        parts = (on_coding_conversations, beside_peers, as_history_grows, on_real_conversations)
+        return [aim for part in parts for aim in part(Path(folder)) or ()]
 
 
 if __name__ == "__main__":

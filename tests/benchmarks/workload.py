@@ -7,13 +7,31 @@ import random
 import re
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 from provenance_es import Ledger, Policy
+from provenance_es.evidence.v1 import terms as v1
+from provenance_es.evidence.v2 import terms as v2
 from tests.support.shared import DATA
+from tests.support.talk import from_model
 
 BUDGET = 5000
 CHARACTERS = 500
 WINDOW = "case-4711"
+
+
+class Aim(NamedTuple):
+    """A figure, and the least or the most that it should be. A benchmark's `main` may return some."""
+
+    name: str
+    measured: float
+    least: float | None = None
+    most: float | None = None
+
+    def row(self):
+        if self.most is None:
+            return self.name, self.measured, f"at least {self.least}", "yes" if self.measured >= self.least else "no"
+        return self.name, self.measured, f"at most {self.most}", "yes" if self.measured <= self.most else "no"
 
 
 @functools.cache
@@ -40,6 +58,23 @@ def turns(count, seed=0):
         return {"role": role, "content": text[:CHARACTERS]}
 
     return [(message("user"), message("assistant")) for _ in range(count)]
+
+
+def coding_conversations():
+    """For each conversation, the messages that come before each of the model's replies."""
+    for line in gzip.decompress((DATA / "coding" / "conversations.jsonl.gz").read_bytes()).splitlines():
+        batches = [[]]
+        for message in json.loads(line)["messages"]:
+            if from_model(message) and batches[-1] and not from_model(batches[-1][-1]):
+                batches.append([])
+            batches[-1].append(message)
+        yield [batch for batch in batches if not from_model(batch[-1])]
+
+
+def forget_words():
+    """Empties the process's caches of words, or text that is played twice would be read faster the second time."""
+    for lookup in (v1._terms_of, v2._terms_of, v2._names_of):
+        lookup.__self__.clear()
 
 
 def timed(function, *arguments, **options):
