@@ -133,9 +133,8 @@ def test_listings_open_no_window_and_agree_with_each_one(on, fleet):
     assert len(listed) == 4
 
 
-def test_the_commands_of_the_manual_run(tmp_path, monkeypatch):
-    page = Path(__file__).parents[2] / "docs" / "fleet.md"
-    monkeypatch.chdir(tmp_path)
+def follow_page(name):
+    page = Path(__file__).parents[2] / "docs" / name
     Path("page.py").write_text(code_of(page))
     runpy.run_path("page.py")
     lines = "".join(re.findall(r"^```sh\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)).splitlines()
@@ -145,6 +144,16 @@ def test_the_commands_of_the_manual_run(tmp_path, monkeypatch):
         else:
             done = run(*arguments)
             assert (program, done.status) == ("provenance-es", 0), done
+
+
+def test_the_commands_for_many_windows_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    follow_page("fleet.md")
+
+
+def test_the_manual_answers_a_subjects_request(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    follow_page("requests.md")
     with Ledger("audit.db") as ledger, zipfile.ZipFile("c-4711.zip") as bundle:
         assert (erased(ledger), ledger.find(held=True)) == (["chat-0", "chat-1"], ["chat-2"])
         assert len(json.loads(bundle.read("manifest.json"))["chains"]) == 3
