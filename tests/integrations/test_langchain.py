@@ -322,7 +322,7 @@ def test_the_call_of_an_excerpted_result_keeps_its_metadata(ledger):
     driver, calls = LangChain(ledger), [{"id": "c", "name": "read", "args": {"path": "big", "size": 30_000}}]
     driver.say("Read it.", AIMessage("", tool_calls=calls, additional_kwargs={"thought_signature": "c2ln"}))
     *_, call, result = driver.model.requests[-1]
-    assert call.additional_kwargs == {"thought_signature": "c2ln"} and "characters cut" in result.content
+    assert call.additional_kwargs == {"thought_signature": "c2ln"} and "cut for size" in result.content
 
 
 def test_an_invalid_edit_withdraws_nothing(ledger):
@@ -442,7 +442,8 @@ def test_an_excerpt_keeps_the_item_that_openais_reasoning_is_bound_to(ledger, lo
     sent = driver.model.requests[-1][-2]
     assert [block["id"] for block in sent.content] == ["rs_1", "fc_1"]
     assert json.loads(sent.content[1]["arguments"]) == sent.tool_calls[0]["args"]
-    assert "characters cut" in str(driver.script.received[-1])
+    received = str(driver.script.received[-1])
+    assert ("cut for size" if long == "result" else "(argument path)") in received and len(received) < 30_000
 
 
 def test_nodes_that_run_side_by_side_can_both_trim_the_state(ledger):

@@ -19,13 +19,15 @@ def test_a_message_that_a_rewind_appends_again_keeps_its_label(ledger, label):
     assert ledger.verify().verdict == "verified"
 
 
-def test_a_revision_that_came_back_with_its_rule_is_explained(ledger):
-    window = ledger.window("w", Policy(budget=2000, guards={"user_words": False}))
+def test_a_revision_that_came_back_with_its_rule_is_explained(ledger, version):
+    window = ledger.window("w", Policy(version=version, budget=2000, guards={"user_words": False}))
     said = "Plan the week.", "Never water greenhouse_4 on Sunday morning.", "Water on Sunday morning is fine now."
     view = window.advance(*map(user, said), {"role": "assistant", "content": "Understood."})
     window.propose(Proposal(drop=[1, 2], policy_hash=view.policy_hash, turn=view.turn))
     assert {1, 2} <= {*window.advance(user("And greenhouse_4?")).numbers}
-    assert "changes a rule that was recalled" in str(window.explain(2))
+    # Version 2 finds the revision by its own score.
+    why = {1: "recalled for messages 3-4 would mislead without it", 2: "It was recalled for message 4"}
+    assert why[version] in str(window.explain(2))
 
 
 def test_an_amendment_gives_every_writer_a_new_reader_of_text(ledger, path):

@@ -70,7 +70,8 @@ def test_a_wrong_call_is_an_error_that_says_what_to_mend(ledger, name, arguments
 def test_the_outline_gives_the_numbers_that_a_summary_takes(ledger):
     window = filled(ledger)
     assert f'2: tool, goes with 1: "{filler(0, 600)[:20]}' in TOOLS.call(window, "outline", "").text
-    claims = [{"text": "The first file is sound.", "cites": [2], "quote": filler(0, 600)[:30]}]
+    opening = " ".join(filler(0, 600).split()[:5])
+    claims = [{"text": f"The file opens with {opening}.", "cites": [2], "quote": opening}]
     assert not TOOLS.call(
         window, "propose", {"summarise": [1], "summary": claims, "reason": "read", "drop": None}
     ).error

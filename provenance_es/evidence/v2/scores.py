@@ -18,6 +18,8 @@ _RECENCY, _HALF_LIFE = 1500, 3
 # What a step gains if one of its files was just read, or edited; and after how many steps that has halved.
 _READ, _EDITED, _FILE_LIFE = 1500, 2500, 6
 _RELEVANCE = 1600
+# What a segment gains if it holds every word of a query that the policy expects, however old it is.
+_EXPECTED = 3000
 _WORD, _IDENTIFIER, _PRIOR = 1, 4, 8
 # The percentage of its score that a segment gets if it is only the assistant's prose, or a step that names no file.
 _PROSE, _NO_FILE = 60, 40
@@ -43,8 +45,11 @@ class Scores(scores.Scores):
         if state.policy.scorer != BUILT_IN_SCORER:
             return super().score(keys, kept)
         weights: dict[bytes, int] = {}
+        expected: list[set[bytes]] = []
         for number, say in horizon:
             words = self._telling(number, terms(self.query_text(number)))
+            if number < 0 and words:
+                expected.append(words)
             total = _PRIOR + _WORD * len(words) + (_IDENTIFIER - _WORD) * sum(map(is_identifier, words))
             for term in words:
                 weights[term] = (
@@ -57,7 +62,9 @@ class Scores(scores.Scores):
                 worth = (_EDITED if edits else _READ) * _FILE_LIFE // (_FILE_LIFE + (state.tip - number) // 2)
                 heat[file] = max(heat.get(file, 0), worth) + min(heat.get(file, 0), worth) // 4
         found = (
-            self._score(key, state.history.segment(key) if key >= 0 else state.slots[key].segment, weights, heat)
+            self._score(
+                key, state.history.segment(key) if key >= 0 else state.slots[key].segment, weights, heat, expected
+            )
             for key in keys
         )
         return Scoring(scores=tuple(found), matches=scores.named_queries(number for number, _ in horizon))
@@ -76,7 +83,14 @@ class Scores(scores.Scores):
         one = again and sum(len(reading.ids("call")) for reading in self.texts.readings(segment)) == 1
         return bool(one) or relevance.superseded(self.state, segment)
 
-    def _score(self, key: int, segment: Segment, weights: dict[bytes, int], heat: dict[tuple[str, str], int]) -> int:
+    def _score(
+        self,
+        key: int,
+        segment: Segment,
+        weights: dict[bytes, int],
+        heat: dict[tuple[str, str], int],
+        expected: Sequence[set[bytes]],
+    ) -> int:
         failed = segment.traits & (h.NEGATIVE | h.FROM_TOOL) == h.NEGATIVE | h.FROM_TOOL
         stale_failure = failed and 0 < self.state.policy.failure_age < self.state.turn - segment.turn
         if segment.traits & h.ERASED or stale_failure or self._is_superseded(key, segment):
@@ -91,12 +105,14 @@ class Scores(scores.Scores):
         score = _faded(_RECENCY, (self.state.tip - segment.last) // 2) + 50 * sum(map(weights.__getitem__, held)) // (
             600 + size
         )
-        percent = self.cost(key, segment)
+        percent = cost = self.cost(key, segment)
+        # Squared, so that one word in common counts for little.
+        answer = max((_EXPECTED * len(held & words) ** 2 // len(words) ** 2 for words in expected), default=0)
         if files := self._files(segment.numbers if key >= 0 else ()):
             score += max(heat.get(file, 0) for file in files)
         elif not segment.traits & (h.PRESUMED | h.COMMITMENT | h.NEGATIVE):
             percent = percent * (_NO_FILE if segment.traits & h.FROM_TOOL else _PROSE) // 100
-        return score * percent // 100
+        return (score * percent + 800 * answer // (600 + size) * cost) // 100
 
 
 def _faded(worth: int, age: int) -> int:
