@@ -13,7 +13,10 @@ TRUSTED = ("record", "domain", "formats", "evidence", "verifier")
 
 def paths_in(text):
     names = re.findall(r"`([\w./-]+(?:/|\.py|\.md))`", text)
-    return [(ROOT if name.startswith(("tests/", "docs/", "provenance_es/")) else PACKAGE) / name for name in names]
+    return [
+        (ROOT if name.startswith(("tests/", "docs/", "conformance/", "provenance_es/")) else PACKAGE) / name
+        for name in names
+    ]
 
 
 def reading_list():
