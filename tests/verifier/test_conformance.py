@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from conformance.make import make
 from provenance_es import verify
 
 ROOT = Path(__file__).parents[2]
@@ -13,12 +14,25 @@ FOLDER = ROOT / "conformance"
 INDEX = json.loads((FOLDER / "index.json").read_text("utf-8"))
 
 
+def assert_agrees(case, folder):
+    held = [folder / case["checkpoint"]] if case["checkpoint"] else []
+    report = verify(folder / case["bundle"], key=folder / "verifier.key", checkpoint=held)
+    kind = report.findings[0].kind if report.findings else None
+    assert (report.verdict, kind) == (case["verdict"], case["kind"]), (case, report.findings, report.incomplete)
+
+
 @pytest.mark.parametrize("case", INDEX, ids=lambda case: Path(case["bundle"]).stem)
 def test_our_verifier_agrees_with_the_index(case):
-    held = [FOLDER / case["checkpoint"]] if case["checkpoint"] else []
-    report = verify(FOLDER / case["bundle"], key=FOLDER / "verifier.key", checkpoint=held)
-    kind = report.findings[0].kind if report.findings else None
-    assert (report.verdict, kind) == (case["verdict"], case["kind"]), (report.findings, report.incomplete)
+    assert_agrees(case, FOLDER)
+
+
+@pytest.mark.slow
+def test_the_script_makes_the_same_cases_again(tmp_path):
+    """Their bytes may differ, since a bundle's report is drawn by today's code."""
+    make(tmp_path)
+    assert json.loads((tmp_path / "index.json").read_text("utf-8")) == INDEX
+    for case in INDEX:
+        assert_agrees(case, tmp_path)
 
 
 def test_some_bundle_fails_each_step_and_each_invariant():
