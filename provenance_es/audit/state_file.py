@@ -61,8 +61,8 @@ def remembering(path: Path, verify: Callable[[Memory | None], Report]) -> Report
     report = verify(memory)
     if memory is None:
         report.doubt(
-            f"the state file {path} is damaged, or is no state file, so nothing was held to an earlier audit. Every "
-            "window was replayed, and the file was left as it is: restore it, or move it away to start afresh"
+            f"the state file {path} is damaged, or is no state file, so nothing was held to an earlier audit. No "
+            "replay was spared, and the file was left as it is: restore it, or move it away to start afresh"
         )
         return report
     if is_new:

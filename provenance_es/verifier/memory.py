@@ -55,7 +55,7 @@ class Memory:
         if self.origin not in ("", origin):
             report.doubt(
                 f"the state file is of the ledger {self.origin}, and this is {origin}: the ledger was replaced, or "
-                "needs a state file of its own. Every window was replayed, and the file was left as it is"
+                "needs a state file of its own. No replay was spared, and the file was left as it is"
             )
             return None
         if other := [name for name in terms if self.terms.get(name) != terms[name]]:
@@ -75,7 +75,7 @@ def check_or_recall(job: Job) -> Checked:
         return _recalled(job, job.seen)
     witness = _Witness(job, source.table)
     checked = check_chain(replace(job, source=LedgerSource(lambda: witness, source.data_keys)))
-    if checked.seen is None or checked.replay.verdict != "verified" or witness.reread:
+    if checked.seen is None or checked.replay.verdict != "verified" or witness.saw_more_than(checked.seen):
         return checked
     return checked._replace(seen=checked.seen._replace(digest=witness.digest(), result=_result(checked.replay)))
 
@@ -88,10 +88,9 @@ class _Witness:
         self._hashes = {stream: hashlib.sha256() for stream in _streams(job)}
         self._reached: dict[str, int] = {}
 
-    @property
-    def reread(self) -> bool:
-        """Whether the check started again, as after an erasure meanwhile, and so saw other rows."""
-        return self._passes > 1
+    def saw_more_than(self, seen: Seen) -> bool:
+        """Beside a writer a check may start again, or glimpse an event that it does not replay."""
+        return self._passes > 1 or self._reached[self._job.stream] != seen.version
 
     def digest(self) -> str:
         return _digest(self._job, [each.digest() for each in self._hashes.values()])

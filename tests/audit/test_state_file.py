@@ -96,6 +96,21 @@ def test_workers_remember_as_one_process_does(local):
     assert [local.same_as_full(jobs=2), local.same_as_full()] == [3, 4]
 
 
+def test_an_event_that_came_during_a_replay_is_replayed_by_the_next_run(local):
+    check = chains._check_evidence
+
+    def overtaken(job, *others):
+        if job.window == "a":
+            with mock.patch("provenance_es.store.checkpointer.Checkpointer.note"), local.open() as ledger:
+                ledger.window("a").append(user("And tomorrow?"))
+        check(job, *others)
+
+    local.state.unlink()
+    with mock.patch.object(chains, "_check_evidence", overtaken):
+        assert local.audit().verdict == "verified"
+    assert local.same_as_full() == 2
+
+
 def test_an_observed_pruners_violations_are_remembered(local):
     with local.open() as ledger:
         window = ledger.window("seen", POLICY)
