@@ -115,7 +115,7 @@ def export(
     if chosen is None and content not in ("none", "all"):
         raise InputError("content must be none, all, or the numbers of some messages")
     if chosen and len(ids) > 1:
-        raise InputError("messages can be chosen of one window only")
+        raise InputError("to export the text of chosen messages, name one window only")
     if out.exists() and not (out.suffix == ".zip" and out.is_file()):
         raise InputError(f"{out} exists, and only a .zip file is replaced: give another name")
     if not out.parent.is_dir():

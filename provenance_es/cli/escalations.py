@@ -47,7 +47,9 @@ def escalations(
         how = "Answer with: escalations LEDGER WINDOW --approve N (or --dismiss N) --actor NAME --reason TEXT"
         return Result({"escalations": found}, "\n\n".join([*map(_told, found), how]) if found else "None is open.")
     if len(numbers) != 1 or window is None or actor is None or reason is None:
-        raise InputError("an answer needs the WINDOW, one of --approve and --dismiss, --actor and --reason")
+        raise InputError(
+            "to answer an escalation, give its WINDOW, --approve N or --dismiss N, and --actor and --reason"
+        )
     approved = approve is not None
     with opened(ledger, window, keys, write=True, anchors=anchor) as target:
         target.resolve(numbers[0], approve=approved, actor=actor, reason=reason, approver=signer_in(approver))

@@ -92,7 +92,7 @@ def _about(file: str) -> Iterator[None]:
 
 def _read(file: str) -> Log:
     if file == "-" and sys.stdin.isatty():
-        raise InputError("it is a terminal: name a file, or pipe a conversation in")
+        raise InputError("standard input is a terminal: name a file, or pipe a conversation in")
     with nullcontext(sys.stdin.buffer) if file == "-" else open(file, "rb") as stream:
         return sources.read(files.load(stream))
 

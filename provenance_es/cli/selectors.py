@@ -75,7 +75,7 @@ def tags_given(options: Sequence[str] | None) -> dict[str, str]:
 
 def require_one_of(named: object, selection: Selection | None, dry_run: bool) -> None:
     if (named is None) == (selection is None):
-        raise InputError("name a window, or select some with --tag or another selector of `find`, and not both")
+        raise InputError("either name a window, or select windows with --tag or another option of `find`")
     if dry_run and selection is None:
         raise InputError("--dry-run lists the windows that selectors match, and is not for a window that is named")
 

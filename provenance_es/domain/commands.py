@@ -128,7 +128,10 @@ def rewind(state: State, inputs: Inputs, event: ev.Rewound) -> Decision:
     """The newest segment that remains is restored, since a view always ends with it."""
     row = state.row(event.to)
     if row.traits & h.RETRACTED or row.first != event.to:
-        raise InputError(f"a rewind must go to the first message of a current segment, and {event.to} is not one")
+        raise InputError(
+            f"cannot rewind to message {event.to}: a rewind must go to the first message of a current segment, "
+            "such as a tool call rather than its result"
+        )
     yield with_reason(state, event).model_copy(update={"asked": event.asked and state.policy.version > 1})
     if not state.observing:
         missing = [state.newest] if state.tip >= 0 and state.newest not in state.slots else []
@@ -233,11 +236,15 @@ def successor(state: State, policy: str, cites: ev.Numbers) -> Policy:
 
 def require_successor(old: Policy, new: Policy) -> None:
     if new == old:
-        raise InvalidPolicyError("the new policy is the same as the pinned one")
+        raise InvalidPolicyError("the new policy is the same as the window's present one")
     if new.version < old.version:
-        raise InvalidPolicyError(f"the window is under version {old.version}, and cannot go back")
+        raise InvalidPolicyError(
+            f"the window is under policy version {old.version}, and cannot go back to an earlier one"
+        )
     if new.counter != old.counter and new.version == 1:
-        raise InvalidPolicyError("under version 1 a window's counter cannot change: move it to version 2 as well")
+        raise InvalidPolicyError(
+            "under policy version 1 a window's counter cannot change: move it to version 2 as well"
+        )
 
 
 def erasable(state: State, messages: ev.Numbers | None) -> ev.Numbers:

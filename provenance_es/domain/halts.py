@@ -32,7 +32,9 @@ def require_signature(state: State, event: ev.Resolved) -> None:
     approvers, number = state.policy.approvers, event.escalation
     if state.policy.version < 2:
         if event.approval:
-            raise InputError("under policy version 1 an answer to an escalation is not signed: move to version 2")
+            raise InputError(
+                "policy version 1 cannot record an approver's signature here: give no approver, or move to version 2"
+            )
         return
     needed = approvers and event.approved and removes_text(state.escalations[number])
     if (needed and not event.approval) or (approvers and event.approval and event.approval[0] not in approvers):

@@ -17,7 +17,9 @@ from provenance_es.errors import InputError, NotFoundError, RefusedError
 def propose(state: State, inputs: Inputs, request: ev.Request) -> Decision:
     state.require_managed()
     if request.cites and state.policy.version < 2:
-        raise InputError("under policy version 1 a reason cites nothing: use keep, or move the window to version 2")
+        raise InputError(
+            "policy version 1 has no cites in a proposal: list those messages in keep, or move the window to version 2"
+        )
     verdict = judge(state, request)
     yield verdict
     if verdict.guards and verdict.pending is None:

@@ -337,7 +337,10 @@ class State:
 
     def require_managed(self) -> None:
         if self.observing:
-            raise RefusedError("this window observes another pruner, so its view is not its own to change")
+            raise RefusedError(
+                "this window only observes what another pruner sends, so it cannot change the view: use another "
+                "window id"
+            )
 
     def content(self) -> list[Slot]:
         return [slot for slot in self.slots.values() if slot.key > NOTES]

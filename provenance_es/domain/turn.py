@@ -40,5 +40,7 @@ def take_turn(state: State, inputs: Inputs, stored: int) -> Decision:
             return
         tokens = state.tokens
         if tokens > state.budget:
-            raise PluginError(f"the counter puts the smallest view at {tokens} tokens, over {state.budget}")
+            raise PluginError(
+                f"the counter puts the smallest view at {tokens} tokens, over the budget of {state.budget}"
+            )
     yield from rules.end_turn(state, inputs, stored, tokens)

@@ -97,7 +97,9 @@ def framing(form: Format, what: str, given: Any) -> Any:
     data = jsontext.encode(given)
     value = jsontext.decode(data)
     if not isinstance(value, form.system_types if what == "system" else form.tools_types) or has_surrogates(data):
-        raise InvalidMessageError("expected a list, or text for a system prompt, with no lone surrogate")
+        raise InvalidMessageError(
+            "expected a list, or for a system prompt a string. Its text must be valid Unicode, with no lone surrogate"
+        )
     if value and what == "tools":
         form.tool_list(value)
     return value

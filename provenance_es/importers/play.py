@@ -62,7 +62,10 @@ def _require_mode(window: Window, observe: bool) -> None:
     if status.observing and not observe:
         raise RefusedError(f"window {window.id!r} observes another pruner: give --observe, or another --window")
     if observe and status.turns and not status.observing:
-        raise RefusedError(f"window {window.id!r} manages its own view, so it cannot observe: give another --window")
+        raise RefusedError(
+            f"window {window.id!r} manages its own view, so it cannot observe: leave out --observe, or give "
+            "another --window"
+        )
 
 
 class Player:

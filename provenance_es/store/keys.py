@@ -33,7 +33,7 @@ class _NoSigner:
     @property
     def key(self) -> VerifierKey:
         if self._key is None:
-            raise KeysError("these keys hold data keys alone, and name no verifier key")
+            raise KeysError("these keys hold data keys alone, and no public key to check signatures with")
         return self._key
 
     def sign(self, data: bytes) -> bytes:
@@ -79,7 +79,10 @@ class Keys:
         if not self.can_sign:
             raise KeysError(CANNOT_WRITE)
         if signer is None and not isinstance(self.signer, LocalSigner):
-            raise KeysError("these keys have an external signer: give its successor, or itself to keep it")
+            raise KeysError(
+                "these keys have an external signer, so no new one can be made for them: call "
+                "keys.rotated(new_signer), or keys.rotated(keys.signer) to keep it"
+            )
         return type(self)(signer or LocalSigner(self.signer.key.name), [*self.data_keys, os.urandom(32)], self.tag_key)
 
     @classmethod

@@ -23,10 +23,13 @@ def recover(store: Store, actor: str, reason: str) -> Recovered:
             lost.append(held)
     size = store.log.size(store.keyring.succession.keys)
     if not lost and not visit.is_emptied(size):
-        raise RefusedError("the ledger extends every anchor: there is nothing to recover from")
+        raise RefusedError("the ledger holds all that its checkpoints cover: there is nothing to recover from")
     beyond = max((held.size for held in lost), default=0)
     if beyond - size > _LARGEST_GAP:
-        raise RefusedError(f"an anchor is {beyond - size:,} leaves ahead, and the limit is {_LARGEST_GAP:,}")
+        raise RefusedError(
+            f"this copy lacks {beyond - size:,} entries of the log that a checkpoint covers, and a recovery can "
+            f"skip at most {_LARGEST_GAP:,}: restore a newer backup"
+        )
     event = Recovered(size=size, lost=tuple(map(str, lost)), reason=reason)
     store.keyring.record(event, actor)
     if checkpoint := store.checkpointer.log_heads(store.chains(), beyond):

@@ -33,7 +33,10 @@ def rekey(store: Store, new: Keys | None, actor: str) -> Rekeying:
     with rotation.changing_keys(store, new):
         keyring.follow()
         if new and keyring.succession.data_keys == new.data_key_ids[-1:] and len(new.data_keys) == 1:
-            raise KeysError("these are the keys in use: save keys.rotated(keys.signer), and give that")
+            raise KeysError(
+                "rekeying needs a new data key, and these keys have only the current one: make new keys with "
+                "keys.rotated(keys.signer), save them, and give them"
+            )
         # A key that an interrupted run left may have encrypted text that was erased since, so it is retired too.
         if folder and (folder / NEXT_FILE).exists():
             rotation.go_over(store, None, actor)

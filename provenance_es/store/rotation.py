@@ -38,7 +38,10 @@ def go_over(store: Store, new: Keys | None, actor: str, signer: Signer | None = 
     if folder:
         new = Keys.load(folder, NEXT_FILE) or keyring.keys.rotated(signer).save(folder, NEXT_FILE)
     if new is None:
-        raise InputError("these keys are not in a folder: save keys.rotated() where you keep them, and give that")
+        raise InputError(
+            "new keys can be saved only in a keys folder, and these came from elsewhere: make them with "
+            "keys.rotated(), save them yourself, and give them"
+        )
     _hand_over(keyring, new, actor)
     if folder:
         new.save(folder, replace=True)

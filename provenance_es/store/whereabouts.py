@@ -39,7 +39,10 @@ def _anchor(given: AnchorGiven) -> Anchor:
     if isinstance(given, Anchor):
         return given
     if not callable(given):
-        raise InputError(f"an anchor is a folder, a function, or has put and latest: {type(given).__name__} is none")
+        raise InputError(
+            "an anchor, where checkpoints are kept, must be a folder, a function, or an object with the methods "
+            f"put and latest, not {type(given).__name__}"
+        )
     return CallableAnchor(given)
 
 

@@ -53,7 +53,10 @@ def _moves(old: Policy, new: Policy) -> tuple[tuple[str, str], ...]:
         target = new.under(source.version)
         try:
             if "version" not in target.model_fields_set:
-                raise InvalidPolicyError(f"version {source.version} lacks a field of the new policy: name its version")
+                raise InvalidPolicyError(
+                    f"the new policy has a setting that policy version {source.version} lacks: to move the windows, "
+                    "name the later version in it"
+                )
             commands.require_successor(source, target)
             moves[source.hash] = target.hash
         except InvalidPolicyError as error:

@@ -208,7 +208,7 @@ def _error(state: State, refusal: ev.TurnRefused) -> RefusedError:
             segments=refusal.segments,
         )
     return UnstablePruneError(
-        f"the scorer did not settle in {len(refusal.denominator.passes)} passes: its scores depend on what is kept. "
-        "Fix it, or set on_unstable to 'apply'",
+        f"the scorer did not settle in {len(refusal.denominator.passes)} passes: each time that it was run on "
+        "what it had chosen to keep, it chose otherwise. Fix it, or set on_unstable to 'apply'",
         segments=refusal.segments,
     )

@@ -33,7 +33,10 @@ class Anthropic(anthropic.Anthropic):
     def read(self, message: Message) -> Reading:
         named = field(message, "role", str, "a message")
         if named not in ("user", "assistant", "system"):
-            raise InvalidMessageError("'role' must be user, assistant or system. A tool's result is a user's block")
+            raise InvalidMessageError(
+                "'role' must be user, assistant or system. Anthropic takes a tool's result as a tool_result block "
+                "of a user message"
+            )
         if "tool_calls" in message:
             raise InvalidMessageError("Anthropic takes calls as tool_use blocks of the content, not as 'tool_calls'")
         if named != "system":

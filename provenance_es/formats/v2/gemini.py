@@ -45,7 +45,9 @@ class Gemini(Parted):
         if "candidates" in reply or _key(reply, ("promptFeedback", "prompt_feedback")):
             candidates = _get(reply, ("candidates",), list) or []
             if len(candidates) > 1 or not all(isinstance(each, dict) for each in candidates):
-                raise InvalidMessageError("give the content of one candidate")
+                raise InvalidMessageError(
+                    "a response must have one candidate: append the 'content' of the one you chose"
+                )
             contents = (_get(each, ("content",), dict) for each in candidates)
             return [{**content, "role": "model"} for content in contents if content and content.get("parts")]
         if reply.keys().isdisjoint(("parts", "role", "type")) and _key(reply, ("text", *_PART, *_CALL, *_FILE)):
