@@ -10,7 +10,7 @@ from tests.support.programs import missing
 from tests.support.relay import relaying
 from tests.support.shared import DATA
 
-os.environ.update(OPENAI_AGENTS_DISABLE_TRACING="1", LANGSMITH_TRACING="false")
+os.environ.update(OPENAI_AGENTS_DISABLE_TRACING="1", LANGSMITH_TRACING="false", AWS_EC2_METADATA_DISABLED="true")
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )

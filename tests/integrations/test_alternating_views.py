@@ -2,8 +2,9 @@
 
 import pytest
 
-from tests.support.agents import DRIVERS, POLICY, RULE, reads
+from tests.support.agents import POLICY, RULE, reads
 from tests.support.checker import check_alternation
+from tests.support.drivers import DRIVERS
 from tests.support.talk import filler, text_of
 from tests.support.translate import to_chat
 
@@ -20,5 +21,8 @@ def test_the_model_gets_each_alternating_view(ledger, kind):
     views = list(map(driver.window.view, range(len(driver.script.received))))
     for view in views:
         check_alternation("openai-chat", to_chat(view.format, view.messages))
-    assert any("]\n\n" in text_of(view) or "\n\n[" in text_of(view) for view in views)
+    # Texts are merged into one text, and parts into one list.
+    parts = (each.get("parts") or each.get("content") or () for view in views for each in view.messages)
+    as_parts = any(isinstance(each, list) and sum("text" in part for part in each) > 1 for each in parts)
+    assert as_parts or any("]\n\n" in text_of(view) or "\n\n[" in text_of(view) for view in views)
     assert driver.window.status().prunes and driver.check().verdict == "verified"

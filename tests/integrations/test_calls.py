@@ -18,7 +18,7 @@ from provenance_es.domain.events import Rewound
 from provenance_es.integrations import openai_agents
 from provenance_es.integrations import pydantic_ai as for_pydantic
 from provenance_es.integrations.langchain import ProvenanceMiddleware
-from tests.support.agents import DRIVERS
+from tests.support.drivers import DRIVERS
 from tests.support.provider import Provider
 from tests.support.talk import assistant, events_of, filler, user
 

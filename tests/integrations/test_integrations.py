@@ -10,8 +10,9 @@ import pytest
 
 from provenance_es import InputError, Ledger, PinnedOverflowError, Policy, PolicyDriftError, tools
 from provenance_es.domain import events as ev
-from tests.support.agents import DRIVERS, POLICY, RULE, SYSTEM, conversation, read, reads, reduced, texts
+from tests.support.agents import POLICY, RULE, SYSTEM, conversation, read, reads, reduced, texts
 from tests.support.checker import check_request
+from tests.support.drivers import DRIVERS
 from tests.support.talk import events_of, filler, user
 
 pytestmark = pytest.mark.slow
@@ -36,14 +37,16 @@ def test_for_200_steps_the_model_gets_each_view_and_the_early_rule(ledger, kind,
         steps = [reads(*(f"{run}/{step}/{n}" for n in range(1 + 2 * (step % 7 == 3)))) for step in range(19)]
         answer = driver.say(f"Now do part {run}." if run else f"Tidy the module. {RULE}", *steps, how=how)
         assert answer.endswith(f"answer {run}")
-        stored += 2 + sum(len(step) + (len(step) if driver.window.format != "openai-chat" else 1) for step in steps)
+        apart = {"openai-chat": 1, "openai-responses": 2}.get(driver.window.format, 0)
+        stored += 2 + sum(2 + apart * (len(step) - 1) for step in steps)
     window = driver.window
     assert len(driver.script.received) == 200 and driver.check().verdict == "verified"
     assert all(RULE in "".join(texts(received)) for received in driver.script.received)
     assert window.status().messages == stored and window.status().prunes > 10
     for view in map(window.view, range(200)):
         check_request(view.format, view.messages)
-        assert view.tokens <= POLICY.budget and len(view.tools) == 2
+        assert view.tokens <= POLICY.budget and len(driver.script.tools) == 2
+        assert all(name in str(view.tools) for name in driver.script.tools)
 
 
 @each_framework
@@ -200,7 +203,7 @@ def test_pins_hold_through_an_edit_of_what_came_before_them(ledger, kind):
     driver = kind(ledger)
     chat(driver, 2)
     driver.window.pin(3)
-    driver.window.append(user("A note of the application's."), pin=True)
+    driver.window.append(user("A note of the application's.", driver.window.format), pin=True)
     driver.say("question 2")
     assert not events_of(driver.window, ev.Rewound)
     driver.edit(0, "edited")
@@ -312,18 +315,18 @@ def python(code):
 
 def test_importing_the_package_imports_no_framework():
     modules = python("import sys, provenance_es.aio, provenance_es.integrations.reconciler; print(*sys.modules)")
-    frameworks = ("langchain", "langgraph", "agents", "pydantic_ai", "openai", "anthropic")
+    frameworks = ("langchain", "langgraph", "agents", "pydantic_ai", "openai", "anthropic", "strands", "google")
     assert "provenance_es.tools" in modules and not [name for name in modules.split() if name.startswith(frameworks)]
 
 
 def test_a_missing_extra_names_the_install_command():
     printed = python(
-        "import sys; sys.modules.update(langchain=None, agents=None, pydantic_ai=None)\n"
-        "for name in ('langchain', 'openai_agents', 'pydantic_ai'):\n"
+        "import sys; sys.modules.update(langchain=None, agents=None, pydantic_ai=None, strands=None, google=None)\n"
+        "for name in ('langchain', 'openai_agents', 'pydantic_ai', 'strands', 'google_adk'):\n"
         "    try: __import__('provenance_es.integrations.' + name)\n"
         "    except ImportError as error: print(error)"
     )
-    for extra in ("langchain", "openai-agents", "pydantic-ai"):
+    for extra in ("langchain", "openai-agents", "pydantic-ai", "strands", "google-adk"):
         assert f"pip install 'provenance-es[{extra}]'" in printed
 
 

@@ -71,11 +71,31 @@ def _text(content):
     return content if isinstance(content, str) else "\n".join(part.get("text", "") for part in content or ())
 
 
+def _reduced_blocks(role, parts):
+    """Of a message of Converse or Gemini."""
+    rows, calls = [], []
+    for part in parts:
+        if result := part.get("toolResult"):
+            rows.append(("tool", _text(result["content"]), [], result["toolUseId"]))
+        elif result := part.get("function_response") or part.get("functionResponse"):
+            rows.append(("tool", *result["response"].values(), [], result.get("id")))
+        elif call := part.get("toolUse"):
+            calls.append((call["toolUseId"], call["name"], call["input"]))
+        elif call := part.get("function_call") or part.get("functionCall"):
+            calls.append((call.get("id"), call["name"], call["args"]))
+        else:
+            rows.append((role.replace("model", "assistant"), part.get("text", ""), [], None))
+    return rows + [("assistant", "", calls, None)] * bool(calls)
+
+
 def reduced(messages, system=None):
-    """Of messages in either of OpenAI's formats."""
-    rows = [("system", system, [], None)] if system else []
+    """Of messages in any format but Anthropic's."""
+    rows = [("system", _text(system), [], None)] if system else []
     for each in messages:
-        if each.get("type") == "function_call":
+        parts = each.get("parts") or each.get("content")
+        if isinstance(parts, list) and parts and "type" not in parts[0]:
+            rows += _reduced_blocks(each["role"], parts)
+        elif each.get("type") == "function_call":
             rows.append(("assistant", "", [(each["call_id"], each["name"], json.loads(each["arguments"]))], None))
         elif each.get("type") == "function_call_output":
             rows.append(("tool", _text(each["output"]), [], each["call_id"]))
@@ -391,6 +411,3 @@ class PydanticAI(Driver):
 
     def delete(self, first, last):
         del self.store[first:last]
-
-
-DRIVERS = (LangChain, Graph, OpenAIAgents, PydanticAI)

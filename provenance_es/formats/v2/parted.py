@@ -48,6 +48,10 @@ class Parted(Format):
                 raise InvalidMessageError(f"{key!r} must be bytes or base64 text")
         return accepted
 
+    def stored(self, message: Message) -> Message:
+        """A message with its raw bytes as they are stored. `hand_back` undoes this."""
+        return dict(_stored(message, self.blobs))
+
     def hand_back(self, message: Message) -> Message:
         for holder, key in _places(message, self.blobs):
             if isinstance(holder[key], dict):
