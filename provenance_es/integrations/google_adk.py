@@ -28,7 +28,9 @@ from provenance_es.writer.tags import Tags
 with needs("google-adk"):
     from google.adk.agents import BaseAgent, LlmAgent
     from google.adk.agents.readonly_context import ReadonlyContext
-    from google.adk.models import BaseLlm, LlmRequest, LlmResponse
+    from google.adk.models import BaseLlm
+    from google.adk.models.llm_request import LlmRequest
+    from google.adk.models.llm_response import LlmResponse
     from google.adk.sessions import Session
     from google.adk.tools.base_tool import BaseTool
     from google.genai import types

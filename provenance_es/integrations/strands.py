@@ -107,7 +107,7 @@ class Provenance(Plugin):
         agent.hooks.add_callback(AfterInvocationEvent, self._finish)
 
     async def _start(self, event: BeforeInvocationEvent) -> None:
-        agent = cast(Agent, event.agent)
+        agent = event.agent
         self._runs[agent] = uuid.uuid4().hex
         if self._tags:
             tags = self._tags(agent) if callable(self._tags) else self._tags
@@ -130,8 +130,8 @@ class Provenance(Plugin):
         return call.events(context.system_prompt, tools, settings)
 
     async def _finish(self, event: AfterInvocationEvent) -> None:
-        call, count = self._calls.pop(cast(Agent, event.agent), (None, 0))
-        if call:
+        if event.agent in self._calls:
+            call, count = self._calls.pop(event.agent)
             # A pruner that is observed may have cut the start of the history since.
             await aio.run(call.finish, event.agent.messages[0 if self._reconciler.observing else count :])
 

@@ -1,10 +1,13 @@
 """The default counter against a real tokenizer."""
 
 import base64
+import gettext
 import inspect
 import json
 import random
+import unicodedata
 import uuid
+from importlib.util import find_spec
 from pathlib import Path
 
 import mistral_common
@@ -36,6 +39,13 @@ SAMPLES = {
     "khmer": "សូមរក្សាទុកទិន្នន័យមុនពេលចេញផ្សាយកំណែថ្មី។",
     "lao": "ກະລຸນາສຳຮອງຂໍ້ມູນກ່ອນອອກເວີຊັນໃໝ່",
     "sinhala": "නව අනුවාදය නිකුත් කිරීමට පෙර දත්ත සුරකින්න.",
+    "table": "\n".join(",".join(RANDOM.choices("tf", k=12)) for _ in range(40)),
+    "letters": " ".join(RANDOM.choices("abcdefgh", k=200)),
+    "dna": "".join(RANDOM.choices("ACGT", k=600)),
+    "decomposed korean": unicodedata.normalize("NFD", "새 버전을 내기 전에 데이터를 백업해 주세요."),
+    "decomposed vietnamese": unicodedata.normalize("NFD", "Hãy sao lưu dữ liệu trước khi phát hành phiên bản mới."),
+    "half-width katakana": "ｾｲｷｭｳｼｮ ｦ ｶｸﾆﾝ ｼﾃｸﾀﾞｻｲ",
+    "misread": "Сначала сохрани копию базы данных.".encode().decode("latin-1"),
     "chinese": "发布新版本之前，请先确认数据库已经备份。旧的登录方式保持关闭，发票的任何修改都必须经过财务部门批准。",
 }
 
@@ -65,6 +75,20 @@ def test_the_estimate_is_at_most_5_percent_under_in_each_language(ratio, name, l
 @pytest.mark.parametrize("kind", SAMPLES)
 def test_the_estimate_errs_high_on_other_kinds_of_text(ratio, kind):
     assert 0.95 <= ratio([SAMPLES[kind]]) <= 1.6
+
+
+@pytest.mark.slow
+def test_the_estimate_is_at_most_10_percent_under_in_all_languages_but_esperanto_and_igbo(ratio):
+    """Django's translations had no part in fitting the prices."""
+    ratios = {}
+    for file in Path(find_spec("django").origin).parent.glob("conf/locale/*/LC_MESSAGES/django.mo"):
+        with file.open("rb") as opened:
+            pairs = gettext.GNUTranslations(opened)._catalog.items()
+        text = " ".join(said for key, said in pairs if key and said != key and len(said) > 30 and "%" not in said)
+        if len(text) > 1500:
+            ratios[file.parts[-3]] = round(ratio([text]), 2)
+    assert len(ratios) >= 50 and 0.85 <= min(ratios.values()) <= max(ratios.values()) <= 1.5
+    assert {language for language, each in ratios.items() if each < 0.9} <= {"eo", "ig"}
 
 
 def test_no_character_is_free():

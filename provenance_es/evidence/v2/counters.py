@@ -1,7 +1,8 @@
 """The default counter. It prices each pair of neighbouring bytes, and each character beyond ASCII.
 
 Pairs tell words that a tokenizer knows from letters that it must spell out. Prices are in 32nds of a token, fitted by
-least squares to the Tekken tokenizer, with too few tokens weighing more than too many.
+least squares to the Tekken tokenizer, with too few tokens weighing more than too many. A few that the
+samples hardly held were set by hand: symbols, and a letter after a separator.
 """
 
 from string import digits
@@ -47,7 +48,7 @@ _KIND_PAIRS = """
       7 12  5 14 19 57  3 21 20 33 26 33 18 14  0 32   space
      22 18 19  0  0 29 18  2 19 20  5 17 15 20  0 32   line break
      18 20 19 20 26 34 11 19 20 19 14 18 21 19  2 32   tab
-     14  8 19 19 19 43  4 11 20 21 18 20 26 25  0 32   separator
+     22 22 22 19 19 43  4 11 20 21 18 20 26 25  0 32   separator
      37 19 15 10  9 35 29  0 20 12  4 14  4 24  7 32   quote
      34 24  8 19  0 49  4  0 21 20 14 12 29 38  0 32   joiner
      16 23 32 19 14 32 30  3 19  0  3 30 14 46  4 32   bracket
