@@ -1,7 +1,8 @@
 """Lines another pruner's request up with what the window already holds."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
+from heapq import merge
 from itertools import pairwise
 
 from provenance_es import jsontext
@@ -71,14 +72,17 @@ class _Returned:
 
     def __init__(self, reader: Reader, taken: Sequence[int | None]) -> None:
         self._reader, self._taken = reader, set(taken)
-        self._untried: dict[tuple[int, str], Iterator[int]] = {}
+        self._untried: dict[str, Iterable[int]] = {}
 
     def take(self, prepared: Prepared, written: str) -> int | None:
         """The newest equal message that the request does not hold yet."""
-        tokens = self._reader.meter.reading(prepared.reading)
-        if (tokens, written) not in self._untried:
-            self._untried[tokens, written] = self._reader.text_index.lookalikes.equal_to(prepared.message, tokens)
-        number = next((n for n in self._untried[tokens, written] if n not in self._taken), None)
+        if written not in self._untried:
+            index = self._reader.text_index
+            sizes = index.possible_tokens(prepared.reading, self._reader.meter)
+            self._untried[written] = merge(
+                *(index.lookalikes.equal_to(prepared.message, n) for n in sizes), reverse=True
+            )
+        number = next((n for n in self._untried[written] if n not in self._taken), None)
         self._taken.add(number)
         return number
 

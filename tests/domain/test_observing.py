@@ -118,3 +118,10 @@ def test_whatever_a_pruner_sends_comes_back_exactly_and_replays(tmp_path_factory
             window.observe(request, complete=complete)
         assert [window.view(turn).messages for turn in range(len(requests))] == [request for request, _ in requests]
         assert not ledger.verify().findings
+
+
+def test_a_short_rule_that_is_brought_back_is_itself_although_its_count_was_rounded_up(window):
+    rule = user("Never drop a table.")
+    window.observe([TASK, assistant("Understood."), rule, *step(0)])
+    window.observe([TASK, *step(0)], complete=True)
+    assert window.observe([TASK, rule, *step(0)], complete=True).sent == (0, 2, 3, 4)

@@ -172,6 +172,10 @@ class TextIndex:
             self._cache(number, found := self.terms_in(reading.text()) if reading else set())
         return found
 
+    def possible_tokens(self, reading: Reading, meter: Meter) -> set[int]:
+        """What `describe` may have counted for a message, whatever came before it."""
+        return {meter.reading(reading)}
+
     def describe(
         self, reading: Reading, message: Any, meter: Meter, before: Segment | None
     ) -> tuple[dict[str, Any], int, Prints]:

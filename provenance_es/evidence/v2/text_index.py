@@ -212,6 +212,10 @@ class TextIndex(text_index.TextIndex):
         postings = self.trails.postings.get(trail)
         return list(filter(self._state.known, postings[-most:])) if postings and most > 0 else []
 
+    def possible_tokens(self, reading: Reading, meter: Meter) -> set[int]:
+        rounded = (answers.as_counted(reading, asked, meter) for asked in (False, True))
+        return set(map(meter.reading, (reading, *rounded)))
+
     def describe(
         self, reading: Reading, message: Any, meter: Meter, before: Segment | None
     ) -> tuple[dict[str, Any], int, Prints]:
