@@ -58,6 +58,9 @@ def outline(view):
         text = f"{call['name']} {call['arguments']}" if call else message["content"]
         shown = text.partition("\n")[0] + " ..." * ("\n" in text)
         print(f"  {'' if number is None else number:>3} {message['role']:9} {shown}")
+        _, opening, note = text.partition("[Not part of this result")
+        for line in (opening + note).splitlines():
+            print(f"{'':16}{line}")
 
 
 def run(*arguments, expect=0):
@@ -79,7 +82,7 @@ def main():
         window = ledger.window("outage", Policy(budget=BUDGET))
         view = converse(window)
         prune = next(record for record in window.records() if isinstance(record.event, Pruned))
-    print("\nThe model's last view. The user's rule is still there, and every gap is marked:\n")
+    print("\nThe model's last view. The user's rule is still there, and a note says what has left:\n")
     outline(view)
 
     heading("2. Each prune is on the record, with its reason")
