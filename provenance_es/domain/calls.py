@@ -48,7 +48,9 @@ def ask(state: State, event: ev.Asked) -> Decision:
 
 def answer(state: State, event: ev.Answered) -> Decision:
     if not 0 <= event.turn < state.turn:
-        raise NotFoundError(f"the window has {state.turn} turns, numbered from 0: there is no turn {event.turn}")
+        raise NotFoundError(
+            f"there is no turn {event.turn}: turns are numbered from 0, and the window has {state.turn}"
+        )
     names = (event.model, event.response_id, event.stop, event.source)
     counts = (event.input_tokens, event.output_tokens, event.cached_tokens, event.status, event.limit)
     if not all(is_name(name) for name in names if name is not None):

@@ -314,6 +314,8 @@ class Policy(_Section):
 
 def _cause(problem: Mapping[str, Any]) -> str:
     name = ".".join(map(str, problem["loc"]))
+    if problem["type"] == "missing":
+        return f"{name} must be given"
     if problem["type"] != "extra_forbidden":
         return f"{name}: {problem['msg']}"
     known = [*Policy.model_fields, *dict(_flat(Policy(budget=1).model_dump(mode="json")))]

@@ -356,7 +356,7 @@ class State:
     def row(self, number: int) -> Segment:
         if not isinstance(number, int) or not 0 <= number < len(self.history):
             raise NotFoundError(
-                f"the window has {len(self.history)} messages, numbered from 0: there is no message {number!r}",
+                f"there is no message {number!r}: messages are numbered from 0, and the window has {len(self.history)}",
                 number=number,
             )
         return self.history[number]

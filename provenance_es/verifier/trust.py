@@ -34,7 +34,10 @@ class Trust:
         if self.is_later:
             report.doubt(str(succession.later))
         if not given:
-            report.doubt(f"no key is trusted. The record says that it is signed with {succession.keys[-1]}")
+            report.doubt(
+                "no key is trusted: give a verifier key that reached you by another route. "
+                f"The record says that it is signed with {succession.keys[-1]}"
+            )
         report.notes += (f"the key {key} is trusted through a recorded rotation" for key in inherited)
         report.notes += (
             f"the key {key.name}+{key.id} was retired: to limit what it may sign, trust {succession.keys[-1]} instead"

@@ -107,7 +107,9 @@ def numbered(state: State, turn: int) -> int:
     """A turn's number, where a negative one counts back from the last."""
     if not isinstance(turn, int) or not -state.turn <= turn < state.turn:
         shown = whole("a turn", turn) if type(turn) is int else repr(turn)
-        raise NotFoundError(f"the window has {state.turn} turns, numbered from 0: there is no turn {shown}", turn=turn)
+        raise NotFoundError(
+            f"there is no turn {shown}: turns are numbered from 0, and the window has {state.turn}", turn=turn
+        )
     return turn % state.turn
 
 
