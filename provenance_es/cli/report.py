@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from provenance_es.audit.catalogue.selection import Selection
-from provenance_es.audit.report import report_page
+from provenance_es.audit.report import MEGABYTES, report_page
 from provenance_es.cli.common import AnchorOption, KeysOption, Result, command, counted, progress
 from provenance_es.cli.selectors import DryRunOption, preview, require_one_of, search, selecting, to_read
 from provenance_es.domain.policy import Policy
@@ -25,6 +25,7 @@ def report(
     out: Annotated[Path, typer.Option(metavar="PAGE", help="The HTML file to write.")],
     window: Annotated[str | None, typer.Argument(metavar="[WINDOW]", help="The window's id. Default: all.")] = None,
     text: Annotated[bool, typer.Option(help="Put the conversation's text in the page, in the clear.")] = True,
+    megabytes: Annotated[int, typer.Option(min=0, help="Hold windows in full up to this size.")] = MEGABYTES,
     key: Annotated[list[str] | None, typer.Option(help="A verifier key to trust, or its file. Repeatable.")] = None,
     checkpoint: Annotated[list[str] | None, typer.Option(help="A checkpoint file to extend. Repeatable.")] = None,
     policy: Annotated[list[Path] | None, typer.Option(help="A policy that may have run. Repeatable.")] = None,
@@ -48,6 +49,7 @@ def report(
             location,
             windows,
             text=text,
+            megabytes=megabytes,
             keys=keys,
             anchors=anchor or (),
             key=key or (),
@@ -59,6 +61,7 @@ def report(
     lines = [f"Wrote {out}, with {counted(len(found.windows), 'window')}: {found.verdict} at depth {found.depth}."]
     lines += (f"  [{finding.kind}] {finding.message}" for finding in found.findings[:1])
     lines += (f"  not checked: {reason}" for reason in found.incomplete)
+    lines += (f"  note: {note}" for note in found.notes)
     if found.violations:
         lines.append(f"  The observed pruner has {counted(len(found.violations), 'violation')}.")
     return Result({"page": str(out), **found.to_dict()}, "\n".join(lines), found.exit_status)

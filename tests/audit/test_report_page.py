@@ -13,7 +13,6 @@ from provenance_es.audit.source import open_source
 from provenance_es.evidence.claims import key_of
 from provenance_es.formats import FORMATS
 from provenance_es.formats.v2.parted import wire_text
-from tests.support.browser import chromium, visiting
 from tests.support.eventful import ACCOUNT, WINDOW, play_claim
 from tests.support.shared import TRANSCRIPTS, needs_data, transcript
 from tests.support.talk import assistant, exchange, filler, play, user
@@ -51,27 +50,15 @@ PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgG
 
 
 @pytest.fixture(scope="module")
-def browser():
-    with chromium() as started:
-        yield started
-
-
-@pytest.fixture
-def visit(browser, tmp_path):
-    def opened(html, address="", **options):
-        file = tmp_path / "report.html"
-        file.write_text(html)
-        return visiting(browser, file, address, **options)
-
-    return opened
-
-
-@pytest.fixture(scope="module")
 def claim(tmp_path_factory):
     path = tmp_path_factory.mktemp("claim") / "audit.db"
     with Ledger(path) as ledger:
         play_claim(ledger)
     return path
+
+
+def choose(page, window):
+    page.locator("#rows").get_by_role("link", name=window, exact=True).click()
 
 
 def read_turns(page, turns):
@@ -108,7 +95,7 @@ def test_each_turn_is_shown_exactly_as_the_model_saw_it_in_every_format(path, vi
             window.advance(user("And on.", form), system="")
         with visit(report_page(path).html) as page:
             for form in FORMATS:
-                page.select_option("#windows", label=form)
+                choose(page, form)
                 assert_shows_every_view(page, ledger.window(form))
 
 
@@ -121,7 +108,7 @@ def test_the_exact_request_has_merged_messages_fillers_and_bytes(path, visit):
         converse.advance(user([picture]), user([{"text": "a"}]), tools={"tools": [], "toolChoice": {"auto": {}}})
         with visit(report_page(path).html) as page:
             for window in (chat, converse):
-                page.select_option("#windows", label=window.id)
+                choose(page, window.id)
                 assert_shows_every_view(page, window)
 
 
@@ -134,7 +121,7 @@ def test_each_turn_of_a_real_conversation_is_shown_exactly(path, visit):
                 play(ledger.window(file.stem, Policy(budget=5000), form), messages)
         with visit(report_page(path).html) as page:
             for name in ledger.windows():
-                page.select_option("#windows", label=name)
+                choose(page, name)
                 assert_shows_every_view(page, ledger.window(name))
 
 
@@ -147,7 +134,7 @@ def test_any_history_is_shown_exactly_and_every_absence_has_its_cause(path, visi
         page.evaluate(OPEN_ALL)
         lives = page.evaluate("now.record.messages.map(({ life }) => life.map((step) => [step.status, !!step.act]))")
         assert {status for life in lives for status, caused in life if not caused} <= {"kept", "pinned"}
-        alike = {"recalled": "kept", "part": "pruned", "summarised": "pruned"}
+        alike = {"recalled": "kept", "part": "pruned", "summarised": "pruned", "shortened": "excerpted"}
         for number, life in enumerate(lives):
             told, drawn = window.explain(number).status, life[-1][0]
             assert alike.get(drawn, drawn) == alike.get(told, told)
@@ -157,7 +144,7 @@ def test_typing_a_turn_answers_what_was_missing_who_removed_it_and_under_which_p
     with Ledger(claim, read_only=True) as ledger:
         first, second = (policy.hash[:8] for policy in ledger.window(WINDOW).lineage())
     with visit(report_page(claim).html) as page:
-        assert page.inner_text("h1").endswith("Verified")
+        assert page.inner_text("#verdict-title").endswith("Verified")
         page.keyboard.type("t5\n")
         answer = page.text_content("#answer")
         assert re.search(f"9 of 11 messages in full.*2 pruned.*claims-model.*policy 1 {first}", answer)
@@ -203,7 +190,7 @@ def test_the_picture_draws_each_status_where_it_held(claim, visit):
         painted = page.evaluate(paint, [[0, 1], [0, 2], [5, 4], [5, 5], [5, 2], [9, 8], [17, 9]])
         assert painted == ["kept", "pinned", "kept", "pruned", "", "summarised", "excerpted"]
         fills = page.eval_on_selector_all("#legend rect", "(all) => all.map((each) => getComputedStyle(each).fill)")
-        assert len(set(fills)) == 6
+        assert len(set(fills)) == len(fills) >= 5
         page.click("#picture", position={"x": page.evaluate("plot.x(8.5)"), "y": 200})
         assert page.inner_text("#turn-title").startswith("Turn 8 ")
 
@@ -285,7 +272,7 @@ def test_the_page_in_a_bundle_shows_the_chosen_messages_and_marks_the_rest(path,
         zipfile.ZipFile(tmp_path / "some.zip") as bundle,
         visit(bundle.read("report.html").decode(), "#turn=3") as page,
     ):
-        assert page.inner_text("h1").endswith("Not verified here")
+        assert page.inner_text("#verdict-title").endswith("Not verified here")
         assert (page.locator("#seen .message").count(), page.locator("#seen .absent").count()) == (8, 6)
         assert all(text in page.inner_text("#seen") for text in (ACCOUNT, "Calls the tool weather"))
         assert "not in this copy" in read_turns(page, [3])[0]["request"]
@@ -296,14 +283,14 @@ def test_a_bundle_with_its_text_shows_every_turn_exactly(path, tmp_path, visit):
         window = play_claim(ledger)
         ledger.export(WINDOW, tmp_path / "all.zip", content="all")
         with visit(report_page(tmp_path / "all.zip", key=ledger.key).html) as page:
-            assert page.inner_text("h1").endswith("Verified")
+            assert page.inner_text("#verdict-title").endswith("Verified")
             assert_shows_every_view(page, window)
 
 
 def test_a_page_without_text_still_says_who_removed_what(claim, visit):
     with visit(report_page(claim, text=False).html, "#turn=5") as page:
         assert all(part in page.inner_text("#missing") for part in ("5–6", "claims-model", "text withheld"))
-        assert "[messages 5-6 pruned]" in page.inner_text("#seen")
+        assert "not in this copy" in page.inner_text("#seen")
         page.evaluate(OPEN_ALL)
 
 
@@ -329,7 +316,8 @@ def test_an_observed_pruner_is_named_and_its_violations_lead_the_page(path, visi
             window.observe([*[user("Earlier talk was cut.")] * (turn > 1), *said[-3:]], actor="last-three")
             said += [assistant(f"Answer {turn}."), user(f"Question {turn}?")]
         with visit(report_page(path).html) as page:
-            page.click("#verdict a")
+            choose(page, "watched")
+            assert "violation" in page.inner_text("#summary")
             page.wait_for_selector("#attention .violation")
             assert "left out the user's own words" in page.inner_text("#attention")
             assert_shows_every_view(page, window)
@@ -373,7 +361,8 @@ def test_no_forged_number_stops_the_page_from_being_drawn(claim, visit):
     report = verify(claim)
     report.windows = dict.fromkeys(map(str, range(FORGERIES)), report.windows[WINDOW])
     with open_source(claim) as (source, origin), visit(render(Forging(source), origin, report)) as page:
-        stopped = [page.evaluate(f"chooseWindow({n}), ({OPEN_ALL})(), !now.record.readable") for n in range(FORGERIES)]
+        drawn = f"(n) => (chooseWindow(ROWS[n]), ({OPEN_ALL})(), !now.record.readable)"
+        stopped = [page.evaluate(drawn, n) for n in range(FORGERIES)]
     assert set(stopped) == {False, True}
 
 

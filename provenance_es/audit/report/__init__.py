@@ -2,25 +2,30 @@
 
 import hashlib
 import json
+from collections import Counter
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from importlib.resources import files
 from os import PathLike
 from typing import Any, NamedTuple
 
+from provenance_es.audit import verdict as words
 from provenance_es.audit.report import wording
 from provenance_es.audit.report.chronicle import chronicle
+from provenance_es.audit.report.outline import outline
 from provenance_es.audit.source import open_source
 from provenance_es.audit.verify import verify
-from provenance_es.errors import CorruptLedgerError, LaterReleaseError, NotFoundError
+from provenance_es.errors import CorruptLedgerError, InputError, LaterReleaseError, NotFoundError
 from provenance_es.record.note import Checkpoint
 from provenance_es.record.signing import b64
 from provenance_es.store.whereabouts import KeysGiven
 from provenance_es.verifier.findings import Report
 from provenance_es.verifier.source import Source
 
-_SCRIPTS = ("dom.js", "record.js", "messages.js", "picture.js", "turn.js", "acts.js", "main.js")
+MEGABYTES = 25
+_SCRIPTS = ("dom", "record", "messages", "picture", "losses", "calls", "turn", "acts", "fleet", "search", "main")
 _BRIEF = 400
+Row = dict[str, Any]
 
 
 class Page(NamedTuple):
@@ -36,20 +41,28 @@ def report_page(
     *,
     text: bool = True,
     keys: KeysGiven = None,
+    megabytes: float = MEGABYTES,
     **options: Any,
 ) -> Page:
     """Verifies a ledger or a bundle, with the options of `verify`, and draws one window, some or all.
 
-    The page holds the conversation in the clear, unless `text` is false.
+    The page holds the conversation in the clear, unless `text` is false. It lists every window, and holds them in
+    full, the gravest first, until they pass `megabytes`. The report's notes say if some did not fit.
     """
+    if not isinstance(megabytes, int | float) or not megabytes >= 0:
+        raise InputError("megabytes must be a number, 0 or more")
     report = verify(location, window, keys=keys, **options)
     try:
         with open_source(location, keys) as (source, origin):
-            return Page(render(source, origin, report, text=text), report)
+            rows, details = _gather(source, origin, report, list(report.windows), text, megabytes)
     except (CorruptLedgerError, LaterReleaseError):
         if report.verdict == "verified":
             raise
-        return Page(_page(report, [], bundled=False), report)
+        rows, details = [], []
+    page = Page(_page(report, rows, details, text=text, bundled=False), report)
+    if len(details) < len(rows):
+        report.notes.append(f"the page lists {len(rows):,} windows, and holds {len(details):,} of them in full")
+    return page
 
 
 def render(
@@ -66,34 +79,66 @@ def render(
     Evidence that the source does not give is drawn as withheld. A `bundled` page travels with the record that
     it draws, so it gives no verdict and says nothing of the ledger at large.
     """
-    drawn = []
-    for window in report.windows if windows is None else windows:
+    chosen = list(report.windows if windows is None else windows)
+    for window in chosen:
         if window not in report.windows:
             raise NotFoundError(f"the verification does not cover window {window!r}", window=window)
-        drawn.append(chronicle(source, origin, window, report.windows[window], text))
-    return _page(report, drawn, bundled)
+    return _page(report, *_gather(source, origin, report, chosen, text, MEGABYTES), text=text, bundled=bundled)
 
 
-def _page(report: Report, windows: list[dict[str, Any]], bundled: bool) -> str:
+def _gather(
+    source: Source, origin: str, report: Report, windows: Sequence[str], text: bool, megabytes: float
+) -> tuple[list[Row], list[str]]:
+    """A row for each window, the gravest first, and the whole of as many as fit, in that order and as JSON."""
+    faulty, rows = {finding.window for finding in report.findings}, []
+    for window in windows:
+        row = outline(source, origin, window, report.windows[window], text)
+        broken = window in faulty or None in faulty
+        rows.append(row | {"verdict": "broken" if broken else "incomplete" if report.incomplete else "verified"})
+    rows.sort(key=lambda row: (row["id"] in faulty, *_concern(row)), reverse=True)
+    details, size = list[str](), 0
+    for row in rows:
+        if size > megabytes * 10**6:
+            break
+        details.append(_data(chronicle(source, origin, row["id"], report.windows[row["id"]], text)))
+        size += len(details[-1])
+    return rows, details
+
+
+def _concern(row: Row) -> tuple[int, ...]:
+    lost = row.get("lost", {})
+    return "grave_words" in lost, "grave" in lost, "violations" in row, "escalations" in row, row.get("used", 0)
+
+
+def _page(report: Report, rows: list[Row], details: list[str], *, text: bool, bundled: bool) -> str:
     # Imported here, so that a process which only writes windows never loads it.
     import jinja2
 
     folder = files(__name__) / "page"
     style = (folder / "page.css").read_text("ascii")
-    script = "\n".join(['"use strict";', *((folder / name).read_text("ascii") for name in _SCRIPTS)])
+    script = "\n".join(['"use strict";', *((folder / f"{name}.js").read_text("ascii") for name in _SCRIPTS)])
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters.update(data=_data, brief=_brief)
-    others = report.windows.keys() - {window["id"] for window in windows}
+    others = report.windows.keys() - {row["id"] for row in rows}
+    losses = Counter[str]()
+    for row in rows:
+        losses.update(row.pop("kinds", ()))
+        row.update({"verdict": "unchecked"} if bundled else {})
     html = environment.from_string((folder / "page.html").read_text("ascii")).render(
         report=report,
         verdict="unchecked" if bundled else report.verdict,
         checked_at=datetime.now(UTC),
         checkpoints=list(map(Checkpoint.parse, report.checkpoints)),
         findings=[] if bundled else [found for found in report.findings if found.window not in others],
-        windows=windows,
-        words={"settings": wording.settings(), "reasons": wording.REASONS},
+        rows=rows,
+        details=details,
+        losing=Counter(group for row in rows for group in row.get("lost", ())),
+        losses=losses,
+        violations=sum(row.get("violations", 0) for row in rows),
+        words=words,
+        page={"rows": rows, "full": len(details), "text": text, "words": wording.for_script()},
         style=style,
         script=script,
         style_hash=_digest(style),

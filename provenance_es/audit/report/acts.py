@@ -15,7 +15,10 @@ from provenance_es.writer.aggregate import Record
 Act = dict[str, Any]
 Kind = Literal["prune", "policy", "escalation", "violation", "refusal", "other"]
 # These show in the views themselves, or belong to the opening or the amendment before them.
-_ROUTINE = (ev.Appended, ev.TurnTaken, ev.Framed, ev.Repaired, ev.Stripped, ev.Rearranged, ev.FormatDeclared, ev.Reread)
+_ROUTINE = (
+    ev.Appended, ev.TurnTaken, ev.Framed, ev.Repaired, ev.Stripped, ev.Rearranged, ev.FormatDeclared, ev.Reread,
+    ev.Asked, ev.Answered,
+)  # fmt: skip
 
 
 def _names(keys: Iterable[int]) -> list[int | str]:
@@ -29,6 +32,8 @@ class Acts:
         self._state, self._lives = state, lives
         self.all: list[Act] = []
         self.prunes: list[Act] = []
+        # The act that erased each piece of evidence.
+        self.erasures: dict[int, int] = {}
         self._escalations: dict[int, tuple[Act, Act | None]] = {}
         # The proposal that was made or approved last, which the next prune by proposal carries out.
         self._proposal: Act | None = None
@@ -109,6 +114,7 @@ class Acts:
                 numbers = [n for n in named if not state.row(n).traits & h.ERASED]
                 index = self._other(record, "Text was erased", event.reason, "Erased", numbers)
                 self.all[index]["cause"] = "an erasure"
+                self.erasures |= dict.fromkeys(event.pieces, index)
                 lives.took_out(numbers, index)
             case ev.Justified():
                 self._other(record, "A decision was recorded", event.decision, "Because of", event.cites)
@@ -186,7 +192,8 @@ class Acts:
         title = "A proposal was accepted" if event.accepted else f"A proposal was refused: {why}"
         asked = {"To drop": request.drop, "To summarise": request.summarise, "To keep": request.keep}
         act = self._add(record, "other" if event.accepted else "refusal", title, request.reason)
-        act.update(summariser=bool(request.shown), about=[(what, self._segments(keys)) for what, keys in asked.items()])
+        act.update(proposed=True, summariser=bool(request.shown))
+        act.update(about=[(what, self._segments(keys)) for what, keys in asked.items()])
         self._proposal, self._approval = act, None
 
     def _escalated(self, record: Record, event: ev.Escalated) -> None:

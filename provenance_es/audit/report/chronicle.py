@@ -5,40 +5,44 @@ with the chain and not with turns times messages.
 """
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import chain
 from typing import Any
 
+from provenance_es.audit.losses import apply_for_losses
 from provenance_es.audit.report.acts import Acts
 from provenance_es.audit.report.contents import MISFITS, Contents
 from provenance_es.audit.report.lives import Lives
-from provenance_es.calls.record import calls_in
+from provenance_es.audit.report.outline import Departure, departures, evidence, gravest_first, records
+from provenance_es.calls.record import ModelCall, calls_in
 from provenance_es.domain import events as ev
-from provenance_es.domain.apply import apply
+from provenance_es.domain import history as h
 from provenance_es.domain.state import ANNOTATION, SUMMARY, Frame, Slot, State, Turn
 from provenance_es.errors import CorruptLedgerError
 from provenance_es.evidence.claims import name_of
 from provenance_es.formats import FORMATS
-from provenance_es.record.chain import commits, genesis
-from provenance_es.record.streams import EVENTS
 from provenance_es.verifier.source import Source
-from provenance_es.writer.aggregate import Record, records_of
+from provenance_es.writer.aggregate import Record
 
 
 def chronicle(source: Source, origin: str, window: str, version: int, text: bool) -> dict[str, Any]:
     """A window up to a version, or up to the first event that cannot be read. Nothing here verifies it."""
-    fold, stream = _Fold(), EVENTS + window
+    fold = _Fold()
     try:
-        for commit in commits(source.rows(stream), genesis(origin, stream)):
-            if commit.version > version:
-                break
-            for record in records_of(window, commit):
-                fold.take(record)
+        for record in records(source, origin, window, version):
+            fold.take(record)
         fold.lives.settle(tuple(fold.state.slots.values()))
     except MISFITS:
         fold.readable = False
-    contents = Contents(fold.state, source.evidence(origin, window) if text else lambda piece, count: {})
+    contents = Contents(fold.state, evidence(source, origin, window, text))
     return {"id": window, **fold.data(contents)}
+
+
+def _call(call: ModelCall) -> dict[str, Any]:
+    """Each setting is JSON text, since a script would round a long number."""
+    settings = {name: json.dumps(value, ensure_ascii=False) for name, value in call.settings.items()}
+    facts = call.to_dict() | {"settings": settings, "unfinished": None}
+    return {name: value for name, value in facts.items() if value is not None}
 
 
 def _annotated(slots: Sequence[Slot]) -> list[list[Slot]]:
@@ -59,7 +63,9 @@ class _Fold:
         self._acts = Acts(self.state, self.lives)
         self._version = 0
         self._appended: list[ev.Appended] = []
+        self._said_by_user: set[int] = set()
         self._of_calls: list[ev.Event] = []
+        self._losses: list[Departure] = []
         self._turns: list[dict[str, Any]] = []
         # Each turn without its slots, which can be had again from its changes.
         self._taken: list[Turn] = []
@@ -75,9 +81,11 @@ class _Fold:
         if isinstance(event, ev.Opened) and event.format not in FORMATS:
             raise CorruptLedgerError("the window's format is unknown")
         self._acts.before(record)
-        apply(state, event)
+        self._losses += departures(state, apply_for_losses(state, record))
         if isinstance(event, ev.Appended):
             self._appended.append(event)
+            if state.history[event.number].traits & h.PRESUMED and event.label != "program":
+                self._said_by_user.add(event.number)
         elif isinstance(event, ev.Asked | ev.Answered):
             self._of_calls.append(event)
         elif isinstance(event, ev.Reread):
@@ -142,6 +150,11 @@ class _Fold:
                 if sent := contents.sent(whole, plain):
                     data["sent"] = sent
 
+    def _erasure(self, pieces: Iterable[int]) -> dict[str, int]:
+        """The last act that erased any of these pieces."""
+        acts = [self._acts.erasures[piece] for piece in pieces if piece in self._acts.erasures]
+        return {"erasure": max(acts)} if acts else {}
+
     def data(self, contents: Contents) -> dict[str, Any]:
         state, form = self.state, FORMATS.get(self.state.format)
         messages = [
@@ -149,18 +162,27 @@ class _Fold:
                 "role": event.role,
                 "segment": state.history.first(number),
                 "tokens": event.text.tokens,
+                "own": number in self._said_by_user,
                 "text": contents.original(number),
                 "life": self.lives.steps.get(number, []),
             }
             for number, event in enumerate(self._appended)
         ]
+        erasures = self._acts.erasures
         acts = [act for act in self._acts.all if act["event"] <= self._version]
         for act in acts:
             if act["quote"] is not None:
+                act["erasure"] = erasures.get(act["quote"])
                 act["quote"] = contents.quote(act["quote"])
         lineage = state.lineage
-        frames = [contents.frame(*each) for each in self._frames]
-        slots = [contents.slot(slots, version) for (_, version), (_, slots) in self._slots.items()]
+        frames = [
+            contents.frame(frame, version) | self._erasure(each.n for each in (frame.system, frame.tools) if each)
+            for frame, version in self._frames
+        ]
+        slots = [
+            contents.slot(slots, version) | self._erasure(slot.piece for slot in slots)
+            for (_, version), (_, slots) in self._slots.items()
+        ]
         self._add_sent(contents, frames, slots)
         return {
             "version": self._version,
@@ -170,7 +192,8 @@ class _Fold:
             "held": state.on_hold,
             "messages": messages,
             "turns": self._turns,
-            "calls": [call.to_dict() for call in calls_in(self._of_calls)],
+            "calls": list(map(_call, calls_in(self._of_calls, contents.value))),
+            "losses": gravest_first(self._losses),
             "frames": frames,
             "slots": slots,
             "summaries": self._summaries,

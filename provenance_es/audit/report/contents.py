@@ -16,7 +16,6 @@ from provenance_es.evidence.views import Views
 from provenance_es.formats.base import Block, Reading
 from provenance_es.formats.v2.parted import wire_text
 
-_LIKE = {st.OPENING: st.EXCERPT, st.COPY: st.WHOLE, st.RENAMED: st.REPAIRED, st.ANNOTATION: st.RECEIPT}
 _KINDS = {
     st.WHOLE: "whole",
     st.REPAIRED: "repaired",
@@ -24,7 +23,11 @@ _KINDS = {
     st.SUMMARY: "summary",
     st.PART: "part",
     st.ADDED: "added",
-    st.RECEIPT: "receipt",
+    st.OPENING: "opening",
+    st.COPY: "copy",
+    st.RENAMED: "renamed",
+    st.RECEIPT: "note",
+    st.ANNOTATION: "note",
     st.GAP: "gap",
     st.RECALL_START: "recall-start",
     st.RECALL_END: "recall-end",
@@ -65,6 +68,13 @@ class Contents:
         """A reason, a decision or a query."""
         return self._one(lambda: self._texts.said(piece), lambda text: Reading("user", [Block("text", "user", text)]))
 
+    def value(self, piece: int) -> Any:
+        """A piece of evidence, or None if it cannot be shown."""
+        try:
+            return self._texts.get(piece)
+        except (MissingEvidenceError, KeysError, *MISFITS):
+            return None
+
     def slot(self, slots: Sequence[Slot], version: int) -> dict[str, Any]:
         """A slot with the notes in its last result, as the policy version of its time showed it."""
 
@@ -76,11 +86,10 @@ class Contents:
         if slot.kind in (st.WHOLE, st.COPY) and any("absent" in self.texts[text] for text, _ in items):
             items = [*((self.original(number), number) for number in slot.segment.numbers), *items[: len(notes)]]
         return {
-            "kind": _KINDS[_LIKE.get(slot.kind, slot.kind)],
+            "kind": _KINDS[slot.kind],
             "name": name_of(slot.key) if slot.kind == st.SUMMARY else None,
             "span": (slot.segment.first, slot.segment.last),
-            "bare": slot.bare,
-            "erased": any(each.piece in self._state.destroyed for each in slots),
+            "bare": slot.bare and slot.segment.thinking > 0,
             "copy": is_of_a_recall(slot) and slot.kind not in (st.RECALL_START, st.RECALL_END),
             "noted": bool(notes),
             "items": items,

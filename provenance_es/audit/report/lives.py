@@ -83,7 +83,10 @@ class Lives:
             if slot.kind == PART:
                 yield from ((number, "part") for number in self._parts.get(slot.key, ()))
         for slot in slots:
-            if slot.kind in (EXCERPT, OPENING):
+            if slot.kind == OPENING:
+                yield from ((number, "shortened") for number in slot.segment.numbers)
+        for slot in slots:
+            if slot.kind == EXCERPT:
                 yield from ((number, "excerpted") for number in slot.segment.numbers)
         for slot in slots:
             if slot.kind in (COPY, RENAMED):

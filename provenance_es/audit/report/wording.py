@@ -1,16 +1,18 @@
 """The record's codes in plain words. A code that is not listed here is shown as it stands."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from pydantic import BaseModel
 
+from provenance_es.audit.verdict import KINDS, ROUTINE, WAYS
 from provenance_es.domain.policy import Policy
 
 REASONS = {
     "score": "other material scored higher and filled the room",
     "floor": "its weight was below the policy's minimum",
     "share": "the room reserved for its kind was full",
-    "duplicate": "a later copy of it stayed",
+    "duplicate": "a later message repeated it",
     "size": "it was too long to stay whole",
     "proposal": "it was dropped on request",
     "summary": "a summary took its place",
@@ -65,9 +67,10 @@ RECALLS = {
 }
 
 
-def settings() -> dict[str, str]:
-    """What each setting of a policy means, by its dotted name."""
-    return dict(_described(Policy, ""))
+def for_script() -> dict[str, Any]:
+    """`settings` says what each setting of a policy means, by its dotted name."""
+    settings = dict(_described(Policy, ""))
+    return {"settings": settings, "reasons": REASONS, "kinds": KINDS, "ways": WAYS, "routine": ROUTINE}
 
 
 def _described(section: type[BaseModel], prefix: str) -> Iterator[tuple[str, str]]:

@@ -18,9 +18,9 @@ function cause(act) {
   const title = link(() => openAct(act), act.title);
   const by = act.kind === "prune" ? el("b", agent(act)) : act.actor !== null && actor(act);
   const who = by && [" by ", by, ","];
-  const reason = (now.record.acts[act.proposal] ?? act).quote;
+  const reasoned = now.record.acts[act.proposal] ?? act;
   const under = act.cause === "observed" ? ", judged against " : ", under ";
-  const quote = reason !== null && [" ", quotation(reason)];
+  const quote = reasoned.quote !== null && [" ", quotation(reasoned)];
   return [title, ",", who, " at ", turnLink(act.turn), under, policyLink(act.policy), ".", quote];
 }
 
@@ -34,7 +34,7 @@ function pruneReason(act) {
     return [`The view had grown to ${counted(act.before, "token")}, over the budget of ${budget}.`, caller];
   }
   const given = [acts[act.proposal], acts[act.approval]].filter((each) => each && each.quote !== null);
-  return given.length ? given.map((each) => el("div", actor(each), ": ", quotation(each.quote))) : "None was given.";
+  return given.length ? given.map((each) => el("div", actor(each), ": ", quotation(each))) : "None was given.";
 }
 
 function denominatorOf(act) {
@@ -43,7 +43,9 @@ function denominatorOf(act) {
   const subject = (key) => [el("div", keyLink(key)), keyPreview(key)];
   const outcome = (key) => {
     const reason = reasons.get(key);
-    const status = { size: "excerpted", summary: "summarised" }[reason] ?? (reasons.has(key) ? "pruned" : "kept");
+    const opened = now.record.messages[key] && now.record.step(key, act.turn)?.status === "shortened";
+    const gone = opened ? "shortened" : "pruned";
+    const status = { size: "excerpted", summary: "summarised" }[reason] ?? (reasons.has(key) ? gone : "kept");
     return [badge(status), reason && el("div.why", `${capital(reasonOf({ reason }))}.`)];
   };
   if (!scores.length)
@@ -102,18 +104,13 @@ function pruneRow(act) {
 function actDetails(act) {
   const resolution = now.record.acts[act.resolution];
   const about = act.about.filter(([, keys]) => keys?.length !== 0);
+  const verb = act.proposed ? "Proposed" : act.kind === "escalation" ? "Raised" : "Recorded";
+  const answer = resolution?.approved ? "Approved " : "Dismissed ";
   return [
     about.map(([label, keys]) => el("div", label, keys && [": ", keyLinks(keys)])),
-    act.quote !== null && el("div", quotation(act.quote)),
-    resolution &&
-      el(
-        "div",
-        el("b", resolution.approved ? "Approved " : "Dismissed "),
-        byline(resolution),
-        ": ",
-        quotation(resolution.quote),
-      ),
-    el("div.muted.stamp", el("span.sentence", byline(act), `. Recorded ${act.at}, as event ${act.event}.`)),
+    el("div.stamp", `${verb} `, byline(act), el("span.muted", ` (${act.at}, event ${act.event})`)),
+    act.quote !== null && el("div", quotation(act)),
+    resolution && el("div.resolution", el("b", answer), byline(resolution), ": ", quotation(resolution)),
   ];
 }
 
@@ -190,35 +187,3 @@ function drawActs() {
   );
 }
 
-function drawFacts() {
-  const { record } = now;
-  const escalations = record.ofKind("escalation");
-  const fact = (section, count, noun, plural) =>
-    Object.assign(el("a", counted(count, noun, plural)), { href: section });
-  const open = escalations.filter((act) => act.resolution === null).length;
-  const facts = [
-    fact("#turn", record.turns.length, "turn"),
-    el("span", counted(record.messages.length, "message")),
-    fact("#prunes", record.ofKind("prune").length, "prune"),
-    fact("#policies", record.policies.length, "policy", "policies"),
-    el("span", fact("#attention", escalations.length, "escalation"), open > 0 && ` (${figure(open)} open)`),
-    record.observing && fact("#attention", record.ofKind("violation").length, "violation"),
-    el("span.muted", `up to event ${figure(record.version)}; later ones may exist`),
-  ];
-  const erased = record.messages.filter(({ life }) => life.at(-1)?.status === "erased").length;
-  const warnings = [
-    !record.readable && `The record cannot be read past event ${record.version}, so nothing later is drawn.`,
-    record.absent.includes("damaged") && "Some stored text does not match the record, and is not shown.",
-    record.absent.includes("withheld") && "Text that was withheld or is missing is marked where it would stand.",
-    record.observing && "Another pruner chose what to send. This window recorded it, and judged it against the policy.",
-    erased > 0 &&
-      `${counted(erased, "message was", "messages were")} erased. Earlier views mark where it stood.`,
-    record.held && "This window is under a legal hold.",
-  ];
-  fill($("#window-name"), visible(record.id));
-  fill(
-    $("#facts"),
-    el("p.facts", facts),
-    present(warnings).map((warning) => el("p.warning", warning)),
-  );
-}

@@ -6,6 +6,7 @@ const STATUSES = {
   kept: ["Kept", "in the view, in full"],
   recalled: ["Recalled", "back in the view, in full"],
   excerpted: ["Excerpted", "in the view only as an excerpt"],
+  shortened: ["Opening only", "an answer that is in the view only as its first sentence"],
   part: ["Recalled in part", "out of the view, but for a part that was recalled"],
   summarised: ["Summarised", "out of the view, with a summary in its place"],
   pruned: ["Pruned", "out of the view"],
@@ -20,11 +21,12 @@ const ABSENT = {
 const CLAMP = { characters: 700, lines: 8 };
 const IMAGES = { iVBOR: "png", "/9j/": "jpeg", R0lGOD: "gif", UklGR: "webp" };
 
-/** The window that is on show, and its chosen turn. */
-const now = { record: null, turn: -1 };
+/** The chosen window's row, its record if the page holds it in full, and its chosen turn. */
+const now = { row: null, record: null, turn: -1 };
 
 const swatch = (status) => shape("svg", { class: "swatch", "aria-hidden": true }, shape("rect", { class: status }));
-const badge = (status) => el("span.badge", swatch(status), STATUSES[status][0]);
+const badge = (status) =>
+  Object.assign(el("span.badge", swatch(status), STATUSES[status][0]), { title: STATUSES[status][1] });
 const span = (first, last) => (first === last ? `${first}` : `${first}\u2013${last}`);
 const messageSpan = (first, last) => `${first === last ? "message" : "messages"} ${span(first, last)}`;
 const actor = (act) => (act.actor === null ? "an unnamed caller" : named(act.actor));
@@ -93,7 +95,7 @@ function prose(text, name, whole) {
     "link.more",
     () => {
       fill(body, visible(text));
-      Object.assign(body, { tabIndex: -1 }).focus({ preventScroll: true });
+      focusOn(body);
       more.remove();
     },
     `\u2026 show all ${figure(text.length)} characters`,
@@ -132,38 +134,48 @@ function card(role, heading, ...content) {
   return el(`article.message.${role}`, el("header", el("b", ROLES[role] ?? "Message"), heading), content);
 }
 
-function quotation(text) {
-  const { absent } = now.record.texts[text];
-  return absent ? el("i.muted", `text ${absent}`) : el("q", prose(now.record.plain(text), "bdi"));
+/** The reason, decision or query that came with an act. */
+function quotation(act) {
+  const { record } = now;
+  const [{ absent }, erasure] = [record.texts[act.quote], record.acts[act.erasure]];
+  if (erasure) return el("i.muted", "The words given with it were later erased ", byline(erasure), ".");
+  return absent ? el("i.muted", `text ${absent}`) : el("q", prose(record.plain(act.quote), "bdi"));
 }
 
-function sheet(title, ...content) {
-  fill($("#sheet > div"), Object.assign(el("h2", title), { id: "sheet-title" }), content);
+/** Opens the dialog. Its title and `gist` stay in sight while the content scrolls. */
+function sheet(title, content, gist) {
+  const where = ROWS.length > 1 && el("span.muted", " in ", el("bdi", visible(now.row.id)));
+  fill($("#sheet-head"), Object.assign(el("h2", title, where), { id: "sheet-title" }), gist && el("p", gist));
+  fill($("#sheet-body"), content);
   if (!$("#sheet").open) $("#sheet").showModal();
   $("#sheet").scrollTop = 0;
   $("#close").focus();
 }
+
+const since = ({ turn }) => (turn < now.record.turns.length ? ["From ", turnLink(turn)] : "After the last turn");
 
 /** Messages as they were given, each with all that became of it. */
 function openMessages(numbers) {
   const { record } = now;
   const tools = new Map();
   const history = (step) => [
-    capital(step.turn < record.turns.length ? `from turn ${step.turn}` : "after the last turn"),
+    since(step),
     [badge(step.status), step.act && el("div", cause(step.act), step.reason && ` Reason: ${reasonOf(step)}.`)],
   ];
   const story = (number, place) => {
     const { role, text, tokens, life } = record.messages[number];
     const told = (steps) => steps?.map(({ turn, status, act }) => [turn, status, act?.index]).join();
-    const same = told(life) === told(record.messages[numbers[place + 1]]?.life);
+    const same = told(life) === told(record.messages[numbers[place - 1]]?.life);
     const heading = el("span.muted", `message ${number}, ${counted(tokens, "token")}`);
     return el(
       "div",
-      card(role, heading, blocksOf(text, tools, numbers.length === 1)),
       !same && el("div.story", terms(life.map(history))),
+      card(role, heading, blocksOf(text, tools, numbers.length === 1)),
     );
   };
-  sheet(capital(messageSpan(numbers[0], numbers.at(-1))), paged(el("div"), numbers, 20, story));
+  const left = numbers.length === 1 && record.messages[numbers[0]].life.find((step) => !WHOLE.has(step.status));
+  const gist = left ? [badge(left.status), " at ", turnLink(left.turn)] : numbers.length === 1 && "It never left the view.";
+  sheet(capital(messageSpan(numbers[0], numbers.at(-1))), paged(el("div"), numbers, 20, story), gist);
 }
 
 function openSummary(name) {

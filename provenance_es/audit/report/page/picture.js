@@ -1,8 +1,8 @@
 // The picture of a window's life: the token curve, and each segment's status at each turn.
 
 // Later ones are painted over earlier ones, so that what is rare still shows where rows are thinner than a pixel.
-const LAYERS = ["pruned", "withdrawn", "erased", "summarised", "kept", "excerpted", "part", "recalled", "pinned"];
-const PLOT = { left: 112, right: 12, top: 22, curve: 96, between: 40, rows: 580, bottom: 38, paper: 860 };
+const LAYERS = "pruned withdrawn erased summarised shortened kept excerpted part recalled pinned".split(" ");
+const PLOT = { left: 84, right: 12, top: 22, curve: 96, between: 42, rows: 580, bottom: 38, paper: 860 };
 const RARE = new Set(["part", "recalled", "pinned"]);
 const ZOOM = 60;
 let plot = null;
@@ -35,7 +35,7 @@ function rowsBetween(first, end) {
     const { life } =
       messages[numbers.find((number) => messages[number].life.at(-1)?.status !== "erased") ?? numbers[0]];
     const runs = stretches(life, first, end);
-    const seen = runs.some(([status]) => WHOLE.has(status) || status === "excerpted" || status === "part");
+    const seen = runs.some(([status]) => WHOLE.has(status) || ["excerpted", "shortened", "part"].includes(status));
     if (seen || life.some((step) => step.turn >= first && step.turn < end)) rows.push({ numbers, runs });
   }
   return rows;
@@ -71,9 +71,9 @@ function drawCurve({ first, end, x }) {
     ),
     label(0),
     label(most),
-    shape("text", { x: PLOT.left - 8, y: PLOT.top + PLOT.curve / 2 + 4, class: "end axis" }, "Tokens in view"),
+    shape("text", { x: PLOT.left - 8, y: PLOT.top + PLOT.curve / 2 + 4, class: "end axis" }, "Tokens"),
     caption("prunes", under + 9),
-    caption(record.observing ? "violations" : "escalations, refusals", under + 20),
+    caption(record.observing ? "violations" : "escalations", under + 21),
   ];
 }
 
@@ -87,11 +87,11 @@ function drawRows({ rows, x, top, height }) {
       paths[status].push(`M${x(from)} ${(top + row * height).toFixed(2)}h${width}v${size}h-${width}z`);
     }
   });
-  const every = Math.ceil((height >= 10 ? 10 : 26) / height);
+  const every = Math.ceil((height >= 11 ? 11 : 26) / height);
   const label = ({ numbers }, row) => {
     const { role, life } = now.record.messages[numbers.at(-1)];
     const kind = life.at(-1)?.status === "erased" ? "erased" : role;
-    const words = every === 1 ? `${kind} ${span(numbers[0], numbers.at(-1))}` : `message ${numbers[0]}`;
+    const words = every === 1 ? `${kind} ${span(numbers[0], numbers.at(-1))}` : `no. ${numbers[0]}`;
     return shape("text", { x: PLOT.left - 8, y: top + (row + 0.5) * height + 3, class: "end small" }, words);
   };
   const layer = (status) => shape("path", { class: height < 3 ? `${status} flat` : status, d: paths[status].join("") });
@@ -100,14 +100,15 @@ function drawRows({ rows, x, top, height }) {
 
 function drawPicture(room = $("#picture").clientWidth) {
   const { record, turn } = now;
+  if (!record) return;
   const count = record.turns.length;
-  $("#figure").hidden = !count;
+  $("#life").hidden = !count;
   $("#zoom-label").hidden = count <= ZOOM;
   if (!count) return;
   const zoomed = $("#zoom").checked && count > ZOOM;
   const first = zoomed ? Math.max(0, Math.min(turn - ZOOM / 2, count - ZOOM)) : 0;
   const end = zoomed ? first + ZOOM : count;
-  const width = Math.max(room, 560);
+  const width = Math.max(room, 240);
   const step = (width - PLOT.left - PLOT.right) / (end - first);
   const x = (at) => +(PLOT.left + (at - first) * step).toFixed(1);
   const rows = rowsBetween(first, end);
@@ -124,7 +125,7 @@ function drawPicture(room = $("#picture").clientWidth) {
   $("#picture").setAttribute("aria-valuemax", count - 1);
   fill($("#picture"), drawCurve(plot), drawRows(plot), axis, cursor, flag);
   const used = new Set(rows.flatMap(({ runs }) => runs.map(([status]) => status)));
-  const statuses = Object.keys(STATUSES).filter((s) => used.has(s) || !["part", "withdrawn", "erased"].includes(s));
+  const statuses = Object.keys(STATUSES).filter((status) => used.has(status));
   fill(
     $("#legend"),
     statuses.map((status) => el("li", badge(status))),

@@ -4,9 +4,17 @@ const WHOLE = new Set(["kept", "pinned", "recalled"]);
 const ALERTS = ["escalation", "violation", "refusal"];
 const STRIDE = 64;
 
+const ROWS = PAGE.rows.map((row, place) => ({ models: [], tags: [], lost: {}, turns: 0, losses: [], ...row, place }));
+
+/** The whole of a row's window, or null if the page holds only the row. */
+const recordOf = (row) => (row.place < PAGE.full ? (row.record ??= new WindowRecord(row.place)) : null);
+
+const lossOf = ([kind, way, turn, at, message, own, asked]) => ({ kind, way, turn, at, message, own, asked });
+
 class WindowRecord {
   constructor(place) {
-    Object.assign(this, JSON.parse($(`#window-${place}`).textContent), { place });
+    Object.assign(this, JSON.parse($(`#window-${place}`).textContent));
+    this.losses = this.losses.map(lossOf);
     this.views = new Map([[-1, []]]);
     for (const message of this.messages) {
       message.life = message.life.map(([turn, status, act, reason]) => ({ turn, status, act: this.acts[act], reason }));
@@ -43,6 +51,25 @@ class WindowRecord {
   /** A message's status at a turn, or undefined before it arrived. */
   step(number, turn) {
     return this.messages[number].life.findLast((step) => step.turn <= turn);
+  }
+
+  /** Whether a message that a view lacks was counted as lost when it left. A copy may have come and gone since. */
+  isLost(number, turn) {
+    const left = this.step(number, turn).act?.turn ?? turn;
+    const whole = this.messages[number].life.findLast((step) => step.turn < left && WHOLE.has(step.status))?.turn ?? -1;
+    return this.losses.some((loss) => loss.message === number && whole < loss.turn && loss.turn <= turn);
+  }
+
+  /** The messages whose text a slot draws on directly. */
+  numbersIn({ kind, span: [first, last] }) {
+    const direct = ["whole", "repaired", "excerpt", "opening", "copy", "renamed"].includes(kind);
+    return direct ? (this.segments.get(this.messages[first]?.segment) ?? []).filter((n) => n <= last) : [];
+  }
+
+  /** Whether a slot or a frame held, at a turn, text that has been erased since. */
+  erasedSince(part, turn) {
+    const erasedLater = (n) => this.messages[n].life.some((step) => step.status === "erased" && step.turn > turn);
+    return this.acts[part.erasure]?.turn > turn || (!!part.span && this.numbersIn(part).some(erasedLater));
   }
 
   /** The segments that were not whole in a turn's view, grouped by the act that saw to it, the latest first. */

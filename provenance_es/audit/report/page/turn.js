@@ -2,34 +2,37 @@
 
 const FORMS = {
   repaired: "repaired so that the provider accepts it",
+  renamed: "with new ids for its calls",
   added: "the observed pruner's own text",
-  receipt: "Receipt",
+};
+// Words that the library put in a view, which nobody in the conversation wrote.
+const MARKERS = {
+  note: "Note added by the library",
   gap: "Gap marker",
   "recall-start": "Recall marker",
   "recall-end": "Recall marker",
 };
-const MARKERS = new Set(["receipt", "gap", "recall-start", "recall-end"]);
-const ERASED_SINCE = "The model saw the original here. It has been erased since.";
+const PARTIAL = { excerpt: "excerpted", opening: "shortened", summary: "summarised", part: "part" };
+const NEWEST = 30;
+
+const erasedNote = (part, turn) =>
+  now.record.erasedSince(part, turn) && el("p.absent", "The model saw the original here. It has been erased since.");
 
 /** A slot's messages as they stood in the view of a turn. */
 function slotCards(slot, tools, turn) {
   const { record } = now;
   const [first, last] = slot.span;
-  const status = { excerpt: "excerpted", summary: "summarised", part: "part" }[slot.kind];
-  const numbers = ["whole", "repaired", "excerpt"].includes(slot.kind) ? segmentOf(first).filter((n) => n <= last) : [];
-  const erasedSince = (n) =>
-    record.messages[n].life.at(-1)?.status === "erased" && record.step(n, turn)?.status !== "erased";
-  const note = (slot.erased || numbers.some(erasedSince)) && el("p.absent", ERASED_SINCE);
   return slot.items.map(([text, number], place) => {
-    const content = [blocksOf(text, tools), !place && note];
-    if (MARKERS.has(slot.kind)) {
+    const content = [blocksOf(text, tools), !place && erasedNote(slot, turn)];
+    if (MARKERS[slot.kind]) {
       const gone = () => openMessages([...record.messages.keys()].slice(first, last + 1));
       const originals = slot.kind === "gap" && button("link.screen", gone, "What stood here");
-      return el("article.message.marker", el("span.label", FORMS[slot.kind]), content, originals);
+      return el("article.message.marker", el("span.label", MARKERS[slot.kind]), content, originals);
     }
-    const own = number === null ? numbers : [number];
-    const shown = status ?? (own.length && record.step(own[0], turn)?.status);
+    const own = number === null ? record.numbersIn(slot) : [number];
+    const shown = PARTIAL[slot.kind] ?? (slot.copy ? "recalled" : own.length && record.step(own[0], turn)?.status);
     const heading = [
+      slot.copy && el("span.muted", "a copy of"),
       own.length > 0 && link(() => openMessages(own), messageSpan(own[0], own.at(-1))),
       !own.length &&
         first >= 0 &&
@@ -38,27 +41,36 @@ function slotCards(slot, tools, turn) {
       slot.bare && record.texts[text].role === "assistant" && el("span.muted", "without its thinking"),
       shown && shown !== "kept" && badge(shown),
     ];
-    return card(record.texts[text].role ?? record.messages[number]?.role, heading, content);
+    const noted = slot.noted && place === slot.items.length - 1;
+    const note = noted && el("p.absent", "The note in brackets at its end was added by the library, not by the tool.");
+    return card(record.texts[text].role ?? record.messages[number]?.role, heading, content, note);
   });
 }
 
 function drawSeen() {
   const { record, turn } = now;
-  const { system, tools } = record.frames[record.turns[turn].frame];
-  const calls = new Map();
+  const frame = record.frames[record.turns[turn].frame];
+  const { system, tools } = frame;
+  const view = record.view(turn);
+  // The earliest messages are drawn last, so each call is known beforehand to the result that names it.
+  const blocks = view.flatMap(({ items }) => items.flatMap(([text]) => record.texts[text].blocks ?? []));
+  const calls = new Map(blocks.filter(({ kind }) => kind === "call").map(({ call, name }) => [call, name ?? ""]));
+  const exact = ![frame, ...view].some((part) => record.erasedSince(part, turn));
   const request = () => {
     const json = record.request(turn);
     return json === null ? el("p.absent", "Some of its text is not in this copy.") : el("pre.text.mono", json);
   };
   const offered = record.texts[tools]?.blocks?.length;
+  const prompt = () => [blocksOf(system, calls), erasedNote(frame, turn)];
   fill(
     $("#seen"),
-    system !== null &&
-      card("system", [el("span.muted", "the system prompt"), badge("pinned")], blocksOf(system, calls)),
+    folded("plain.request", exact ? "The exact request, as JSON" : "The request, as JSON: no longer exact", request),
+    !exact && el("p.warning", "Text of this request has been erased since. What stands in its place was never sent."),
+    record.turns[turn].sent && el("p.why", "Some of these messages were merged or adjusted to suit the provider."),
     tools !== null &&
       folded("plain.tools", offered ? `${counted(offered, "tool")} on offer` : "Tools", () => blocksOf(tools, calls)),
-    paged(el("div"), record.view(turn), 150, (slot) => el("div", slotCards(slot, calls, turn))),
-    folded("plain.request", "The exact request, as JSON", request),
+    system !== null && card("system", [el("span.muted", "the system prompt"), badge("pinned")], prompt()),
+    paged(el("div"), view, NEWEST, (slot) => el("div", slotCards(slot, calls, turn)), { backwards: true }),
   );
 }
 
@@ -67,23 +79,48 @@ function reasonOf({ status, reason }) {
   return reason === "summary" && status === "pruned" ? `${words}, and has since left too` : words;
 }
 
-function missingGroup([act, entries]) {
-  const doors = (key) => (act?.doors ?? []).filter(([lost]) => lost === key).map(([, what]) => `${what}. `);
-  const entry = ({ key, numbers, step }) =>
+const saidByUser = ({ numbers }) => numbers.some((number) => now.record.messages[number].own);
+
+function missingEntry(entry) {
+  const { record, turn } = now;
+  const { numbers, step } = entry;
+  const lost = numbers.some((number) => record.isLost(number, turn));
+  const spared = !lost && saidByUser(entry) && ["excerpted", "summarised", "pruned"].includes(step.status);
+  return el(
+    "li",
     el(
-      "li",
-      el(
-        "div.line",
-        keyLinks(numbers),
-        el("span.muted", rolesOf(numbers)),
-        doors(key).length > 0 && el("span.tag", "protected"),
-        badge(step.status),
-      ),
-      preview(numbers.map((number) => now.record.messages[number].text)),
-      step.reason && el("div.why", doors(key), `${capital(reasonOf(step))}.`),
+      "div.line",
+      keyLinks(numbers),
+      el("span.muted", rolesOf(numbers)),
+      lost && step.status !== "erased" && el("span.tag", "loss"),
+      badge(step.status),
+    ),
+    preview(numbers.map((number) => record.messages[number].text)),
+    step.reason && el("div.why", `${capital(reasonOf(step))}.`),
+    spared && el("div.why", el("b", "Not a loss:"), " the user's own words stayed in the view."),
+  );
+}
+
+function drawMissing(all = now.record.missing(now.turn)) {
+  const kept = ([act, entries]) => [act, $("#own").checked ? entries.filter(saidByUser) : entries];
+  const groups = all.map(kept).filter(([, entries]) => entries.length);
+  const group = ([act, entries]) =>
+    el(
+      "article.group",
+      el("header", act ? cause(act) : "The record does not say how these left."),
+      paged(el("ul"), entries, 8, missingEntry),
     );
-  const heading = act ? cause(act) : "The record does not say how these left.";
-  return el("article.group", el("header", heading), paged(el("ul"), entries, 25, entry));
+  const whose = all.length ? "that the user had written" : "of the conversation so far";
+  const nothing = el("p.empty", `Nothing. The model saw every message ${whose}, in full.`);
+  fill($("#missing"), groups.length ? paged(el("div"), groups, 6, group) : nothing);
+}
+
+/** The user's newest message at this turn. */
+function asked() {
+  const { record, turn } = now;
+  const live = (number) => ![undefined, "withdrawn"].includes(record.step(number, turn)?.status);
+  const number = record.messages.findLastIndex(({ own }, number) => own && live(number));
+  return number >= 0 && ["Answering", [keyLinks([number]), preview([record.messages[number].text])]];
 }
 
 function drawAnswer(groups) {
@@ -105,12 +142,12 @@ function drawAnswer(groups) {
     $("#answer"),
     el(
       "div.answer",
-      cell("The model saw", `${figure(messages - lost)} of ${counted(messages, "message")} in full`, [
+      cell(anchor("shown", "The model saw"), `${figure(messages - lost)} of ${counted(messages, "message")} in full`, [
         `${counted(tokens, "token")}, of a budget of ${figure(record.budget(turn))}`,
         record.view(turn).some((slot) => slot.bare) && ". Some of its own earlier thinking was left out",
       ]),
       cell(
-        "Missing or cut",
+        anchor("absent", "Missing or cut"),
         lost ? counted(lost, "message") : "Nothing",
         [...tally].map(([status, count]) => `${figure(count)} ${STATUSES[status][0].toLowerCase()}`).join(", "),
       ),
@@ -126,22 +163,22 @@ function drawAnswer(groups) {
         `Policy ${policy + 1} was in force at this turn`,
       ),
     ),
-    el(
-      "p.muted.stamp",
-      `Recorded ${at}, as event ${event}`,
-      record.turns[turn].actor && [", by ", actor(record.turns[turn])],
-      ".",
-    ),
+    terms([
+      asked(),
+      ...callTerms(record.calls.filter((call) => call.turn === turn)),
+      ["Recorded", [`${at}, as event ${event}`, record.turns[turn].actor && [", by ", actor(record.turns[turn])]]],
+    ]),
   );
 }
 
 function drawTurn() {
   const { record, turn } = now;
   const last = record.turns.length - 1;
+  const where = el("bdi", visible(record.id));
   for (const selector of ["#turn .stepper", "#turn .columns", "#answer"]) $(selector).hidden = last < 0;
   fill(
     $("#turn-title"),
-    last < 0 ? "The model has not been called yet" : [`Turn ${turn} `, el("span.muted", `of 0\u2013${last}`)],
+    last < 0 ? "The model has not been called yet" : [`Turn ${turn} `, el("span.muted", `of 0\u2013${last} in `, where)],
   );
   if (last < 0) return;
   Object.assign($("#slider"), { max: last, value: turn });
@@ -150,6 +187,5 @@ function drawTurn() {
   const groups = record.missing(turn);
   drawAnswer(groups);
   drawSeen();
-  const nothing = el("p.empty", "Nothing. The model saw every message of the conversation so far, in full.");
-  fill($("#missing"), groups.length ? paged(el("div"), groups, 12, missingGroup) : nothing);
+  drawMissing(groups);
 }
