@@ -12,7 +12,7 @@ from provenance_es import InputError, Ledger, Policy, Proposal, Reply, report_pa
 from provenance_es.cli.verdict import describe
 from tests.support.command import run
 from tests.support.eventful import WINDOW, play_claim
-from tests.support.talk import assistant, filler, user
+from tests.support.talk import assistant, exchange, filler, user
 from tests.support.tamper import editing
 
 RULE = "Never ship to the old address."
@@ -127,13 +127,15 @@ def test_a_turn_shows_its_call_and_the_request_that_it_answers(path, visit):
 
 def test_openings_copies_and_notes_are_told_from_what_was_said(path, visit):
     with Ledger(path) as ledger:
-        window = ledger.window("w", Policy(budget=900))
-        window.advance(user("Plan the move."))
+        window = ledger.window("w", Policy(budget=1500))
+        found = f"billing_db7 listens on port 5433. {filler(-1, 20)}"
+        window.advance(user("Plan the move."), *exchange("openai-chat", ("c", "read", {}, found)))
         for turn in range(14):
             ask = f"Always label box {turn}." if turn < 2 else f"What is in shelf_{turn}?"
-            window.advance(assistant(f"Step {turn} is done. {filler(turn, 500)}"), user(ask))
-        window.recall(7)
-        print([m["content"][:30] for m in window.advance(assistant("Fine."), user("Go on.")).messages])
+            window.advance(assistant(f"Step {turn} is done. {filler(turn, 900)}"), user(ask))
+        view = window.view()
+        window.propose(Proposal(policy_hash=view.policy_hash, turn=view.turn, drop=[1]), actor="model")
+        window.advance(assistant("Fine."), user("Which port does billing_db7 listen on?"))
     with visit(report_page(path).html) as page:
         page.evaluate("unfoldForPrint()")
         seen = page.inner_text("#seen")
