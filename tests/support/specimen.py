@@ -6,12 +6,12 @@ import shutil
 import sys
 from pathlib import Path
 
-from provenance_es import ErasedError, Ledger
+from provenance_es import ErasedError, Ledger, Policy
 from tests.support import polyglot
 from tests.support.editing import WHY
 from tests.support.eventful import play_claim
-from tests.support.histories import HISTORIES
-from tests.support.talk import user
+from tests.support.histories import HISTORIES, VERSIONS
+from tests.support.talk import PARTED, exchange, filler, user
 
 LEDGER, BUNDLE, CONTENTS = "ledger.db", "bundle.zip", "contents.json"
 
@@ -52,7 +52,19 @@ def make(folder):
         play_claim(ledger)
         ledger.rotate(actor=WHY["actor"])
         for history in HISTORIES:
-            history(ledger, history.__name__)
+            for version in VERSIONS:
+                history(ledger, f"{history.__name__}-{version}", version)
+        for form in PARTED:
+            window = ledger.window(form, Policy(budget=400), form)
+            for step in range(8):
+                window.advance(
+                    user(f"Step {step}.", form), *exchange(form, (f"c{step}", "read", {}, filler(step, 300)))
+                )
+        old, new = Policy(budget=300), Policy(budget=400)
+        ledger.window("rolled-out", old).advance(user("Hello."))
+        ledger.roll_out(old, new, **WHY)
+        ledger.window("rolled-out", new).advance(user("Hello again."))
+        ledger.rekey(actor=WHY["actor"])
         ledger.export(ledger.windows(), folder / BUNDLE, content="all")
         (folder / CONTENTS).write_text(json.dumps(contents(ledger), indent=2, ensure_ascii=False) + "\n")
 
