@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import threading
 from collections.abc import Mapping
 from contextlib import suppress
@@ -83,13 +84,15 @@ class Exchange:
                 self._router.remember(route, self._digests + said if said else self._digests[: self._answered or None])
 
 
-def _no_constant(name: str) -> None:
-    raise ValueError
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError
+    return number
 
 
 def _parsed(given: bytes) -> dict[str, Any]:
     try:
-        body = json.loads(given, parse_constant=_no_constant)
+        body = json.loads(given, parse_constant=_finite, parse_float=_finite)
     except json.JSONDecodeError as error:
         raise InputError(f"in the request's body, {jsontext.syntax_fault(error)}") from None
     except (ValueError, RecursionError):

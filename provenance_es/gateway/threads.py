@@ -200,22 +200,28 @@ class Thread(Conversation[Message]):
         actor: str | None,
         result: Callable[[Aggregate, int, list[int], int], T],
     ) -> T:
-        """Raises `OvertakenError` sooner than mix this request's messages with those of another worker's."""
-        *counts, tip = self._seen
-
-        def require(state: State, last: int) -> None:
-            if (state.turn, len(state.history), state.tip) != (*counts, last):
-                raise OvertakenError("other requests keep changing this conversation: send one at a time")
-
         def checked(plan: Plan) -> turns.TurnInput:
-            def check(state: State) -> None:
-                require(state, tip if plan.rewind is None else state.history[plan.rewind].prev)
-
-            if plan.rewind is not None:
-                self.window.writer.read(lambda aggregate: require(aggregate.state, tip))
-            return given(self._labelled(plan))._replace(check=check)
+            return given(self._labelled(plan))._replace(check=self._require_as_seen)
 
         return super().take_turn(items, history, checked, actor, result)
+
+    def _require_as_seen(self, state: State) -> None:
+        """Runs inside a commit, so that this request's messages are never mixed with those of another worker's."""
+        if (state.turn, len(state.history), state.tip) != self._seen:
+            raise OvertakenError("another request changed this conversation first")
+
+    def _rewind(self, plan: Plan) -> None:
+        if (to := plan.rewind) is None:
+            return
+        # An invalid message must not cost the conversation those that it was to replace.
+        intake.prepare(FORMATS[self._codec.format], plan.entries)
+
+        def command(aggregate: Aggregate) -> Decision:
+            self._require_as_seen(aggregate.state)
+            yield from aggregate.decide(ev.Rewound(to=to, reason=aggregate.reason(self.reason)))
+
+        tip = self.window.writer.write_and_read(Call((ev.Rewound,), ACTOR), command, lambda held, _: held.state.tip)
+        self._seen = *self._seen[:2], tip
 
     def _labelled(self, plan: Plan) -> Plan:
         read = FORMATS[self._codec.format].read
@@ -251,7 +257,7 @@ class Thread(Conversation[Message]):
             return [message or item.message for message, item in zip(stored, asked.items, strict=True)]
 
         with self._lock:
-            plan, self.reason = self._labelled(self._read(news)), fit.reason
+            plan, self.reason, self._seen = self._labelled(self._read(news)), fit.reason, fit.seen
             self._rewind(plan)
             self.window.append(plan.entries, actor=ACTOR)
             return self.observe(self._read(as_stored), parts.system, parts.tools or [], parts.settings)

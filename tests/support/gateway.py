@@ -58,7 +58,7 @@ def rewinds(window):
 class Gateway:
     def __init__(self, url, location, keys=None):
         self.url, self._ledger = url, (location, keys)
-        self.http = httpx2.Client(base_url=url, trust_env=False, timeout=60, verify=False)
+        self.http = httpx2.Client(base_url=url, trust_env=False, timeout=60, limits=httpx2.Limits(max_connections=None))
 
     def _request(self, messages, form, name, key, headers, fields):
         body = {"contents" if form == "gemini" else "input" if form == "openai-responses" else "messages": messages}
