@@ -12,11 +12,12 @@ from provenance_es import jsontext
 from provenance_es.calls.reply import Reply
 from provenance_es.errors import InputError
 from provenance_es.gateway import clients
+from provenance_es.gateway.asked import Asked
 from provenance_es.gateway.callers import Caller
 from provenance_es.gateway.dialects import Dialect
 from provenance_es.gateway.refusals import RefusalError, cause_of, logger
 from provenance_es.gateway.routing import Route, Router
-from provenance_es.gateway.threads import Asked, OvertakenError
+from provenance_es.gateway.threads import OvertakenError
 
 _TRIES = 8
 
@@ -40,7 +41,7 @@ class Exchange:
             if self._finished:
                 return b""
             body = _parsed(given)
-            asked = Asked(self._dialect.format, self._dialect.parts(body, self._path))
+            asked = Asked(self._dialect.format, self._dialect.parts(body, self._path), self._caller.owner)
             for _ in range(_TRIES):
                 with suppress(OvertakenError):
                     return self._take_turn(given, body, asked)

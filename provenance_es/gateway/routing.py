@@ -12,10 +12,11 @@ from typing import NamedTuple
 
 from provenance_es.errors import NotFoundError
 from provenance_es.formats import FORMATS
+from provenance_es.gateway.asked import ACTOR, Asked
 from provenance_es.gateway.callers import OUR_TAGS, Caller, digest
 from provenance_es.gateway.clients import Kind
 from provenance_es.gateway.options import Options
-from provenance_es.gateway.threads import ACTOR, NEW, Asked, Fit, Thread
+from provenance_es.gateway.threads import NEW, Fit, Thread
 from provenance_es.ledger import Ledger
 from provenance_es.window import Window
 
@@ -70,8 +71,9 @@ class Router:
                 self._ending.popitem(last=False)
 
     def _name(self, caller: Caller, asked: Asked) -> str:
+        """It is public and outlasts an erasure, so it is short: a great many first messages share each name."""
         opening = FORMATS[asked.format].read(asked.items[asked.lead].message).text()
-        return digest(self._key, caller.owner, asked.format, opening)[:16]
+        return digest(self._key, caller.owner, asked.format, opening)[:4]
 
     def _best(self, asked: Asked, base: str, scope: str, named: bool) -> tuple[Thread | None, Fit, str]:
         """The window that fits best, or else the id of the family's next."""

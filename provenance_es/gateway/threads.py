@@ -14,8 +14,7 @@ from provenance_es.errors import InvalidMessageError, RefusedError
 from provenance_es.evidence import intake
 from provenance_es.formats import FORMATS
 from provenance_es.gateway import clients
-from provenance_es.gateway.dialects import Parts
-from provenance_es.integrations.histories import PlainCodec
+from provenance_es.gateway.asked import ACTOR, Asked, RequestCodec
 from provenance_es.integrations.mirror import Item, Plan
 from provenance_es.integrations.reconciler import Conversation, History
 from provenance_es.jsontext import Message
@@ -25,7 +24,6 @@ from provenance_es.writer.aggregate import Aggregate
 from provenance_es.writer.idempotency import Call
 
 T = TypeVar("T")
-ACTOR = "gateway"
 # The reasons that a rewind records.
 RETRY = "the client asked again from an earlier point"
 EDIT = "the client edited its history"
@@ -36,51 +34,12 @@ class OvertakenError(RefusedError):
     """Another worker wrote to the window after the request was matched with it."""
 
 
-class RequestCodec(PlainCodec):
-    name = ACTOR
-
-    def owns(self, traits: int, attachment: Any) -> bool:
-        """The model is shown nothing that the request did not carry, not even a pin."""
-        return True
-
-
-class Asked:
-    """A request's conversation. `digests` leaves out the system messages that open it, which programs reword."""
-
-    def __init__(self, format: str, parts: Parts) -> None:
-        self.format, self.parts, self.items = format, parts, list[Item]()
-        codec = RequestCodec(format)
-        for place, message in enumerate(parts.messages):
-            try:
-                if not isinstance(message, dict):
-                    raise InvalidMessageError(f"expected an object, not {type(message).__name__}")
-                self.items.append(Item(message, message, codec.digest(message)))
-            except InvalidMessageError as error:
-                raise InvalidMessageError(f"message {place} after the system prompt is not {format}: {error}") from None
-        spoken = (place for place in range(len(self.items)) if self._role(place) != "system")
-        self.lead = next(spoken, 0)
-        self.digests = [item.digest for item in self.items[self.lead :]]
-        # How many of those there are up to the end of the newest reply.
-        self.answered = next((n for n in range(len(self.digests), 0, -1) if self.is_reply(n - 1)), 0)
-        last = next((place for place in reversed(range(len(self.items))) if self._role(place) != "system"), -1)
-        self.last = FORMATS[format].read(self.items[last].message)
-
-    def _role(self, place: int) -> ev.Role:
-        return FORMATS[self.format].read(self.items[place].message).role
-
-    def is_reply(self, place: int) -> bool:
-        return place < len(self.digests) and self._role(self.lead + place) == "assistant"
-
-    def has_summary(self, start: int, known: Iterable[int | None]) -> bool:
-        old, read = set(known), FORMATS[self.format].read
-        news = (item for item in self.items[self.lead + start :] if item.digest not in old)
-        return any(clients.is_summary(read(item.message)) for item in news)
-
-
 class Fit(NamedTuple):
     """How a request goes on from a window. The greater fit is the better, and `reason` is that of any rewind."""
 
     extends: bool
+    # How many of the messages that open both are known to be the same, and how many may be, since some were erased.
+    matched: int
     shared: int
     reason: str
     # The window's counts of turns and of messages, and its last message, when it was looked at.
@@ -96,7 +55,7 @@ class _Line(NamedTuple):
     number: int | None
 
 
-NEW = Fit(True, 0, EDIT, (0, 0, -1))
+NEW = Fit(True, 0, 0, EDIT, (0, 0, -1))
 
 
 class Thread(Conversation[Message]):
@@ -156,6 +115,9 @@ class Thread(Conversation[Message]):
         ours = [line.digest for line in lines]
         pairs = enumerate(zip(ours, theirs, strict=False))
         shared = next((place for place, (a, b) in pairs if a != b and a is not None), min(len(ours), len(theirs)))
+        matched = shared - ours[:shared].count(None)
+        if shared and not (matched or named or asked.answered == len(ours)):
+            return None
 
         # Openings and worked examples recur in many conversations. What came after the first turn is this one's own.
         is_own = shared > 0 and lines[shared - 1].turn > 0
@@ -175,7 +137,9 @@ class Thread(Conversation[Message]):
         is_cut = is_summarised or (has_tail and shared < asking and (answered < len(ours) or state.observing))
         reason = RETRY if shared == len(theirs) else COMPACTION if is_cut else EDIT
         seen = state.turn, len(state.history), state.tip
-        return Fit(shared == len(ours) and (is_own or goes_on), shared, reason, seen)
+        return Fit(
+            shared == len(ours) and (is_own or goes_on) and (named or matched > 0), matched, shared, reason, seen
+        )
 
     def turn(self, asked: Asked, fit: Fit) -> tuple[int, list[Message], Any]:
         """Takes a turn, and gives its number with the messages and the system prompt to send."""

@@ -108,8 +108,13 @@ class Mirror:
 
     def agree(self, items: Sequence[Item], place: int) -> tuple[list[int], int]:
         """The places of the items that the conversation has from a place on, and where it goes another way."""
-        places: list[int] = []
-        last, size = len(items) - 1, len(self.numbers)
+        last, size, start, known = len(items) - 1, len(self.numbers), place, self._seen.get
+        # Most of a history is what it was at the last turn.
+        for item, number in zip(items, self.numbers[start : start + len(items)], strict=False):
+            if (cached := known(number)) is None or cached.digest != item.digest:
+                break
+            place += 1
+        places = list(range(start, place))
         while place < size:
             seen, index = self._at(place), len(places)
             if index <= last and seen.digest == items[index].digest:

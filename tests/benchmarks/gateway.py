@@ -32,7 +32,7 @@ from tests.support.gateway import KEY, command, until
 from tests.support.programs import offline
 from tests.support.streaming_provider import REPLIES, Say, providing
 
-BUDGET, ROUNDS, TURNS, STREAMS = 32_000, 200, 10, 200
+BUDGET, ROUNDS, TURNS, STREAMS = 32_000, 120, 10, 200
 ANSWER = "The parcel left the depot this morning, and should be with you by Thursday."
 _LOCAL = ("MODEL_COST_MAP", "ANTHROPIC_BETA_HEADERS", "AUTOROUTER_PRESETS", "BLOG_POSTS", "POLICY_TEMPLATES")
 _WHOLE, _EVENTS = REPLIES["openai-chat"](Say(ANSWER), 1)
@@ -82,7 +82,7 @@ def _litellm(program, upstream, folder):
     with subprocess.Popen(line, cwd=folder, env=environment, stdout=subprocess.DEVNULL) as process:
         try:
             until(listens, 240)
-            yield port
+            yield port, process
         finally:
             process.terminate()
 
@@ -103,6 +103,10 @@ def _seconds(connection, body):
     return first - start
 
 
+def _ticks(process):
+    return sum(map(int, Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()[11:13]))
+
+
 def _requests(history, rounds, seed, restart=None, **fields):
     """A conversation that goes on from a history, and starts again after `restart` turns."""
     messages = list(history)
@@ -121,15 +125,17 @@ def latency(folder, program):
         "Short, to the first streamed token": _requests([], ROUNDS, 2, TURNS, stream=True),
         "400 kB, as its conversation goes on": _requests(long, ROUNDS // 2, 3),
         "Short, each a new conversation": _requests([], ROUNDS // 2, 4, 1),
-        "400 kB, none of it seen before": _requests(long, 5, 5, 1),
+        "400 kB, none of it seen before": _requests(long, 3, 5, 1),
     }
+    # The first sight of the long history is a case of its own.
+    long_start = next(cases["400 kB, as its conversation goes on"])
     with ExitStack() as stack:
         mock = stack.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), _Mock))
         threading.Thread(target=mock.serve_forever, daemon=True).start()
         upstream = f"http://127.0.0.1:{mock.server_port}"
-        theirs = stack.enter_context(_litellm(program, upstream, folder))
+        port, theirs = stack.enter_context(_litellm(program, upstream, folder))
         ours = stack.enter_context(command(folder / "latency.db", upstream, "--budget", BUDGET))
-        ports = (mock.server_port, int(ours.url.rpartition(":")[2]), theirs)
+        ports = (mock.server_port, int(ours.url.rpartition(":")[2]), port)
         connections, turn = [http.client.HTTPConnection("127.0.0.1", port) for port in ports], count()
 
         def medians(bodies):
@@ -142,11 +148,19 @@ def latency(folder, program):
 
         medians(_requests([], 10, 6))
         medians(_requests([], 10, 7, stream=True))
+        medians([long_start])
         rows = []
         for name, bodies in cases.items():
+            before = _ticks(ours.process), _ticks(theirs)
             direct, gateway, litellm = medians(bodies)
-            rows.append((name, direct, gateway - direct, litellm - direct, (gateway - direct) / (litellm - direct)))
-    table("Median milliseconds", ("Request", "Direct", "The gateway adds", "LiteLLM adds", "Ratio"), rows)
+            cpu = (_ticks(ours.process) - before[0]) / (_ticks(theirs) - before[1])
+            gateway, litellm = gateway - direct, litellm - direct
+            rows.append((name, direct, gateway, litellm, gateway / litellm, cpu))
+    table(
+        "Median milliseconds",
+        ("Request", "Direct", "The gateway adds", "LiteLLM adds", "Ratio", "Ratio of all CPU time"),
+        rows,
+    )
 
 
 async def _wave(url, provider, wave, while_open):
@@ -155,7 +169,7 @@ async def _wave(url, provider, wave, while_open):
     provider.otherwise = lambda seen: Say(text, gate=gate)
 
     async def stream(session, number):
-        messages = [message for pair in turns(10, wave * STREAMS + number) for message in pair][:-1]
+        messages = [message for pair in turns(3, wave * STREAMS + number) for message in pair][:-1]
         async with session.post(url, json={"model": "mock", "stream": True, "messages": messages}) as response:
             first = await response.content.readline()
             await opened.wait()

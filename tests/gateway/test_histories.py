@@ -163,7 +163,7 @@ def test_provider_that_breaks_off_ends_the_stream_with_an_error(gateway, provide
 
 
 def test_reply_that_a_later_request_overtook_stays_out_of_the_conversation(gateway, provider):
-    history, id = gateway.talk("Plan the move.", name="case-1")
+    history, _ = gateway.talk("Plan the move.", name="case-1")
     provider.script.append(Say("A late reply.", gate=(gate := threading.Event())))
     with gateway.stream([*history, user("Slowly.")], name="case-1") as slow:
         history, _ = gateway.talk("Quickly.", history=history, name="case-1")
@@ -177,7 +177,7 @@ def test_reply_that_a_later_request_overtook_stays_out_of_the_conversation(gatew
 
 @pytest.mark.parametrize("failures", [1, 2])
 def test_view_that_is_too_long_is_tried_once_more_and_smaller(gateway, provider, failures):
-    history, id = gateway.talk(*(module(n) for n in "abc"))
+    history, _ = gateway.talk(*(module(n) for n in "abc"))
     provider.script += [Fail(400, {"error": {"code": "context_length_exceeded"}})] * failures
     assert gateway.ask([*history, user("Go on.")]).status_code == (200 if failures == 1 else 400)
     assert len(provider.seen) == 5 and len(provider.seen[4].data) < len(provider.seen[3].data)
@@ -199,12 +199,13 @@ def test_model_is_shown_nothing_that_the_request_did_not_carry(gateway, provider
     assert last == id and provider.seen[-1].body == {"model": "mock", "messages": history[:-1]}
 
 
+@named
 @pytest.mark.parametrize("erased", [2, None], ids=["message", "window"])
-def test_erased_text_stays_out_although_the_client_sends_it(gateway, provider, erased):
-    history, id = gateway.talk("Plan the move.", "My number is 555-0199.", "Go on.", name="case-1")
+def test_erased_text_stays_out_although_the_client_sends_it(gateway, provider, erased, name):
+    history, id = gateway.talk("Plan the move.", "My number is 555-0199.", "Go on.", name=name)
     with gateway.ledger() as ledger:
         ledger.erase(id, erased, actor="dpo", reason="asked")
-        gateway.talk("And then?", "Thanks.", history=history, name="case-1")
+        gateway.talk("And then?", "Thanks.", history=history, name=name)
         assert not any(b"555-0199" in seen.data for seen in provider.seen[3:])
         assert only_window(ledger).status().turns == 5
 
