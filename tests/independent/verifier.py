@@ -1,119 +1,158 @@
-"""Checks a bundle by docs/format.md alone: `verifier.py BUNDLE KEY`. It prints each window's last version."""
+"""Checks a bundle by the published format alone: `verifier.py BUNDLE KEY [CHECKPOINT_FILE...]`.
 
-import hashlib
+It prints each window's last version, or else exits with the verdict and the findings. The steps are those under
+"Verifying" in docs/format.md, with the invariants in place of replay.
+"""
+
 import json
 import sys
 import zipfile
-from base64 import b64decode, b64encode
+from pathlib import Path
 
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+if not __package__:
+    sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
 
+from tests.independent.chains import Chain, Ledger, lines
+from tests.independent.events import WINDOW, parse
+from tests.independent.findings import Fault, Report, reading, require
+from tests.independent.invariants import Window
+from tests.independent.keys import Note, Trust, b64, raw, sha
+from tests.independent.log import Checkpoint, Run, check_extends, number, root_from
 
-def sha(*parts):
-    return hashlib.sha256(b"".join(part if isinstance(part, bytes) else str(part).encode() for part in parts)).digest()
-
-
-def require(holds, what):
-    if not holds:
-        sys.exit(f"not verified: {what}")
-
-
-def check_signature(key, key_id, signature, data):
-    name, _, public = key.split("+", 2)
-    require(key_id == sha(name, "\n", b64decode(public))[:4], "another key signed")
-    Ed25519PublicKey.from_public_bytes(b64decode(public)[1:]).verify(signature, data)
+MANIFEST = {"format", "origin", "created", "content", "chains", "extends", "files"}
+CHAIN = {"window", "folder", "version", "head", "leaves", "withheld"}
 
 
-def opened(note, key):
-    text, _, line = note.rpartition(b"\n\n")
-    signature = b64decode(line.split()[2])
-    check_signature(key, signature[:4], signature[4:], text + b"\n")
-    return text.decode().split("\n")
+class Members(dict):
+    def __missing__(self, name):
+        require(False, Fault.MEMBER_MISSING, f"{name} is not among the members")
 
 
-def lines(data):
-    return [line.split(b"\t", 2) for line in data.split(b"\n")[:-1]]
-
-
-def walk(data, origin, stream):
-    """Gives each event's name and value, the head after it, and any key id, signature and signed bytes."""
-    head = sha("provenance-es chain\n", origin, "\n", stream)
-    for expected, (version, name, row) in enumerate(lines(data), 1):
-        require(int(version) == expected, "a gap in the versions")
-        parts, before, seal = row.split(b"\t"), (head, version, "\n", name, "\n"), None
-        if len(parts) > 1:
-            algorithm, key_id, signature = parts[2].split(b" ")
-            require(algorithm == b"ed25519", "an unknown algorithm")
-            signed = b"provenance-es commit\n" + sha(*before, parts[0], "\n", parts[1])
-            seal = bytes.fromhex(key_id.decode()), b64decode(signature), signed
-        head = sha(*before, b"\n".join(parts))
-        yield name.decode(), json.loads(parts[0]), head.hex(), seal
-
-
-def root_from(node, index, size, proof):
-    if size == 1:
-        require(not proof and index == 0, "a proof of the wrong length")
-        return node
-    half, sibling = 1 << (size - 1).bit_length() - 1, bytes.fromhex(proof[-1])
-    if index < half:
-        return sha(b"\1", root_from(node, index, half, proof[:-1]), sibling)
-    return sha(b"\1", sibling, root_from(node, index - half, size - half, proof[:-1]))
-
-
-def commitments(value):
-    if isinstance(value, dict) and "commitment" in value:
-        yield value["n"], value["commitment"]
-    elif isinstance(value, dict | list):
-        for child in value.values() if isinstance(value, dict) else value:
-            yield from commitments(child)
-
-
-def main(path, trusted):
+def unzip(path):
     with zipfile.ZipFile(path) as archive:
-        files = {name: archive.read(name) for name in archive.namelist()}
+        files = {entry.filename: archive.read(entry) for entry in archive.infolist() if not entry.is_dir()}
+    folder = "" if "manifest.json" in files else min(files, default="").partition("/")[0] + "/"
+    return Members({name.removeprefix(folder): data for name, data in files.items()})
+
+
+def is_known(manifest):
+    return (
+        manifest["format"] == "provenance-es-bundle.1"
+        and manifest.keys() <= MANIFEST
+        and all(entry.keys() <= CHAIN for entry in manifest["chains"])
+    )
+
+
+def check_members(files, listed, report):
+    present = {name: sha(data).hex() for name, data in files.items() if name not in ("manifest.json", "manifest.sig")}
+    report.expect(present.items() <= listed.items(), Fault.MEMBER_CHANGED, "the members are not the manifest's")
+    report.expect(listed.keys() <= present.keys(), Fault.MEMBER_MISSING, "some of the manifest's members are missing")
+
+
+def check_inclusion(chain, checkpoint):
+    for leaf in chain.entry["leaves"]:
+        with reading(Fault.LOG, "an inclusion proof"):
+            text = f"{chain.id} {leaf['version']} {leaf['head']}"
+            root = root_from(text, leaf["index"], checkpoint.size, leaf["proof"])
+        require(root == checkpoint.root, Fault.LOG, f"a leaf of {chain.stream} is not in the log")
+
+
+def check_coverage(held, chains, files):
+    """Adds the leaves that a held checkpoint has for each chain, and requires that no later one can be hidden."""
+    run, start = Run(files["log.tsv"]) if "log.tsv" in files else None, held.size
+    if run and run.start <= held.size <= run.end:
+        start, leaves = run.start, run.leaves_in(held)
+        for chain in chains:
+            chain.leaves |= {(index, version, head) for index, owner, version, head in leaves if owner == chain.id}
+    for chain in chains:
+        if chain.window is not None and (run or any(row.name == "format-declared.1" for row in chain.rows)):
+            spans = start <= chain.last_leaf(held.size)[0] + 1
+            require(spans, Fault.UNCOVERED, f"log.tsv does not show where a held checkpoint leaves {chain.stream}")
+
+
+def check_window(chain, ledger, evidence, all_text, report):
+    """Step 7. Nothing is read from the first commit that is malformed or of a later release."""
+    window, events = Window(ledger), []
+    with report.check():
+        for commit in chain.commits():
+            events += [(row, parse(WINDOW, row)) for row in commit]
+    for row, event in events:
+        window.take(row, event)
+    texts = {}
+    with reading(Fault.TEXT, "evidence.tsv"):
+        for stated, salt, text in lines(evidence):
+            piece, commitment = number(stated.decode()), b64(sha(raw(salt), text))
+            require(len(raw(salt)) == 16 and piece not in texts, Fault.TEXT, f"piece {piece} is malformed or repeated")
+            require(piece not in window.destroyed, Fault.TEXT, f"piece {piece} is there though erased")
+            require(window.commitments.get(piece, commitment) == commitment, Fault.TEXT, f"the commitment of {piece}")
+            texts[piece] = text
+    if all_text and len(events) == len(chain.rows):
+        require(window.commitments.keys() - window.destroyed <= texts.keys(), Fault.TEXT, "some text is missing")
+        require(texts.keys() <= window.commitments.keys(), Fault.EXTRA_TEXT, "there is text that no event names")
+
+
+def take_steps(files, trust, held, report):
+    # Step 1.
+    held = [Checkpoint(data, "a held checkpoint") for data in held]
+    note = Note(files["manifest.sig"], "the manifest")
+    names_it = note.text == f"provenance-es bundle\nsha256 {sha(files['manifest.json']).hex()}\n"
+    require(names_it and len(note.signatures) == 1, Fault.MANIFEST, "manifest.sig is not the manifest's one signature")
     manifest = json.loads(files["manifest.json"])
-    folders = {chain["window"]: chain["folder"] for chain in manifest["chains"]}
+    if not is_known(manifest):
+        trust.check(note)
+        require(False, Fault.LATER, "the manifest is of a later release")
     # Step 2.
-    keys, signers, retired, current = {}, set(), {}, None
-    for name, event, _, seal in walk(files[f"{folders[None]}/events.tsv"], "", "ledger"):
-        if current is None:
-            origin, current = event["origin"], event["key"]
-        check_signature(current, *seal)
-        signers.add(current)
-        keys[seal[0]] = current
-        if name == "keys-rotated.1":
-            current = event["key"]
-        elif name == "keys-retired.1":
-            retired = dict.fromkeys(signers - {current, trusted}, event["size"]) | retired
-    require(trusted in signers, "the trusted key did not sign the ledger's chain")
+    (own,) = (entry for entry in manifest["chains"] if entry["window"] is None)
+    chains = [Chain(own, files[f"{own['folder']}/events.tsv"], "")]
+    ledger = Ledger(chains[0], trust, report)
     # Step 3.
-    stated = opened(files.pop("manifest.sig"), current)
-    require(stated == ["provenance-es bundle", f"sha256 {sha(files.pop('manifest.json')).hex()}"], "the manifest")
-    require({name: sha(data).hex() for name, data in files.items()} == manifest["files"], "the members")
-    checkpoint = opened(files["checkpoint.txt"], current)
-    require(checkpoint[0] == origin, "the checkpoint's origin")
-    for chain in manifest["chains"]:
-        window, folder = chain["window"], chain["folder"]
-        stream = "ledger" if window is None else f"w/{window}"
-        rows = list(walk(files[f"{folder}/events.tsv"], "" if window is None else origin, stream))
-        # Steps 4 and 5.
-        for leaf in chain["leaves"]:
-            node = sha(b"\0", sha(rows[0][1]["salt"], "\n", stream).hex()[:32], " ", leaf["version"], " ", leaf["head"])
-            root = root_from(node, leaf["index"], int(checkpoint[1]), leaf["proof"])
-            require(root == b64decode(checkpoint[2]) and rows[leaf["version"] - 1][2] == leaf["head"], "a leaf")
-        require((len(rows), rows[-1][2]) == (chain["version"], chain["head"]) and rows[-1][3], "the chain's end")
-        # Step 6, with every signature.
-        for version, (_, _, _, seal) in enumerate(rows, 1):
-            if seal and window is not None:
-                check_signature(key := keys[seal[0]], *seal)
-                covered = (leaf["version"] for leaf in chain["leaves"] if leaf["index"] < retired[key])
-                require(key not in retired or version <= max(covered, default=0), "a retired key signed")
-        # Step 7, as far as the commitments.
-        committed = dict(commitments([event for _, event, _, _ in rows]))
-        for number, salt, text in lines(files.get(f"{folder}/evidence.tsv", b"")):
-            require(b64encode(sha(b64decode(salt), text)).decode() == committed[int(number)], "a commitment")
-        if window is not None:
-            print(window, len(rows))
+    with report.check():
+        trust.check(note)
+    check_members(files, manifest["files"], report)
+    # Step 4.
+    checkpoint = Checkpoint(files["checkpoint.txt"], "the checkpoint")
+    report.expect(checkpoint.origin == manifest["origin"] == ledger.origin, Fault.LOG, "the origins differ")
+    report.expect(len(manifest["chains"]) > 1, Fault.UNCOVERED, "there is no window")
+    for entry in manifest["chains"]:
+        if entry is not own:
+            with report.check():
+                chains.append(Chain(entry, files[f"{entry['folder']}/events.tsv"], ledger.origin))
+    for signed in (checkpoint, *held):
+        with report.check():
+            trust.check(signed, signed.size)
+    for earlier in held:
+        with report.check():
+            check_extends(checkpoint, earlier, manifest.get("extends", []))
+        with report.check():
+            check_coverage(earlier, chains, files)
+    for chain in chains:
+        with report.check():
+            check_inclusion(chain, checkpoint)
+        # Steps 5 to 7.
+        chain.check_heads(report)
+        with report.check():
+            chain.check_signatures(trust)
+            if chain.window is not None:
+                report.versions[chain.window] = len(chain.rows)
+                evidence = files.get(f"{chain.entry['folder']}/evidence.tsv", b"")
+                check_window(chain, ledger, evidence, manifest["content"] == "all", report)
+
+
+def verify(path, keys, held=()):
+    """Reports on a bundle, given the verifier keys that you trust and the bytes of any checkpoints that you hold."""
+    report = Report()
+    with report.check(), reading(Fault.NOTE, "the manifest"):
+        take_steps(unzip(path), Trust(keys), held, report)
+    return report
+
+
+def main(path, key, *checkpoints):
+    report = verify(path, [key], [Path(checkpoint).read_bytes() for checkpoint in checkpoints])
+    if report.findings:
+        findings = (f"{finding.fault.kind or 'incomplete'}: {finding}" for finding in report.findings)
+        sys.exit("\n".join([report.verdict, *findings]))
+    for window, version in report.versions.items():
+        print(window, version)
 
 
 if __name__ == "__main__":
