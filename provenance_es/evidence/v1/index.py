@@ -1,9 +1,8 @@
 """Which segments hold which terms. Only a term's newest postings are read, so a query's cost is bounded."""
 
 from array import array
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
-from functools import partial
 from itertools import accumulate, chain, pairwise
 
 from provenance_es.evidence.v1.terms import is_identifier
@@ -18,22 +17,28 @@ class Index:
     newest = POSTINGS
 
     def __init__(self) -> None:
-        self.postings: defaultdict[bytes, array[int]] = defaultdict(partial(array, "i"))
+        # Most terms come once. Those of one segment share an array, so an array of one is never changed.
+        self.postings: dict[bytes, array[int]] = {}
 
     def add(self, segment: int, terms: Collection[bytes], joins: bool) -> Collection[bytes]:
         """Returns the terms that are new to the segment."""
         postings = self.postings
         if joins:
             terms = [term for term in terms if term not in postings or postings[term][-1] != segment]
+        alone = array("i", [segment])
         for term in terms:
-            postings[term].append(segment)
+            if len(earlier := postings.setdefault(term, alone)) > 1:
+                earlier.append(segment)
+            elif earlier is not alone:
+                postings[term] = earlier + alone
         return terms
 
     def remove(self, terms: Iterable[bytes]) -> None:
         """Undoes the last `add`."""
         for term in terms:
-            self.postings[term].pop()
-            if not self.postings[term]:
+            if len(self.postings[term]) > 1:
+                self.postings[term].pop()
+            else:
                 del self.postings[term]
 
     def sweep(self) -> None:
@@ -68,7 +73,8 @@ class Index:
         weights = []
         for holding in (min(unread, self.newest), 0):
             supposed = type(self)()
-            supposed.postings[term].extend([*self.postings.get(term, ())[-self.newest :], *[messages] * holding] or [0])
+            known = self.postings.get(term, ())[-self.newest :]
+            supposed.postings[term] = array("i", [*known, *[messages] * holding] or [0])
             weights.append(supposed.weights([term], -1, messages, 1)[term])
         return weights[0], weights[1]
 
