@@ -1,8 +1,6 @@
 """Lossless JSON for messages: lone surrogates and big integers survive, and NaN is refused."""
 
 import json
-from collections.abc import Sequence
-from operator import is_
 from typing import Any
 
 from pydantic import BaseModel
@@ -101,36 +99,3 @@ def clone(value: Any) -> Any:
                 copy[key] = clone(child)
         return copy
     return [clone(child) for child in value] if type(value) is list else value
-
-
-class Copier:
-    """Makes deep copies of a list of messages again and again, and walks only those that are new at its end.
-
-    It lists every dict and list once, with where each hangs. The messages must not change meanwhile.
-    """
-
-    def __init__(self) -> None:
-        self._messages: list[Message] = []
-        self._nodes: list[Any] = []
-        # By place among the nodes: each message, and each other node with its parent and its key there.
-        self._roots: list[int] = []
-        self._links: list[tuple[int, Any, int]] = []
-
-    def copies(self, messages: Sequence[Message]) -> list[Message]:
-        if len(messages) < len(self._messages) or not all(map(is_, self._messages, messages)):
-            self._messages, self._nodes, self._roots, self._links = [], [], [], []
-        for message in messages[len(self._messages) :]:
-            self._roots.append(self._walk(message))
-            self._messages.append(message)
-        nodes = [node.copy() for node in self._nodes]
-        for parent, key, child in self._links:
-            nodes[parent][key] = nodes[child]
-        return list(map(nodes.__getitem__, self._roots))
-
-    def _walk(self, node: Any) -> int:
-        place = len(self._nodes)
-        self._nodes.append(node)
-        for key, child in node.items() if type(node) is dict else enumerate(node):
-            if type(child) in (dict, list):
-                self._links.append((place, key, self._walk(child)))
-        return place

@@ -11,8 +11,9 @@ from provenance_es.evidence.v1 import wording
 from provenance_es.evidence.v1.reader import Shown
 from provenance_es.formats import BY_VERSION, FORMATS
 from provenance_es.formats.base import Format
+from provenance_es.formats.memo import Copier, Memo
 from provenance_es.formats.order import alternating, without_repeats
-from provenance_es.jsontext import Copier, Message, clone
+from provenance_es.jsontext import Message, clone
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ class Views:
         self._shown: dict[bytes, list[Shown]] = {}
         self._messages: list[Message] = []
         self._numbers: list[int | None] = []
-        self._copier = Copier()
+        self._memo, self._copier = Memo(), Copier()
         self._needs_fit = False
 
     def _assemble(self, slots: tuple[Slot, ...], version: int) -> None:
@@ -114,12 +115,14 @@ class Views:
         form = BY_VERSION[turn.version][state.format]
         # A turn with no policy is one slot by itself, as the report shows it.
         if state.observing or not turn.policy or not (self._needs_fit or turn.met):
-            return list(map(form.hand_back, self._copier.copies(self._messages))), self._numbers.copy(), frozenset()
-        shown = form.fit(list(zip(self._messages, self._numbers, strict=True)), frame, turn.met)
+            return self._handed_back(form, self._messages), self._numbers.copy(), frozenset()
+        shown = form.fit(list(zip(self._messages, self._numbers, strict=True)), frame, turn.met, self._memo)
         same = set(map(id, self._messages))
         fitted = frozenset(number for message, number in shown if number is not None and id(message) not in same)
-        copies = self._copier.copies([message for message, _ in shown])
-        return list(map(form.hand_back, copies)), [number for _, number in shown], fitted
+        return self._handed_back(form, [message for message, _ in shown]), [number for _, number in shown], fitted
+
+    def _handed_back(self, form: Format, messages: list[Message]) -> list[Message]:
+        return self._copier.copies(self._memo.each(form.hand_back, messages))
 
     def _order(self, turn: Turn) -> Callable[[Format, Iterable[Shown]], list[Shown]] | None:
         """Another pruner's request is shown as it was sent."""

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 
 from provenance_es.domain.events import Role
 from provenance_es.errors import InvalidMessageError
+from provenance_es.formats.memo import Memo
 from provenance_es.formats.v1.media import media_tokens
 from provenance_es.jsontext import Message, decode, dumps, encode
 
@@ -222,7 +223,7 @@ class Format(ABC):
         return [(data if each is value else encode(each), each, self.read(each)) for each in self.unwrap(value)]
 
     def hand_back(self, message: Message) -> Message:
-        """A private copy of a stored message, as its caller gave it."""
+        """A stored message as its caller gave it. It changes only a copy."""
         return message
 
     def read_system(self, system: Any) -> list[Block]:
@@ -275,10 +276,11 @@ class Format(ABC):
         """Whether a view that holds this message must go through `fit`."""
         return False
 
-    def fit(self, shown: list[Shown], frame: list[Any], met: int) -> list[Shown]:
+    def fit(self, shown: list[Shown], frame: list[Any], met: int, memo: Memo) -> list[Shown]:
         """A view under those of the provider's rules that no single segment can keep. It changes only copies.
 
         `frame` holds the system prompt and the tools, and `met` the traits that the conversation has shown.
+        `memo` lasts from one view to the next.
         """
         return shown
 

@@ -87,7 +87,8 @@ class Index:
             if total < least:
                 fewest, total = fewest + 1, total + weight
         found = {key: 0 for key, count in Counter(chain.from_iterable(newest)).items() if count >= fewest}
+        keys = set(found)
         for postings, weight in zip(newest, weights.values(), strict=True) if found else ():
-            for key in found.keys() & postings:
+            for key in keys.intersection(postings):
                 found[key] += weight
         return {key: weight for key, weight in found.items() if weight >= least}

@@ -12,6 +12,7 @@ from provenance_es.evidence.texts import Texts
 from provenance_es.evidence.v1.wording import tool_name
 from provenance_es.evidence.v2 import calls, wording
 from provenance_es.evidence.v2.terms import names
+from provenance_es.evidence.v2.text_index import TextIndex
 from provenance_es.formats.base import Block
 from provenance_es.record.signing import b64
 
@@ -28,8 +29,8 @@ _LOST_LISTED = 8
 
 
 class Notes:
-    def __init__(self, texts: Texts, meter: Meter) -> None:
-        self._state, self._texts, self._meter = texts.state, texts, meter
+    def __init__(self, texts: Texts, text_index: TextIndex, meter: Meter) -> None:
+        self._state, self._texts, self._text_index, self._meter = texts.state, texts, text_index, meter
         self._names: dict[tuple[int, bytes], list[str]] = {}
 
     @property
@@ -156,7 +157,7 @@ class Notes:
 
     def _calls(self, key: int) -> list[tuple[calls.Call, Block]]:
         blocks = (b for reading in self._texts.readings(self._state.history.segment(key)) for b in reading.blocks)
-        return [(calls.read_call(block, self._state.policy.tools), block) for block in blocks if block.kind == "call"]
+        return [(self._text_index.call(block), block) for block in blocks if block.kind == "call"]
 
     def _described(self, keys: Sequence[int]) -> list[str]:
         return list(dict.fromkeys(_gist(*each) for key in keys for each in self._calls(key)[:3]))

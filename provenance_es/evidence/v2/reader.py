@@ -38,7 +38,7 @@ class Reader(reader.Reader):
 
     def __init__(self, texts: Texts, plugins: Plugins) -> None:
         super().__init__(texts, plugins)
-        self.finder, self.writer = Search(texts, self.text_index), Notes(texts, self.meter)
+        self.finder, self.writer = Search(texts, self.text_index), Notes(texts, self.text_index, self.meter)
 
     @classmethod
     def shown(cls, texts: Texts, form: Format, slot: Slot) -> list[Shown]:

@@ -11,6 +11,7 @@ from provenance_es.evidence.v1 import relevance, scores
 from provenance_es.evidence.v1.terms import is_identifier
 from provenance_es.evidence.v2 import answers, calls
 from provenance_es.evidence.v2.terms import terms
+from provenance_es.evidence.v2.text_index import TextIndex
 
 # How many of the last messages say what the agent is working on.
 LATELY = 24
@@ -26,6 +27,8 @@ _PROSE, _NO_FILE = 60, 40
 
 
 class Scores(scores.Scores):
+    text_index: TextIndex
+
     def lately(self) -> list[int]:
         """The last messages of the conversation, the newest first."""
         numbers, number = list[int](), self.state.tip
@@ -37,7 +40,7 @@ class Scores(scores.Scores):
     def _files(self, numbers: Sequence[int]) -> list[tuple[str, str]]:
         readings = (self.texts.reading(n) for n in numbers if self.state.history[n].traits & h.CALLS)
         made = (block for reading in readings if reading for block in reading.blocks if block.kind == "call")
-        named = (target for block in made for target in calls.read_call(block, self.state.policy.tools).targets)
+        named = (target for block in made for target in self.text_index.call(block).targets)
         return [place for place in map(calls.place, named) if "." in place[1]]
 
     def score(self, keys: Numbers, kept: frozenset[int]) -> Scoring:

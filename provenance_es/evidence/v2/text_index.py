@@ -29,7 +29,7 @@ _RULES_COMPARED = 8
 _NEAR = 40
 _CUE_TERMS = terms("never always must don mustn shouldn dont avoid make sure remember only stop going forward ever")
 _EVERY_RULE = b"rules"
-_CACHED_RULES = 4096
+_CACHED_RULES, _CACHED_CALLS = 4096, 256
 
 
 class Index(index.Index):
@@ -78,6 +78,16 @@ class TextIndex(text_index.TextIndex):
         self._survey = Survey()
         # The `rule_terms` of the messages that were met or compared lately.
         self._rule_terms: dict[int, tuple[bytes, ...]] = {}
+        self._calls: dict[tuple[str, str], calls.Call] = {}
+
+    def call(self, block: Block) -> calls.Call:
+        """Each prune asks again about the calls in the view. The result is shared, and must not be changed."""
+        key = block.name, block.text
+        if key not in self._calls:
+            if len(self._calls) >= _CACHED_CALLS:
+                self._calls.clear()
+            self._calls[key] = calls.read_call(block, self._state.policy.tools)
+        return self._calls[key]
 
     def _sweep(self) -> None:
         self.index.sweep()
@@ -181,7 +191,7 @@ class TextIndex(text_index.TextIndex):
     def _survey_results(self, survey: Survey, reading: Reading, prints: Prints, before: Segment | None) -> None:
         made = self.so_far(before).answered_by(reading)
         for block, known, (flagged, texts) in zip(made, prints.calls, _results(reading.blocks), strict=True):
-            call = calls.read_call(block, self._state.policy.tools) if block else None
+            call = self.call(block) if block else None
             survey.failures.append(calls.has_failed(call, flagged, texts))
             if block is None or call is None:
                 continue
@@ -294,7 +304,7 @@ class TextIndex(text_index.TextIndex):
             return True
         before = row._replace(last=number - 1) if row.first < number else None
         for block, (_, texts) in zip(self.so_far(before).answered_by(reading), _results(reading.blocks), strict=True):
-            topic = block and calls.topic(calls.read_call(block, self._state.policy.tools), "\n".join(texts))
+            topic = block and calls.topic(self.call(block), "\n".join(texts))
             is_open = topic and topic.stands and _trail("state", topic.name) not in ends
             if topic and is_open and max(self.along(_trail("ended", topic.name), 4), default=-1) <= number:
                 return False

@@ -18,6 +18,7 @@ from provenance_es.formats.base import (
     SoFar,
     field,
 )
+from provenance_es.formats.memo import Memo
 from provenance_es.formats.v1 import anthropic
 from provenance_es.formats.v2 import bound, claude, marks, media
 from provenance_es.formats.v2.claude import parts
@@ -95,14 +96,14 @@ class Anthropic(anthropic.Anthropic):
     def needs_fit(self, message: Message) -> bool:
         return message["role"] == "system" or bool(bound.citations(message["content"])) or claude.needs_fit(message)
 
-    def fit(self, shown: list[Shown], frame: list[Any], met: int) -> list[Shown]:
-        shown = claude.citations_resolved(claude.server_tools_paired(claude.compaction_first(shown)))
+    def fit(self, shown: list[Shown], frame: list[Any], met: int, memo: Memo) -> list[Shown]:
+        shown = claude.citations_resolved(claude.servers_parts_placed(shown, memo), memo)
         if met & h.LATE:
             shown = self._late_results_called(shown)
         first: Message = next((message for message, _ in shown if message["role"] != "system"), {})
         if first.get("role") != "user" and not any(map(claude.is_compaction, parts(first))):
             shown = [(self.say("user", OPENING), None), *shown]
-        return marks.within_limit(claude.system_after_user(shown), frame)
+        return marks.within_limit(claude.system_after_user(shown), frame, memo)
 
     def _late_results_called(self, shown: list[Shown]) -> list[Shown]:
         """A result whose running call has left the view gets a call of ours."""

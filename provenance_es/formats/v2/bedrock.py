@@ -19,6 +19,7 @@ from provenance_es.formats.base import (
     Specification,
     field,
 )
+from provenance_es.formats.memo import Memo
 from provenance_es.formats.v2.bound import signed
 from provenance_es.formats.v2.claude import system_after_user
 from provenance_es.formats.v2.parted import Parted, Paths, base64_of, media, require_speaker
@@ -130,16 +131,19 @@ class BedrockConverse(Parted):
     def needs_fit(self, message: Message) -> bool:
         return message["role"] == "system" or _has(message, "cachePoint")
 
-    def fit(self, shown: list[Shown], frame: list[Any], met: int) -> list[Shown]:
+    def fit(self, shown: list[Shown], frame: list[Any], met: int, memo: Memo) -> list[Shown]:
         """System messages go where Claude takes them, and only the newest cache points stay."""
         if next((message["role"] for message, _ in shown if message["role"] != "system"), "") != "user":
             shown = [(self.say("user", OPENING), None), *shown]
         system, tools = frame
         framing = (*(system if isinstance(system, list) else ()), *self.tool_list(tools or ()))
         room = _MOST_CACHE_POINTS - sum(isinstance(each, dict) and "cachePoint" in each for each in framing)
-        fitted, long_follows = system_after_user(shown), False
-        for place, (message, number) in reversed(list(enumerate(fitted))):
-            kept = []
+        fitted, long_follows = list(system_after_user(shown)), False
+        for place, bare in reversed(list(enumerate(memo.each(_without_points, [message for message, _ in fitted])))):
+            (message, number), kept = fitted[place], []
+            if room <= 0 or bare is message:
+                fitted[place] = bare, number
+                continue
             for part in reversed(message["content"]):
                 if "cachePoint" in part:
                     # One for five minutes may not precede one for an hour.
@@ -225,6 +229,11 @@ def _media(kind: str, body: Message, part: Message, trust: Role, call: str) -> B
         return Block("media", trust, source["text"] if "content" not in source else dumps(source), part, call=call)
     named = "text" if body.get("format") in _TEXT_DOCUMENTS else f"{kind} {body.get('format')}"
     return media(named, source.get("bytes"), part, trust, call)
+
+
+def _without_points(message: Message) -> Message:
+    kept = [part for part in message["content"] if "cachePoint" not in part]
+    return {**message, "content": kept} if len(kept) < len(message["content"]) else message
 
 
 def _has(message: Message, *kinds: str) -> bool:

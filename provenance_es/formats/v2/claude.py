@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 
 from provenance_es.domain import history as h
 from provenance_es.formats.base import CITATIONS, Block, Bonds, Shown
+from provenance_es.formats.memo import Memo
 from provenance_es.formats.v2.bound import signed, without
 from provenance_es.formats.v2.marks import has_marks
 from provenance_es.jsontext import Message, dumps
@@ -68,11 +69,19 @@ def bonds(message: Message) -> Bonds:
 
 
 def needs_fit(message: Message) -> bool:
-    found = parts(message)
-    return bool(found or "cache_control" in message or "tool_calls" in message) and (
-        has_marks(message)
-        or any(_server_call(part) or _server_result(part) or is_compaction(part) or _caller(part) for part in found)
+    may = parts(message) or "cache_control" in message or "tool_calls" in message
+    return bool(may) and (has_marks(message) or _has_servers_parts(message))
+
+
+def _has_servers_parts(message: Message) -> bool:
+    return any(
+        _server_call(part) or _server_result(part) or is_compaction(part) or _caller(part) for part in parts(message)
     )
+
+
+def servers_parts_placed(shown: list[Shown], memo: Memo) -> list[Shown]:
+    has_any = any(memo.each(_has_servers_parts, [message for message, _ in shown]))
+    return _server_tools_paired(_compaction_first(shown)) if has_any else shown
 
 
 def _rewritten(shown: list[Shown], rewrite: Callable[[int, Message], Message | None]) -> Iterator[Shown]:
@@ -86,7 +95,7 @@ def _rewritten(shown: list[Shown], rewrite: Callable[[int, Message], Message | N
             yield {**message, "content": new or ""}, number
 
 
-def compaction_first(shown: list[Shown]) -> list[Shown]:
+def _compaction_first(shown: list[Shown]) -> list[Shown]:
     """The API ignores all that precedes the newest compaction block, so that block opens the view."""
     replies = ((place, message) for place, (message, _) in enumerate(shown) if message["role"] == "assistant")
     found = [(place, part) for place, message in replies for part in parts(message) if is_compaction(part)]
@@ -111,7 +120,7 @@ def _still_running(shown: list[Shown]) -> set[str]:
     return running
 
 
-def server_tools_paired(shown: list[Shown]) -> list[Shown]:
+def _server_tools_paired(shown: list[Shown]) -> list[Shown]:
     """A prune keeps a call with its result. If an erasure, a proposal or the user parts them, both go."""
     said = (part for message, _ in shown if message["role"] == "assistant" for part in parts(message))
     valid, called, answered = {*map(_server_result, said), *_still_running(shown)}, set[str](), set[str]()
@@ -130,8 +139,14 @@ def server_tools_paired(shown: list[Shown]) -> list[Shown]:
     return list(_rewritten(shown, paired))
 
 
-def citations_resolved(shown: list[Shown]) -> list[Shown]:
+def _cites(message: Message) -> bool:
+    return any(part.get(CITATIONS) for part in parts(message))
+
+
+def citations_resolved(shown: list[Shown], memo: Memo) -> list[Shown]:
     """Citations go at an edit before them. A reply that came after the edit may still name a source that has left."""
+    if not any(memo.each(_cites, [message for message, _ in shown])):
+        return shown
     sources, before = Counter[str](), []
     for message, _ in shown:
         before.append(sources)
@@ -150,6 +165,8 @@ def citations_resolved(shown: list[Shown]) -> list[Shown]:
 
 def system_after_user(shown: list[Shown], may_stay: Callable[[int], bool] = lambda place: False) -> list[Shown]:
     """A system message follows a user's turn and may not precede one. It waits for the next such place."""
+    if "system" not in [message["role"] for message, _ in shown]:
+        return shown
     placed: list[Shown] = []
     waiting: list[Shown] = []
     # The last place for one, should no other come.

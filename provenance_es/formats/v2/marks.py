@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from provenance_es.formats.base import Shown
+from provenance_es.formats.memo import Memo
 from provenance_es.jsontext import Message
 
 MARK = "cache_control"
@@ -48,9 +49,13 @@ def _is_long(mark: Any) -> bool:
     return isinstance(mark, dict) and mark.get("ttl") == "1h"
 
 
-def within_limit(shown: list[Shown], frame: list[Any]) -> list[Shown]:
+def _bare(message: Message) -> Message | None:
+    return unmarked(message) if has_marks(message) else None
+
+
+def within_limit(shown: list[Shown], frame: list[Any], memo: Memo) -> list[Shown]:
     """Keeps the newest marks that `frame` leaves room for. One for five minutes may not precede one for an hour."""
-    marked = [(place, marks) for place, (message, _) in enumerate(shown) if (marks := list(marks_in(message)))]
+    marked = [(place, bare) for place, bare in enumerate(memo.each(_bare, [message for message, _ in shown])) if bare]
     room, long_follows = _MOST - sum(1 for _ in marks_in(frame)) if marked else 0, False
 
     def stays(mark: Any) -> bool:
@@ -61,8 +66,10 @@ def within_limit(shown: list[Shown], frame: list[Any]) -> list[Shown]:
         return True
 
     fitted = list(shown)
-    for place, marks in reversed(marked):
+    for place, bare in reversed(marked):
         message, number = shown[place]
-        if len(list(marks_in(fewer := unmarked(message, stays)))) < len(marks):
+        if room <= 0:
+            fitted[place] = bare, number
+        elif len(list(marks_in(fewer := unmarked(message, stays)))) < len(list(marks_in(message))):
             fitted[place] = fewer, number
     return fitted

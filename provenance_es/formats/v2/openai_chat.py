@@ -6,6 +6,7 @@ from typing import Any
 from provenance_es.domain import history as h
 from provenance_es.domain.events import Role
 from provenance_es.formats.base import Block, Bonds, Pairing, Reading, Shown
+from provenance_es.formats.memo import Memo
 from provenance_es.formats.v1 import openai_chat
 from provenance_es.formats.v2 import bound, claude, marks, media
 from provenance_es.jsontext import Message, utf8
@@ -72,11 +73,11 @@ class OpenAIChat(openai_chat.OpenAIChat):
     def needs_fit(self, message: Message) -> bool:
         return claude.needs_fit(message)
 
-    def fit(self, shown: list[Shown], frame: list[Any], met: int) -> list[Shown]:
+    def fit(self, shown: list[Shown], frame: list[Any], met: int, memo: Memo) -> list[Shown]:
         if met & h.INTERJECTED:
             shown = claude.system_after_user(shown, _placed_by_caller(shown).__contains__)
-        if any(claude.needs_fit(message) for message, _ in shown):
-            shown = marks.within_limit(claude.server_tools_paired(claude.compaction_first(shown)), frame)
+        if any(memo.each(claude.needs_fit, [message for message, _ in shown])):
+            shown = marks.within_limit(claude.servers_parts_placed(shown, memo), frame, memo)
         if met & (h.REASONED | h.SIGNED):
             shown = [(_as_demanded(m, met), n) if n is None and m["role"] == "assistant" else (m, n) for m, n in shown]
         return shown

@@ -4,6 +4,7 @@ from typing import Any
 
 from provenance_es.domain import history as h
 from provenance_es.formats.base import EMPTY, NO_RESULT, UNKNOWN_TOOL, Block, Bonds, Pairing, Reading, Shown, SoFar
+from provenance_es.formats.memo import Memo
 from provenance_es.formats.v1 import openai_responses
 from provenance_es.formats.v2 import bound, media
 from provenance_es.jsontext import Message, canonical, dumps
@@ -169,9 +170,9 @@ class OpenAIResponses(openai_responses.OpenAIResponses):
     def needs_fit(self, message: Message) -> bool:
         return message.get("type") == "program_output" or _program(message) is not None
 
-    def fit(self, shown: list[Shown], frame: list[Any], met: int) -> list[Shown]:
+    def fit(self, shown: list[Shown], frame: list[Any], met: int, memo: Memo) -> list[Shown]:
         """A prune keeps a late output with its call, and a program with its steps. This mends what else parts them."""
-        if not (met & h.LATE or any(self.needs_fit(item) for item, _ in shown)):
+        if not (met & h.LATE or any(memo.each(self.needs_fit, [item for item, _ in shown]))):
             return shown
         fitted: list[Shown] = []
         waiting, seen, programs = set[str](), set[str](), set[str | None]()

@@ -11,7 +11,7 @@ from provenance_es.domain.events import Role
 from provenance_es.errors import InvalidMessageError
 from provenance_es.formats.base import EMPTY, OPENING, Block, Format, Pairing, Reading, SoFar
 from provenance_es.formats.v2.media import of_file
-from provenance_es.jsontext import Message
+from provenance_es.jsontext import Message, clone
 
 # Raw bytes are stored as an object with this one key, and are handed back as bytes. Text is handed back as text.
 _RAW = "base64"
@@ -53,6 +53,7 @@ class Parted(Format):
         return dict(_stored(message, self.blobs))
 
     def hand_back(self, message: Message) -> Message:
+        message = clone(message) if any(_places(message, self.blobs)) else message
         for holder, key in _places(message, self.blobs):
             if isinstance(holder[key], dict):
                 holder[key] = b64decode(base64_of(holder[key]))

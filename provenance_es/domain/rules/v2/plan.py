@@ -77,6 +77,7 @@ class _Planner:
         self._last_same = {slot.segment.same: slot.key for slot in scene.slots}
         self._last_like = {slot.segment.like: slot.key for slot in scene.slots}
         self._light: set[int] = set()
+        self._lasting, self._finished = self._persons_words()
 
     def _to_be_answered(self, newest: Slot) -> Slot:
         """A system message or a reminder at the end does not take the place of what the model must answer."""
@@ -158,23 +159,25 @@ class _Planner:
             rank < h.TASK and any(self.state.history[key].traits & h.CUED for key in outdating(self.state, slot.key))
         ), slot.key
 
-    def _persons_words(self, lasting: bool) -> list[Slot]:
-        """Rules and statements are lasting. Questions and one-off requests are not. The best come first."""
+    def _persons_words(self) -> tuple[list[Slot], list[Slot]]:
+        """Rules and statements, which last; and questions and one-off requests. The best of each come first."""
         found = (
             slot
             for slot in self.rest
             if slot.segment.traits & h.PRESUMED
             and slot.segment.rank > h.ACKNOWLEDGEMENT
-            and bool(slot.segment.rank >= h.STATEMENT or slot.segment.traits & h.CUED) == lasting
             and not (self._is_duplicate(slot) or self._is_old_copy(slot))
         )
-        return sorted(found, key=self._rank, reverse=True)
+        lasting, finished = list[Slot](), list[Slot]()
+        for slot in sorted(found, key=self._rank, reverse=True):
+            (lasting if slot.segment.rank >= h.STATEMENT or slot.segment.traits & h.CUED else finished).append(slot)
+        return lasting, finished
 
     def keep_rules_and_facts(self) -> None:
         """First each of them, a long one as an excerpt; then long ones whole; then the openings of their answers."""
         packer, limit = self.packer, self._within(self.shares.presumed)
         share, longest = limit, max(part(self.shares.presumed, self.room) // 5, SMALLEST)
-        words = [s for s in self._persons_words(True) if packer.take(s, with_words(s, longest), limit, framed=False)]
+        words = [s for s in self._lasting if packer.take(s, with_words(s, longest), limit, framed=False)]
         for slot in words:
             if slot.segment.rank >= h.STATEMENT and slot.segment.words <= 2 * longest:
                 packer.take(slot, with_words(slot), limit, framed=False)
@@ -239,8 +242,8 @@ class _Planner:
 
     def _keep_finished_requests(self, limit: int) -> None:
         """The shorter first, and none while a rule or a statement has had to go."""
-        if all(slot.key in self.packer.kept for slot in self._persons_words(True)):
-            for slot in sorted(self._persons_words(False), key=lambda slot: with_words(slot).bit_length()):
+        if all(slot.key in self.packer.kept for slot in self._lasting):
+            for slot in sorted(self._finished, key=lambda slot: with_words(slot).bit_length()):
                 self.packer.take(slot, with_words(slot, _PIECE), limit)
 
     def keep_by_score(self) -> None:
