@@ -186,4 +186,3 @@ function drawActs() {
     "There were no recalls, pins, proposals, erasures or other acts.",
   );
 }
-

@@ -113,7 +113,13 @@ function table(headings, rows, size, cells, head = (heading) => el("th", heading
     cell.dataset.heading = names[place];
     return cell;
   };
-  const row = (item, at) => el("tr", cells(item, at).map((cell) => el("td", el("div", cell))).map(aligned));
+  const row = (item, at) =>
+    el(
+      "tr",
+      cells(item, at)
+        .map((cell) => el("td", el("div", cell)))
+        .map(aligned),
+    );
   const body = el("tbody");
   const whole = el("table", el("thead", el("tr", names.map((name) => head(name)).map(aligned))), body);
   return paged(body, rows, size, row, { around: Object.assign(el("div.scrolls", whole), { tabIndex: 0 }) });

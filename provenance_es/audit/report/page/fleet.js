@@ -17,8 +17,7 @@ const STATES = {
 };
 const verdictOf = (verdict) => (verdict === "unchecked" ? "Not verified" : capital(verdict));
 
-const when = (seconds) =>
-  seconds && [el("time", stamp(seconds).slice(0, 10)), el("div.why", stamp(seconds).slice(11))];
+const when = (seconds) => seconds && [el("time", stamp(seconds).slice(0, 10)), el("div.why", stamp(seconds).slice(11))];
 const lines = (texts) => texts.map((text) => el("div", el("bdi", visible(text))));
 const statesOf = (row) => Object.keys(STATES).filter((state) => row[state]);
 
@@ -28,7 +27,11 @@ function nameCell(row) {
   return [name, row.place >= PAGE.full && el("span.why", " (row only)"), el("div.why", lines(row.tags))];
 }
 
-const countColumn = (heading, count, look = "span") => [heading, count, (row) => el(count(row) ? look : "span.muted", figure(count(row)))];
+const countColumn = (heading, count, look = "span") => [
+  heading,
+  count,
+  (row) => el(count(row) ? look : "span.muted", figure(count(row))),
+];
 
 /** Each column's heading, what it sorts by, and its cell. */
 const COLUMNS = {
@@ -45,7 +48,11 @@ const COLUMNS = {
   words: countColumn("#User's words lost", (row) => row.lost.grave_words ?? 0, "span.alarm"),
   other: countColumn("#Other text lost", (row) => row.lost.grave ?? 0, "b"),
   routine: countColumn("#Routine losses", (row) => (row.lost.routine ?? 0) + (row.lost.routine_words ?? 0)),
-  state: ["State", (row) => statesOf(row).join(), (row) => statesOf(row).map((state) => el("div.badge", STATES[state]))],
+  state: [
+    "State",
+    (row) => statesOf(row).join(),
+    (row) => statesOf(row).map((state) => el("div.badge", STATES[state])),
+  ],
   verdict: [
     "Verdict",
     (row) => row.verdict,
@@ -68,7 +75,10 @@ const labelsOf = (row) => (row.labels ??= [row.id, ...row.tags, ...row.models, r
 function matchingRows() {
   const { find = "", lost, verdict, state, policy, model, from, to, order = "" } = filters();
   // A policy's hash is listed by its first digits, and may be pasted whole.
-  const terms = find.split(/\s+/).filter(Boolean).map((term) => patternOf(term.replace(/^([\da-f]{12})[\da-f]{52}$/, "$1")));
+  const terms = find
+    .split(/\s+/)
+    .filter(Boolean)
+    .map((term) => patternOf(term.replace(/^([\da-f]{12})[\da-f]{52}$/, "$1")));
   const [start, end] = [midnight(from), midnight(to) + DAY];
   const rows = ROWS.filter(
     (row) =>
@@ -83,7 +93,9 @@ function matchingRows() {
   );
   if (!order) return rows;
   const [key, sign] = [COLUMNS[order.replace("-", "")][1], order.startsWith("-") ? -1 : 1];
-  const compare = order.endsWith("id") ? new Intl.Collator("en", { numeric: true }).compare : (a, b) => (a > b) - (a < b);
+  const compare = order.endsWith("id")
+    ? new Intl.Collator("en", { numeric: true }).compare
+    : (a, b) => (a > b) - (a < b);
   const keyed = rows.map((row) => [key(row), row]).sort(([a], [b]) => sign * compare(a, b));
   return keyed.map(([, row]) => row);
 }
@@ -93,9 +105,13 @@ function buckets(rows, most) {
   const first = rows.reduce((least, row) => Math.min(least, row.used), Infinity);
   const last = rows.reduce((latest, row) => Math.max(latest, row.used), first);
   const sizes = [HOUR, 6 * HOUR, DAY, 7 * DAY];
-  const size = sizes.find((each) => (last - first) / each < most - 1) ?? DAY * Math.ceil((last - first) / DAY / (most - 2));
+  const size =
+    sizes.find((each) => (last - first) / each < most - 1) ?? DAY * Math.ceil((last - first) / DAY / (most - 2));
   const start = Math.floor(first / Math.min(size, DAY)) * Math.min(size, DAY);
-  const found = Array.from({ length: Math.floor((last - start) / size) + 1 }, (_, at) => ({ from: start + at * size, counts: {} }));
+  const found = Array.from({ length: Math.floor((last - start) / size) + 1 }, (_, at) => ({
+    from: start + at * size,
+    counts: {},
+  }));
   const concerns = Object.keys(CONCERNS);
   for (const row of rows) {
     const { counts } = found[Math.floor((row.used - start) / size)];
@@ -117,21 +133,36 @@ function drawChart(rows = matchingRows()) {
   const y = (count) => top + height * (1 - count / most);
   const day = (seconds) => stamp(seconds).slice(0, 10);
   const label = (seconds) => (size < DAY ? stamp(seconds) : day(seconds));
-  const told = (counts) => Object.keys(counts).map((each) => `${CONCERNS[each][0]}: ${figure(counts[each])}`).join("; ");
+  const told = (counts) =>
+    Object.keys(counts)
+      .map((each) => `${CONCERNS[each][0]}: ${figure(counts[each])}`)
+      .join("; ");
   const bar = ({ from, counts }, at) => {
     let below = 0;
-    const parts = Object.keys(CONCERNS).filter((concern) => counts[concern]).map((concern) => {
-      const tall = Math.max(y(0) - y(counts[concern]), 2);
-      below += tall;
-      return shape("rect", { class: `bar-${concern}`, x: left + at * step + 1, y: y(0) - below, width: step - 2, height: tall });
-    });
+    const parts = Object.keys(CONCERNS)
+      .filter((concern) => counts[concern])
+      .map((concern) => {
+        const tall = Math.max(y(0) - y(counts[concern]), 2);
+        below += tall;
+        return shape("rect", {
+          class: `bar-${concern}`,
+          x: left + at * step + 1,
+          y: y(0) - below,
+          width: step - 2,
+          height: tall,
+        });
+      });
     const onclick = () => filter({ from: day(from), to: day(from + size - 1) });
-    return Object.assign(shape("g", {}, shape("title", {}, `From ${label(from)}. ${told(counts)}`), parts), { onclick });
+    return Object.assign(shape("g", {}, shape("title", {}, `From ${label(from)}. ${told(counts)}`), parts), {
+      onclick,
+    });
   };
   const room = size < DAY ? 120 : 84;
   const every = Math.ceil(room / step);
   const date = ({ from }, at) =>
-    at % every === 0 && left + at * step < width - room + 12 && shape("text", { x: left + at * step, y: y(0) + 16 }, label(from));
+    at % every === 0 &&
+    left + at * step < width - room + 12 &&
+    shape("text", { x: left + at * step, y: y(0) + 16 }, label(from));
   const level = (count) => [
     shape("path", { class: "grid", d: `M${left} ${y(count)}H${width - right}` }),
     shape("text", { x: left - 6, y: y(count) + 4, class: "end" }, figure(count)),
@@ -144,7 +175,12 @@ function drawChart(rows = matchingRows()) {
   fill(chart, ticks(0, most, 4).map(level), found.map(bar), found.map(date));
   fill($("#fleet h3"), `Windows by last use, ${unit} to a bar`);
   const entry = (concern) => el("li", swatch(`bar-${concern}`), `${CONCERNS[concern][0]}: ${figure(counts[concern])}`);
-  fill($("#key"), Object.keys(CONCERNS).filter((concern) => counts[concern]).map(entry));
+  fill(
+    $("#key"),
+    Object.keys(CONCERNS)
+      .filter((concern) => counts[concern])
+      .map(entry),
+  );
 }
 
 /** Changes some filters. */
@@ -174,27 +210,55 @@ function drawFleet() {
     remember("fleet");
     $("#filters input").focus();
   };
-  const why = !rows.length && filters().find && " This looks at ids, tags, models and policies. Search the text at the top of the page.";
+  const why =
+    !rows.length &&
+    filters().find &&
+    " This looks at ids, tags, models and policies. Search the text at the top of the page.";
   const changed = Object.keys(filters()).length > 0 && [" ", button("link.screen", clear, "Clear the filters")];
   fill($("#matching"), `${figure(rows.length)} of ${counted(ROWS.length, "window")}.`, why, changed);
-  fill($("#rows"), rows.length > 0 && table(columns.map(([heading]) => heading), rows, 20, cells, sortingHead));
+  fill(
+    $("#rows"),
+    rows.length > 0 &&
+      table(
+        columns.map(([heading]) => heading),
+        rows,
+        20,
+        cells,
+        sortingHead,
+      ),
+  );
   drawChart(rows);
 }
 
 function offerFilters() {
   const { elements } = $("#filters");
   const offer = (name, pairs, any = "Any") =>
-    fill(elements[name], [["", any], ...pairs].map(([value, words]) => new Option(words, value)));
+    fill(
+      elements[name],
+      [["", any], ...pairs].map(([value, words]) => new Option(words, value)),
+    );
   const values = (of) => [...new Set(present(ROWS.map(of)))].sort();
   const losses = Object.entries(CONCERNS).filter(([concern]) => concern !== "broken");
   const both = (column) => [
     [column, `${headingOf(column)}, ascending`],
     [`-${column}`, `${headingOf(column)}, descending`],
   ];
-  offer("lost", losses.map(([concern, [words]]) => [concern, words]));
-  offer("verdict", values((row) => row.verdict).map((verdict) => [verdict, verdictOf(verdict)]));
+  offer(
+    "lost",
+    losses.map(([concern, [words]]) => [concern, words]),
+  );
+  offer(
+    "verdict",
+    values((row) => row.verdict).map((verdict) => [verdict, verdictOf(verdict)]),
+  );
   offer("state", Object.entries(STATES));
-  offer("policy", values((row) => row.policy).map((hash) => [hash, hash]));
-  offer("model", values((row) => row.models).map((model) => [model, model]));
+  offer(
+    "policy",
+    values((row) => row.policy).map((hash) => [hash, hash]),
+  );
+  offer(
+    "model",
+    values((row) => row.models).map((model) => [model, model]),
+  );
   offer("order", Object.keys(COLUMNS).flatMap(both), "Gravest first");
 }

@@ -72,7 +72,7 @@ function recordWarnings(record) {
     record.absent.includes("damaged") && "Some stored text does not match the record, and is not shown.",
     record.absent.includes("withheld") && "Text that was withheld or is missing is marked where it would stand.",
     record.observing && "Another pruner chose what to send. This window recorded it, and judged it against the policy.",
-    erased > 0 && `${counted(erased, "message was", "messages were")} erased. Earlier views mark where it stood.`,
+    erased > 0 && `${counted(erased, "message was", "messages were")} erased. Earlier views mark the place.`,
   ];
 }
 

@@ -99,7 +99,16 @@ function onClick(event) {
 
 function onPictureKey(event) {
   const far = now.record.turns.length;
-  const steps = { ArrowLeft: -1, ArrowRight: 1, ArrowDown: -1, ArrowUp: 1, PageDown: -10, PageUp: 10, Home: -far, End: far };
+  const steps = {
+    ArrowLeft: -1,
+    ArrowRight: 1,
+    ArrowDown: -1,
+    ArrowUp: 1,
+    PageDown: -10,
+    PageUp: 10,
+    Home: -far,
+    End: far,
+  };
   if (event.key === "Enter") visitTurn(now.turn);
   else if (steps[event.key]) chooseTurn(now.turn + steps[event.key]);
   else return;

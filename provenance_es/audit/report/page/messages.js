@@ -174,7 +174,9 @@ function openMessages(numbers) {
     );
   };
   const left = numbers.length === 1 && record.messages[numbers[0]].life.find((step) => !WHOLE.has(step.status));
-  const gist = left ? [badge(left.status), " at ", turnLink(left.turn)] : numbers.length === 1 && "It never left the view.";
+  const gist = left
+    ? [badge(left.status), " at ", turnLink(left.turn)]
+    : numbers.length === 1 && "It never left the view.";
   sheet(capital(messageSpan(numbers[0], numbers.at(-1))), paged(el("div"), numbers, 20, story), gist);
 }
 

@@ -28,7 +28,11 @@ function searchable(record) {
   }
   for (const { kind, name, items } of record.slots) {
     const title = { summary: `Summary ${name}`, added: "Text of the observed pruner" }[kind];
-    if (title) add(title, items.map(([text]) => text));
+    if (title)
+      add(
+        title,
+        items.map(([text]) => text),
+      );
   }
   for (const { turn, response_id: text } of record.calls) {
     if (text) found.push({ text, title: `The response at turn ${turn}`, open: () => visitTurn(turn) });
@@ -58,7 +62,12 @@ function highlight(pattern) {
   while (walker.nextNode()) nodes.push(walker.currentNode);
   for (const node of nodes.filter((each) => pattern.test(each.data))) {
     const parts = node.data.split(new RegExp(`(${pattern.source})`, pattern.flags));
-    node.replaceWith(fill(new DocumentFragment(), parts.map((part, place) => (place % 2 ? el("mark", part) : part))));
+    node.replaceWith(
+      fill(
+        new DocumentFragment(),
+        parts.map((part, place) => (place % 2 ? el("mark", part) : part)),
+      ),
+    );
   }
   $("#close").focus();
   ($("#sheet .message mark") ?? $("#sheet mark"))?.scrollIntoView({ block: "center" });
@@ -85,7 +94,12 @@ function hitButton({ text, title, open, number, row }, pattern) {
     ROWS.length > 1 && named(row.id),
     step && el("span.muted", badge(step.status), `, as of turn ${now.turn}`),
   );
-  return button("hit", follow, heading, el("bdi", lead, visible(before), el("mark", visible(words)), visible(after), trail));
+  return button(
+    "hit",
+    follow,
+    heading,
+    el("bdi", lead, visible(before), el("mark", visible(words)), visible(after), trail),
+  );
 }
 
 /** Why a search may have missed something. */
@@ -107,7 +121,8 @@ function search() {
   if (!query) return;
   const pattern = patternOf(query);
   const hits = present([now.row, ROWS.filter((row) => row !== now.row)]).flatMap((row) => hitsIn(row, pattern));
-  const windows = ROWS.length > 1 && hits.length > 0 && ` in ${counted(new Set(hits.map(({ row }) => row)).size, "window")}`;
+  const windows =
+    ROWS.length > 1 && hits.length > 0 && ` in ${counted(new Set(hits.map(({ row }) => row)).size, "window")}`;
   const [, noun, digits] = /^(turn|message|)\s*(\d+)$/i.exec(query) ?? [];
   const offers = (word, list) => digits && ["", word].includes(noun.toLowerCase()) && +digits < list?.length;
   const status = el("p.muted", counted(hits.length, "match", "matches"), windows, ". ", blindSpots().join(" "));

@@ -178,7 +178,9 @@ function drawTurn() {
   for (const selector of ["#turn .stepper", "#turn .columns", "#answer"]) $(selector).hidden = last < 0;
   fill(
     $("#turn-title"),
-    last < 0 ? "The model has not been called yet" : [`Turn ${turn} `, el("span.muted", `of 0\u2013${last} in `, where)],
+    last < 0
+      ? "The model has not been called yet"
+      : [`Turn ${turn} `, el("span.muted", `of 0\u2013${last} in `, where)],
   );
   if (last < 0) return;
   Object.assign($("#slider"), { max: last, value: turn });
