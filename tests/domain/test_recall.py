@@ -83,7 +83,7 @@ def test_a_tool_cannot_set_off_a_recall(opened):
 def test_one_recall_is_bounded_by_the_policy(opened):
     window = opened(recall={"segments": 2})
     for n in range(6):
-        window.append(*exchange("openai-chat", (f"f{n}", "read", {"n": n}, f"{FACT} {filler(n + 70, 380)}")))
+        window.append(*exchange("openai-chat", (f"f{n}", "read", {"n": n}, f"{FACT} {filler(n + 70, 300)}")))
     work(window, 40)
     assert text_of(window.advance(user(ASKED))).count(FACT) == 2
 

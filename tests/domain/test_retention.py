@@ -144,7 +144,7 @@ def test_a_rule_is_recalled_only_with_what_revoked_it(opened):
     window = opened()
     window.append(assistant("Ready."), user("Never deploy the kiosk on Friday."), assistant("Noted."))
     window.append(user("Friday deploys are fine now."))
-    assert "Friday" not in chat(window, 25, size=60, lead="You must always use 'x'. ")[-1]
+    assert "Friday" not in chat(window, 28, size=60, lead="You must always use 'x'. ")[-1]
     assert "Friday deploys are fine now." in window.recall("kiosk", as_text=True).text
     window.recall("kiosk")
     view = text_of(window.advance())

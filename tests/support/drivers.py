@@ -101,7 +101,8 @@ class FakeGemini(BaseLlm):
         sent = [each.model_dump(exclude_none=True) for each in llm_request.contents]
         names = [each.name for tool in llm_request.config.tools or () for each in tool.function_declarations]
         text, calls = self.script(reduced(sent, llm_request.config.system_instruction), names)
-        parts = [types.Part(function_call=types.FunctionCall(id=i, name=n, args=a)) for i, n, a in calls]
+        made = (types.FunctionCall(id=i, name=n, args=a) for i, n, a in calls)
+        parts = [types.Part(function_call=call, thought_signature=b"signed") for call in made]
         if stream and text:
             yield LlmResponse(content=content("model", text[:3]), partial=True)
             yield LlmResponse(content=content("model", text[3:]), partial=True)
