@@ -47,7 +47,8 @@ def cases(play):
 def valid(play, version):
     for talk in (talks.pruning, talks.editing, talks.erasing, talks.erasing_all, talks.observing, talks.amending):
         yield Case(talk.__name__.replace("_", "-"), "verified", None, play(talk, version).files("all"))
-    yield Case("halting", "verified", None, play(talks.halting, version).files())
+    for talk in (talks.halting, talks.instructing, talks.recalling, talks.restarting):
+        yield Case(talk.__name__, "verified", None, play(talk, version).files())
     yield Case("exported-with-calls", "verified", None, play(talks.calling, version, "all"))
     yield Case("exported-without-text", "verified", None, play(talks.pruning, version, "none"))
 
@@ -77,6 +78,11 @@ def invariants(play, version):
     for name, field in (("pruned.1", "after"), ("pruned.1", "evidence"), ("turn-taken.1", "view")):
         yield case(f"wrong-{field}-digest", "Digests linked", pruning.forged(name, setting(**{field: DIGEST})))
     yield case("wrong-observed-digest", "Digests linked", observing.forged("observed.1", setting(view=DIGEST)))
+    yield case("opened-twice", "Nothing out of place", erasing.then("opened.1", erasing.find("opened.1")[0]))
+    adopted, at, _ = amending.find("adopted.1")
+    alone = amending.having(amending.commits[:at]).then("adopted.1", adopted)
+    yield case("roll-out-without-amendment", "Nothing out of place", alone)
+    yield case("observed-out-of-turn", "Nothing out of place", observing.forged("observed.1", adding("turn")))
     yield case("tokens-understated", "Totals", pruning.forged("turn-taken.1", adding("tokens", -1)))
     for total in ("before", "after"):
         wrong = pruning.forged("pruned.1", lambda e, total=total: e["denominator"].update({total: 10**9}))
@@ -87,6 +93,15 @@ def invariants(play, version):
     hidden = observing.forged("observed.1", lambda e: e["violations"].pop(), lambda event: event["tokens"] > 150)
     yield case("over-budget-unreported", "Budget held", hidden)
     yield case("pin-pruned", "Pins kept", _pinning_what_leaves(pruning))
+    yield case("pin-not-restored", "Pins kept", _pinning_what_left(pruning))
+    twice = erasing.then("hold-set.1", {"held": True, "reason": {"n": 0, "commitment": DIGEST}})
+    yield case("piece-with-two-commitments", "Digests linked", twice)
+    yield case("slot-not-in-the-view", "The fold", erasing.then("stripped.1", {"segments": [99]}))
+    rewound = play(talks.editing, version).forged("rearranged.1", lambda event: _dropping_the_first(event["layout"]))
+    yield case("removal-outside-a-prune", "Each removal named", rewound)
+    answer, at, _ = halting.find("resolved.1")
+    closed = halting.having(halting.commits[: at + 1]).then("resolved.1", answer)
+    yield case("escalation-resolved-twice", "Halts obeyed", closed)
     with lying_rule("plan", lambda honest, *given: (plan := honest(*given))._replace(removed=plan.removed[1:])):
         silent = play(lambda *given: talks.pruning(*given), version)
     yield case("removal-unnamed", "Each removal named", silent.forged("pruned.1", setting()))
@@ -116,6 +131,8 @@ def losses(play):
     yield Case("loss-by-prune-hidden", "decision", "Losses recorded", pruned.files())
     invented = editing.forged("turn-taken.1", setting(lost=[{"kind": "rule", "way": "prune", "messages": [1]}]))
     yield Case("loss-invented", "decision", "Losses recorded", invented.files())
+    undone = _under(editing.forged("turn-taken.1", setting(), losing("rewind")), halt_on=["user-words"])
+    yield Case("loss-with-no-halt", "decision", "Halts obeyed", undone.files())
     unsigned = halting.forged("resolved.1", lambda event: event.pop("approval"))
     yield Case("halt-approved-unsigned", "decision", "Halts obeyed", unsigned.files())
 
@@ -124,6 +141,9 @@ def members(play):
     files = play(talks.erasing, 2).files()
     manifest = files["manifest.json"].replace(b"2027", b"2026", 1)
     yield Case("zipped-in-a-folder", "verified", None, {f"bundle/{name}": data for name, data in files.items()})
+    for name in ("manifest.json", "manifest.sig"):
+        yield Case(f"{name.replace('.', '-')}-missing", "chain", "Step 1", _without(files, name))
+    yield Case("manifest-malformed", "chain", "Step 1", resigned(files, KEY, lambda listed: listed.pop("chains")))
     yield Case("manifest-changed", "signature", "Step 1", files | {"manifest.json": manifest})
     yield Case("manifest-signature-wrong", "chain", "Step 1", files | {"manifest.sig": _spoilt(files["manifest.sig"])})
     yield Case("member-added", "chain", "Step 3", files | {"note.txt": b"All is well.\n"})
@@ -201,6 +221,11 @@ def chains(play):
 
     restamped = history.having([*history.commits[:-1], replace(history.commits[-1], stamp={"at": 1})])
     yield Case("event-missing", "chain", "Step 5", having(b"".join(rows[:3] + rows[4:])))
+    yield Case("chain-empty", "chain", "Step 4", having(b""))
+    yield Case("ledger-empty", "truncated", "Step 2", resigned(files | {"ledger/events.tsv": b""}, KEY))
+    yield Case("line-unfinished", "chain", "Step 5", having(files[name][:-1]))
+    other = rows[-1].replace(b"ed25519", b"ed44800")
+    yield Case("other-algorithm", "signature", "Step 6", having(b"".join([*rows[:-1], other])))
     yield Case("commit-unfinished", "chain", "Step 5", having(b"".join(rows[:-1])))
     yield Case("last-commit-missing", "truncated", "Step 5", having(shorter[name]))
     yield Case("commit-beyond-the-manifest", "chain", "Step 5", having(files[name], shorter))
@@ -223,6 +248,11 @@ def text(play):
     yield Case("text-missing", "evidence", "Step 7", disclosing(_without(evidence, rule), "all"))
     stray = evidence | {max(evidence) + 1: evidence[rule]}
     yield Case("text-that-no-event-names", "truncated", "Step 7", disclosing(stray, "all"))
+    yield Case("some-text-that-no-event-names", "evidence", "Step 7", disclosing(stray, "some"))
+    erased = play(talks.holding, 2).evidence | evidence
+    yield Case("text-though-erased", "evidence", "Step 7", disclosing(erased, "all"))
+    files, name = history.files("all"), "windows/1/evidence.tsv"
+    yield Case("text-repeated", "evidence", "Step 7", resigned(files | {name: files[name] * 2}, KEY))
 
 
 def later(play):
@@ -233,11 +263,13 @@ def later(play):
         "field": history.forged("turn-taken.1", setting(weight=1)).files(),
         "word": history.forged("appended.1", setting(role="narrator")).files(),
         "stamp": history.then("format-declared.1", {"number": 2}, STREAM, place="here").files(),
+        "stored-format": history.then("format-declared.1", {"number": 3}).files(),
         "policy-version": _under(history, version=99).files(),
         "message-format": history.forged("opened.1", setting(format="semaphore")).files(),
         "ledger-event": history.then("foreseen.1", {}, LEDGER).files(),
         "bundle-format": resigned(history.files(), KEY, setting(format="provenance-es-bundle.99")),
         "manifest-field": resigned(history.files(), KEY, setting(witnesses=[])),
+        "leaf-field": resigned(history.files(), KEY, lambda listed: listed["chains"][1]["leaves"][0].update(at=1)),
     }.items():
         yield Case(f"later-{name}", "incomplete", "Later release", files)
     files, member = unknown.files(), "windows/1/events.tsv"
@@ -254,6 +286,7 @@ def _under(history, **fields):
     swaps = {old: new, hashlib.sha256(old.encode()).hexdigest(): hashlib.sha256(new.encode()).hexdigest()}
 
     def swapped(event):
+        event = event | {"request": swapped(event["request"])} if "request" in event else event
         return event | {"policy": swaps[event["policy"]]} if "policy" in event else event
 
     return history.having([replace(c, events=[(n, swapped(e)) for n, e in c.events]) for c in history.commits])
@@ -263,6 +296,20 @@ def _pinning_what_leaves(history):
     prune, at, _ = history.find("pruned.1")
     pin = Commit(STREAM, [("pinned.1", {"segment": prune["removed"][0][0]})], history.signer)
     return history.having([*history.commits[:at], pin, history.commits[at]])
+
+
+def _pinning_what_left(history):
+    prune, at, _ = history.find("pruned.1")
+    gone = next(key for key, _ in prune["removed"] if key not in prune["layout"]["kept"])
+    turn = history.commits[at].events[-1][1]
+    again = {"turn": turn["turn"] + 1, "tokens": turn["tokens"], "view": turn["view"]}
+    return history.having(history.commits[: at + 1]).then("pinned.1", {"segment": gone}).then("turn-taken.1", again)
+
+
+def _dropping_the_first(layout):
+    del layout["kept"][0]
+    if layout.get("gaps") is not None:
+        layout["gaps"].insert(0, 9)
 
 
 def _without(table, key):

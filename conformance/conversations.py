@@ -71,15 +71,19 @@ def editing(ledger, version):
     window.advance(user("Prune first."), system="You plan the work in a vineyard.")
 
 
-def erasing(ledger, version):
-    """A legal hold, and then the erasure of a message that a decision cites."""
+def holding(ledger, version):
     window = _begin(ledger, Policy(version=version, budget=600))
     window.advance(assistant("Who is the keeper?"), user("The keeper lives at 12 Quince Lane."))
     window.justify("We write to the keeper.", [3])
     window.hold(True, **WHY)
     window.hold(False, **WHY)
+
+
+def erasing(ledger, version):
+    """A legal hold, and then the erasure of a message that a decision cites."""
+    holding(ledger, version)
     ledger.erase(WINDOW, 3, **WHY)
-    _survey(window, [0])
+    _survey(ledger.window(WINDOW), [0])
 
 
 def erasing_all(ledger, version):
@@ -130,3 +134,48 @@ def calling(ledger, version):
     window.advance(user("本番 🙂\tGo on."), settings={"model": "small", "user": "the gardener"})
     window.failed(RuntimeError("overloaded"))
     _survey(window, [0])
+
+
+def instructing(ledger, version):
+    """System messages, a pin given with its message, settings that stay in force, and the erasure of the task."""
+    window = ledger.window(WINDOW, Policy(version=version, budget=600), "openai-responses")
+    window.append({"role": "system", "content": "You plan an orchard's work. Today is day 1."}, user("Plan the week."))
+    window.append(user(RULE), pin=True)
+    for day, effort in ((2, "low"), (3, "high")):
+        window.append({"role": "system", "content": f"You plan an orchard's work. Today is day {day}."})
+        if version > 1:
+            window.append({"type": "configuration_update", "reasoning": {"effort": effort}})
+        _survey(window, range(4 * day, 4 * day + 4))
+    ledger.erase(WINDOW, 1, **WHY)
+    _survey(window, range(3))
+
+
+def recalling(ledger, version):
+    """Recalls before a reply, in a turn that prunes, and up to an erasure. A call repeats; thinking is stripped."""
+    window = _begin(ledger, Policy(version=version, budget=700), "anthropic")
+    for gate in ("north7", "south8", "west9"):
+        window.advance(*exchange("anthropic", (gate, "gate", {"gate": gate}, f"The code of gate_{gate} is 4417.")))
+    _survey(window, range(10), 1200)
+    window.advance(*exchange("anthropic", ("again", "survey", {"row": 0}, filler(0, 1200))))
+    thinking = {"type": "thinking", "thinking": "The gate comes next.", "signature": "c2ln"}
+    window.advance(assistant([thinking, {"type": "text", "text": "Shall I open gate_north7?"}]), user("Yes"))
+    window.advance(system="You plan the work in a vineyard.")
+    window.advance(assistant(filler(50, 1800)), user("What was the code of gate_south8?"))
+    window.advance(assistant("It is 4417."), user("And that of gate_west9?"))
+    ledger.erase(WINDOW, 3, **WHY)
+    window.advance(assistant("The same."), user("Thank you."))
+
+
+def restarting(ledger, version):
+    """A summary is counted again. Rules are withdrawn one by one, and then the task."""
+    window = _begin(ledger, Policy(version=version, budget=600))
+    view = _survey(window, range(2))
+    window.propose(Proposal(policy_hash=view.policy_hash, turn=view.turn, summarise=[2], summary=["Row 0 is sound."]))
+    window.amend(window.policy.changed(version=2, counter="chars/4"), **WHY)
+    for rule in ("Never mow at noon.", "Never burn the cuttings."):
+        window.advance(assistant("Noted."), user(rule))
+        window.rewind(window.status().messages - 1, reason="The user pressed undo.")
+        window.advance(user("Go on."))
+    window.rewind(0, reason="The user started again.")
+    window.advance(user("Plan the autumn work instead."))
+    _survey(window, range(5))

@@ -9,10 +9,11 @@ from provenance_es.formats import BY_VERSION
 from provenance_es.record.chain import Commit
 
 _WITH_POLICY = {ev.Opened, ev.Drafted, ev.Amended}
+_NEWEST_FORMAT = 2
 
 
 def known_events(commit: Commit) -> list[ev.Event]:
-    """Raises `LaterReleaseError` for an unknown name, field, policy version or message format.
+    """Raises `LaterReleaseError` for an unknown name, field, policy version, message format or stored format.
 
     An altered row can look the same, so the caller believes that error only once a signature holds.
     """
@@ -25,6 +26,8 @@ def known_events(commit: Commit) -> list[ev.Event]:
                 raise LaterReleaseError.of(f"event {number} has policy version {version}, which is one")
             if isinstance(event, ev.Opened) and version in BY_VERSION and event.format not in BY_VERSION[version]:
                 raise LaterReleaseError.of(f"event {number} names a message format")
+        elif type(event) is ev.FormatDeclared and event.number > _NEWEST_FORMAT:
+            raise LaterReleaseError.of(f"event {commit.rows[place].version} declares a stored format")
     return events
 
 

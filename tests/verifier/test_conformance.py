@@ -37,7 +37,12 @@ def test_the_script_makes_the_same_cases_again(tmp_path):
 
 def test_some_bundle_fails_each_step_and_each_invariant():
     page = (ROOT / "docs" / "invariants.md").read_text("utf-8").partition("## The invariants")[2]
-    checks = {*re.findall(r"^### (.+)", page, re.MULTILINE), *(f"Step {n}" for n in range(1, 8)), "Later release"}
+    checks = {
+        *re.findall(r"^### (.+)", page, re.MULTILINE),
+        *(f"Step {n}" for n in range(1, 8)),
+        "The fold",
+        "Later release",
+    }
     assert {case["check"] for case in INDEX if case["verdict"] != "verified"} == checks
 
 
