@@ -219,7 +219,7 @@ class Format(ABC):
         data = encode(given)
         value = decode(data)
         if not isinstance(value, dict):
-            raise InvalidMessageError(f"expected an object, not {type(value).__name__}")
+            raise InvalidMessageError(f"expected a dict or an SDK's message object, not {type(value).__name__}")
         return [(data if each is value else encode(each), each, self.read(each)) for each in self.unwrap(value)]
 
     def hand_back(self, message: Message) -> Message:

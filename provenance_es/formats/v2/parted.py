@@ -35,7 +35,7 @@ class Parted(Format):
         if not isinstance(parts, list):
             raise InvalidMessageError(f"a message needs {self.content_key!r}, as a list such as [{{'text': ...}}]")
         if not isinstance(named, str | None) or (named or "") not in self.roles:
-            raise InvalidMessageError(f"'role' must be user or {self.model}, and system= is apart")
+            raise InvalidMessageError(f"'role' must be user or {self.model}. Give a system prompt as system=")
         role = self.roles[named or ""]
         blocks = self.content(message, self.content_key, role)
         only_results = role == "user" and blocks and all(block.trust == "tool" for block in blocks)
