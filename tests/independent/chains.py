@@ -6,6 +6,7 @@ from typing import NamedTuple
 from tests.independent.events import LEDGER, parse
 from tests.independent.findings import Fault, reading, require
 from tests.independent.keys import name_and_id, raw, sha, signs
+from tests.independent.log import lines
 
 
 class Row(NamedTuple):
@@ -14,13 +15,13 @@ class Row(NamedTuple):
     event: bytes
     head: str
     stamp: bytes | None = None  # this and the rest are on a commit's last row
+    algorithm: str | None = None
     key_id: str | None = None
     signature: bytes | None = None
     signed: bytes | None = None
 
-
-def lines(data):
-    return [line.split(b"\t", 2) for line in data.removesuffix(b"\n").split(b"\n")] if data else []
+    def is_signed_by(self, key):
+        return self.algorithm == "ed25519" and signs(key, self.signature, self.signed)
 
 
 class Chain:
@@ -37,11 +38,11 @@ class Chain:
                 if rest:
                     stamp, line = rest
                     algorithm, key_id, signature = line.decode().split(" ")
-                    require(algorithm == "ed25519", fault, f"{self.stream} has an unknown algorithm")
-                    seal = stamp, key_id, raw(signature), b"provenance-es commit\n" + sha(*before, event, "\n", stamp)
+                    signed = b"provenance-es commit\n" + sha(*before, event, "\n", stamp)
+                    seal = stamp, algorithm, key_id, raw(signature), signed
                 head = sha(*before, row.replace(b"\t", b"\n"))
                 self.rows.append(Row(version, name.decode(), event, head.hex(), *seal))
-        require(self.rows, Fault.SHORT, f"{self.stream} has no rows")
+        require(self.rows, Fault.NO_LEDGER if self.window is None else Fault.LOG, f"{self.stream} has no rows")
         require(self.rows[-1].stamp, fault, f"the last row of {self.stream} ends no commit")
         with reading(Fault.EVENT, f"the first event of {self.stream}"):
             self.id = sha(json.loads(self.rows[0].event)["salt"], "\n", self.stream).hex()[:32]
@@ -62,7 +63,7 @@ class Chain:
         last = {row.key_id: row for row in self.rows if row.stamp}
         keys = {row: trust.by_id(key_id) for key_id, row in last.items()}
         for row, key in keys.items():
-            holds = key is None or signs(key, row.signature, row.signed)
+            holds = key is None or row.is_signed_by(key)
             require(holds, Fault.SIGNATURE, f"the signature at {self.stream} {row.version} does not hold")
         for row, key in keys.items():
             require(key, Fault.UNTRUSTED, f"no trusted key signed {self.stream} {row.version}")
@@ -92,7 +93,7 @@ class Ledger:
                     require("origin" in first and "key" in first, Fault.LATER, "the ledger's first event is unknown")
                     self.origin, self.keys = first["origin"], {first["key"]: None}
                 current = list(self.keys)[-1]
-                holds = row.key_id == name_and_id(current)[1] and signs(current, row.signature, row.signed)
+                holds = row.key_id == name_and_id(current)[1] and row.is_signed_by(current)
                 require(holds, Fault.LEDGER, f"the current key did not sign ledger {row.version}")
                 signers.add(current)
                 event = None

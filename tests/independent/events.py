@@ -68,7 +68,7 @@ VALUES = {
     "Outcome": "call failed:bool=false",
     "Denominator": "segments:[int]=[] passes:[Scoring]=[] stable:bool=true before=0 after=0",
     "Scoring": "scores:[int] matches:[Match]=[]",
-    "Match": "query terms:list total hits:list",
+    "Match": "query terms:[int] total hits:[int]",
     "Layout": """kept:[int] excerpts:[(int,Piece)]=[] gaps:[int]?=[] receipt:Piece=null openings:[int]=[]
         whole:[int]=[] notes:[Note]=[]""",
     "Note": "text:Piece after=null",
@@ -102,7 +102,7 @@ WORDS = {
 }
 PLAIN = {"int": int, "str": str, "bool": bool, "list": list}
 FIELD = re.compile(r"(\w+)(?::([^=\s]+))?(?:=(\S+))?")
-POLICY_VERSIONS = FORMATS = (1, 2)
+LATEST = 2  # of policy versions, and of stored formats
 
 
 def value_of(shape, value):
@@ -140,9 +140,9 @@ def parse(table, row):
             value_of("Stamp", json.loads(row.stamp))
         event = object_of(table[row.name], json.loads(row.event))
         if row.name in ("opened.1", "amended.1"):
-            require(json.loads(event.policy)["version"] in POLICY_VERSIONS, Fault.LATER, "an unknown policy version")
+            require(json.loads(event.policy)["version"] <= LATEST, Fault.LATER, "an unknown policy version")
         if row.name == "format-declared.1":
-            require(event.number in FORMATS, Fault.LATER, "an unknown stored format")
+            require(event.number <= LATEST, Fault.LATER, "an unknown stored format")
         return event
 
 

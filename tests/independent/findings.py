@@ -1,4 +1,4 @@
-"""What can be wrong with a bundle, and the verdict that follows: the table under "Verifying" in docs/format.md."""
+"""What can be wrong with a bundle, and the verdict that follows: "Kinds of finding" in docs/format.md."""
 
 from contextlib import contextmanager
 from enum import Enum
@@ -12,24 +12,25 @@ class Fault(Enum):
 
     MANIFEST = "signature", 1
     NOTE = "chain", 2
-    LEDGER = "chain", 3
-    MEMBER_CHANGED = "chain", 4
-    MEMBER_MISSING = "truncated", 5
-    LOG = "chain", 6
-    GAP = "chain", 7
-    SIGNATURE = "signature", 8
-    HEAD = "chain", 9
-    SHORT = "truncated", 10
-    LONG = "chain", 11
-    EVENT = "chain", 12
-    POLICY = "policy-drift", 13
-    ORDER = "order", 14
-    DECISION = "decision", 15
-    TEXT = "evidence", 16
-    EXTRA_TEXT = "truncated", 17
-    UNTRUSTED = None, 18
-    UNCOVERED = None, 19
-    LATER = None, 20
+    NO_LEDGER = "truncated", 3
+    LEDGER = "chain", 4
+    MEMBER_CHANGED = "chain", 5
+    MEMBER_MISSING = "truncated", 6
+    LOG = "chain", 7
+    GAP = "chain", 8
+    SIGNATURE = "signature", 9
+    HEAD = "chain", 10
+    SHORT = "truncated", 11
+    LONG = "chain", 12
+    EVENT = "chain", 13
+    POLICY = "policy-drift", 14
+    ORDER = "order", 15
+    DECISION = "decision", 16
+    TEXT = "evidence", 17
+    EXTRA_TEXT = "truncated", 18
+    UNTRUSTED = None, 19
+    UNCOVERED = None, 20
+    LATER = None, 21
 
     def __init__(self, kind, row):
         self.kind, self.row = kind, row
@@ -57,7 +58,8 @@ def reading(fault, what):
 
 class Report:
     def __init__(self):
-        self.findings = []
+        self.ranked = []
+        self.chain = 0  # the place in the manifest of the chain being checked
         self.versions = {}  # each window's last version
 
     @contextmanager
@@ -66,12 +68,17 @@ class Report:
         try:
             yield
         except FailedError as failure:
-            self.findings.append(failure)
-            self.findings.sort(key=lambda finding: finding.fault.row)
+            fault = failure.fault
+            chain = self.chain if fault.row >= Fault.GAP.row else -1  # steps 1 to 4 come before any chain
+            self.ranked.append(((fault.kind is None, chain, fault.row), failure))
 
     def expect(self, holds, fault, what):
         with self.check():
             require(holds, fault, what)
+
+    @property
+    def findings(self):
+        return [failure for _, failure in sorted(self.ranked, key=lambda pair: pair[0])]
 
     @property
     def kind(self):

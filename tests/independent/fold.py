@@ -248,7 +248,8 @@ class State:
         if event.joins is None:
             self.escalations[version] = event
         else:
-            self.escalations[event.joins].subjects += event.subjects
+            joined = self.escalations[event.joins]
+            joined.subjects = (joined.subjects + event.subjects)[-200:]
 
     def on_resolved(self, event):
         escalation = self.escalations.pop(event.escalation)

@@ -30,7 +30,7 @@ class Window:
 
     def __init__(self, ledger):
         self.ledger, self.state = ledger, State()
-        self.row = self.salt = self.adoption = self.prompt = None
+        self.row = self.salt = self.adoption = self.prompt = self.last_turn = None
         self.turns = self.amendments = self.last_roll_out = 0
         self.declared = self.on_hold = False
         self.commitments, self.sources = {}, {}  # by piece
@@ -40,10 +40,11 @@ class Window:
     def take(self, row, event):
         self.row = row
         self.rule("In order", Fault.ORDER)
-        self.holds((row.name == "opened.1") == (self.salt is None), "only the first event opens a window")
+        self.holds(row.version > 1 or row.name == "opened.1", "the first event opens the window")
         for title, fault, check in (
             ("Policy linked", Fault.POLICY, self.policy_linked),
             ("In order", Fault.ORDER, self.in_order),
+            ("Nothing out of place", Fault.DECISION, self.nothing_out_of_place),
             ("Digests linked", Fault.DECISION, self.digests_linked),
             ("Totals", Fault.DECISION, self.totals),
             ("Budget held", Fault.DECISION, self.budget_held),
@@ -58,7 +59,8 @@ class Window:
             try:
                 check(row.name, event)
             except MISSHAPEN as error:
-                raise FailedError(fault, f"{title}: {row.name} at {row.version} cannot be read: {error!r}") from error
+                what = f"The fold: {row.name} at {row.version} cannot be read for {title}: {error!r}"
+                raise FailedError(fault, what) from error
 
     def rule(self, title, fault):
         self.title, self.fault = title, fault
@@ -74,7 +76,8 @@ class Window:
         for piece in pieces_in(event):
             self.sources.setdefault(piece.n, set()).update(zip(piece.of[::2], piece.of[1::2], strict=True))
         self.adoption = event if name == "adopted.1" else None
-        self.turns += name in TURNS
+        if name in TURNS:
+            self.turns, self.last_turn = self.turns + 1, name
         self.amendments += name == "amended.1"
         self.declared |= name == "format-declared.1"
         if name == "opened.1":
@@ -135,6 +138,14 @@ class Window:
             self.holds(event.turn == self.turns, "turns count from 0")
         if name == "pruned.1":
             self.holds(event.before == self.state.digest(self.state.view), "`before` is the digest of the view")
+
+    def nothing_out_of_place(self, name, event):
+        self.holds(name != "opened.1" or self.row.version == 1, "a window is opened once")
+        alone = (name == "adopted.1" and self.row.stamp) or (self.adoption and name != "amended.1")
+        self.holds(not alone, "an amendment follows an adoption in its commit")
+        if name in TURNS:
+            self.holds(event.turn == self.turns, "turns count from 0")
+            self.holds(self.last_turn in (None, name), "a window either takes turns or observes them")
 
     def view_of(self, name, event):
         if name == "turn-taken.1":
@@ -240,12 +251,9 @@ class Window:
             self.holds(halting <= self.approved, "a door that halts is passed only once approved")
         elif name == "resolved.1":
             self.holds(escalation := self.state.escalations.get(event.escalation), "its escalation is open")
-            if (
-                event.approved
-                and policy["version"] >= 2
-                and policy["approvers"]
-                and escalation.cause in ("halt", "guard")
-            ):
+            signs_off = policy["version"] >= 2 and policy["approvers"] and escalation.cause in ("halt", "guard")
+            if event.approval or (event.approved and signs_off):
+                self.holds(event.approved, "only what is approved has an approval")
                 subjects = " ".join(f"{key}:{text}" for key, text in escalation.subjects)
                 signed = self.salt, event.escalation, self.state.policy_hash, subjects
                 self.check_approval(event.approval, "provenance-es approval", *signed)

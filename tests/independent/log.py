@@ -20,6 +20,14 @@ def number(text):
     return int(text)
 
 
+def lines(data):
+    """The lines of a `.tsv` member, each in three fields."""
+    *whole, rest = data.split(b"\n")
+    if rest:
+        raise ValueError("a line with no line feed")
+    return [line.split(b"\t", 2) for line in whole]
+
+
 def node(left, right):
     return sha(b"\1", left, right)
 
@@ -67,7 +75,7 @@ class Run:
 
     def __init__(self, data):
         with reading(Fault.LOG, "log.tsv"):
-            (start, word, peaks), *rows = (line.split("\t") for line in data.decode().removesuffix("\n").split("\n"))
+            (start, word, peaks), *rows = (map(bytes.decode, line) for line in lines(data))
             self.start, self.peaks = number(start), [bytes.fromhex(peak) for peak in peaks.split()]
             require(word == "peaks" and len(self.peaks) == self.start.bit_count(), Fault.LOG, "log.tsv has wrong peaks")
             self.end, self.leaves = self.start + len(rows), []
@@ -85,5 +93,5 @@ class Run:
                 peaks[-2:], index = [node(*peaks[-2:])], index >> 1
         while len(peaks) > 1:
             peaks[-2:] = [node(*peaks[-2:])]
-        require((peaks or [sha()]) == [held.root], Fault.LOG, "log.tsv gives another root than a held checkpoint")
+        require(peaks == [held.root], Fault.LOG, "log.tsv gives another root than a held checkpoint")
         return leaves

@@ -22,7 +22,7 @@ def test_a_bundle_gets_its_published_verdict_and_kind(case):
     report = verify(CONFORMANCE / case["bundle"], [KEY], held)
     assert (report.verdict, report.kind) == (case["verdict"], case["kind"]), report.findings
     if case["kind"] in ("policy-drift", "order", "decision"):
-        # Eight invariants share one kind, so the kind alone could be right by accident.
+        # Most invariants share one kind, so the kind alone could be right by accident.
         assert str(report.findings[0]).startswith(case["check"])
 
 

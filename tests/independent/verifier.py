@@ -12,15 +12,16 @@ from pathlib import Path
 if not __package__:
     sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
 
-from tests.independent.chains import Chain, Ledger, lines
+from tests.independent.chains import Chain, Ledger
 from tests.independent.events import WINDOW, parse
 from tests.independent.findings import Fault, Report, reading, require
 from tests.independent.invariants import Window
 from tests.independent.keys import Note, Trust, b64, raw, sha
-from tests.independent.log import Checkpoint, Run, check_extends, number, root_from
+from tests.independent.log import Checkpoint, Run, check_extends, lines, number, root_from
 
 MANIFEST = {"format", "origin", "created", "content", "chains", "extends", "files"}
 CHAIN = {"window", "folder", "version", "head", "leaves", "withheld"}
+LEAF, EXTENSION = {"version", "head", "index", "proof"}, {"size", "proof"}
 
 
 class Members(dict):
@@ -30,7 +31,9 @@ class Members(dict):
 
 def unzip(path):
     with zipfile.ZipFile(path) as archive:
-        files = {entry.filename: archive.read(entry) for entry in archive.infolist() if not entry.is_dir()}
+        entries = [entry for entry in archive.infolist() if not entry.is_dir()]
+        files = {entry.filename: archive.read(entry) for entry in entries}
+    require(len(files) == len(entries), Fault.NOTE, "a member's name comes twice")
     folder = "" if "manifest.json" in files else min(files, default="").partition("/")[0] + "/"
     return Members({name.removeprefix(folder): data for name, data in files.items()})
 
@@ -40,6 +43,8 @@ def is_known(manifest):
         manifest["format"] == "provenance-es-bundle.1"
         and manifest.keys() <= MANIFEST
         and all(entry.keys() <= CHAIN for entry in manifest["chains"])
+        and all(leaf.keys() <= LEAF for entry in manifest["chains"] for leaf in entry["leaves"])
+        and all(entry.keys() <= EXTENSION for entry in manifest.get("extends", []))
     )
 
 
@@ -60,7 +65,7 @@ def check_inclusion(chain, checkpoint):
 def check_coverage(held, chains, files):
     """Adds the leaves that a held checkpoint has for each chain, and requires that no later one can be hidden."""
     run, start = Run(files["log.tsv"]) if "log.tsv" in files else None, held.size
-    if run and run.start <= held.size <= run.end:
+    if run and run.start < held.size <= run.end:
         start, leaves = run.start, run.leaves_in(held)
         for chain in chains:
             chain.leaves |= {(index, version, head) for index, owner, version, head in leaves if owner == chain.id}
@@ -71,29 +76,30 @@ def check_coverage(held, chains, files):
 
 
 def check_window(chain, ledger, evidence, all_text, report):
-    """Step 7. Nothing is read from the first commit that is malformed or of a later release."""
-    window, events = Window(ledger), []
+    """Step 7. Nothing is read from the first commit that fails or is of a later release."""
+    window, texts, finished = Window(ledger), set(), False
     with report.check():
         for commit in chain.commits():
-            events += [(row, parse(WINDOW, row)) for row in commit]
-    for row, event in events:
-        window.take(row, event)
-    texts = {}
+            for row, event in [(row, parse(WINDOW, row)) for row in commit]:
+                window.take(row, event)
+        finished = True
     with reading(Fault.TEXT, "evidence.tsv"):
         for stated, salt, text in lines(evidence):
             piece, commitment = number(stated.decode()), b64(sha(raw(salt), text))
             require(len(raw(salt)) == 16 and piece not in texts, Fault.TEXT, f"piece {piece} is malformed or repeated")
             require(piece not in window.destroyed, Fault.TEXT, f"piece {piece} is there though erased")
             require(window.commitments.get(piece, commitment) == commitment, Fault.TEXT, f"the commitment of {piece}")
-            texts[piece] = text
-    if all_text and len(events) == len(chain.rows):
-        require(window.commitments.keys() - window.destroyed <= texts.keys(), Fault.TEXT, "some text is missing")
-        require(texts.keys() <= window.commitments.keys(), Fault.EXTRA_TEXT, "there is text that no event names")
+            texts.add(piece)
+    if finished:
+        named = window.commitments.keys()
+        require(not all_text or named - window.destroyed <= texts, Fault.TEXT, "some text is missing")
+        require(texts <= named, Fault.EXTRA_TEXT if all_text else Fault.TEXT, "there is text that no event names")
 
 
 def take_steps(files, trust, held, report):
     # Step 1.
     held = [Checkpoint(data, "a held checkpoint") for data in held]
+    require({"manifest.json", "manifest.sig"} <= files.keys(), Fault.NOTE, "the manifest or its signature is missing")
     note = Note(files["manifest.sig"], "the manifest")
     names_it = note.text == f"provenance-es bundle\nsha256 {sha(files['manifest.json']).hex()}\n"
     require(names_it and len(note.signatures) == 1, Fault.MANIFEST, "manifest.sig is not the manifest's one signature")
@@ -113,7 +119,8 @@ def take_steps(files, trust, held, report):
     checkpoint = Checkpoint(files["checkpoint.txt"], "the checkpoint")
     report.expect(checkpoint.origin == manifest["origin"] == ledger.origin, Fault.LOG, "the origins differ")
     report.expect(len(manifest["chains"]) > 1, Fault.UNCOVERED, "there is no window")
-    for entry in manifest["chains"]:
+    for place, entry in enumerate(manifest["chains"]):
+        report.chain = place
         if entry is not own:
             with report.check():
                 chains.append(Chain(entry, files[f"{entry['folder']}/events.tsv"], ledger.origin))
@@ -126,6 +133,7 @@ def take_steps(files, trust, held, report):
         with report.check():
             check_coverage(earlier, chains, files)
     for chain in chains:
+        report.chain = manifest["chains"].index(chain.entry)
         with report.check():
             check_inclusion(chain, checkpoint)
         # Steps 5 to 7.
