@@ -75,11 +75,18 @@ class Call(NamedTuple):
     files: list[str]
 
 
-def read_call(block: Block, roles: ToolRoles) -> Call:
+def arguments_of(text: str) -> dict[str, Any] | None:
+    """None if they are no JSON object, or hold NaN or an infinity, which could not be written again."""
     try:
-        arguments = jsontext.arguments(block.text)
+        arguments: dict[str, Any] = jsontext.arguments(text)
+        jsontext.dumps([value for value in arguments.values() if not isinstance(value, str)])
     except ValueError:
-        arguments = None
+        return None
+    return arguments
+
+
+def read_call(block: Block, roles: ToolRoles) -> Call:
+    arguments = arguments_of(block.text)
     words = folded(_HUMP.sub(" ", block.name.rpartition("__")[2]).replace("_", " ")).split()
     purpose, command = _purpose(block.name, words, roles), _command(arguments, block.text)
     searches = purpose == "reads"
@@ -174,10 +181,11 @@ def topic(call: Call, result: str) -> Topic | None:
     # A list that is built item by item: an item stands, with its updates, until it is done.
     made = _TASK_NUMBER.search(result[:200])
     done = arguments.get("status") in ("completed", "deleted")
-    return Topic(f"task {arguments.get('taskId') or (made[1] if made else call.arguments)}", not done, done)
+    item = arguments.get("taskId") or (made[1] if made else call.arguments)
+    return Topic(f"task {item if isinstance(item, str) else jsontext.dumps(item)}", not done, done)
 
 
 def place(target: str) -> tuple[str, str]:
     """A path's last folder, if it names one, and its file: agents write one path now in full and now in part."""
-    *folders, file = (part for part in ("", *target.replace("\\", "/").split("/")) if part != ".")
-    return folders[-1], file
+    *_, folder, file = (part for part in ("", "", *target.replace("\\", "/").split("/")) if part != ".")
+    return folder, file

@@ -12,7 +12,7 @@ from provenance_es import jsontext
 from provenance_es.domain import history as h
 from provenance_es.evidence.plugins import Meter
 from provenance_es.evidence.v1.cues import assistant_traits, is_error, sentences, worth_keeping
-from provenance_es.evidence.v2 import speech, wording
+from provenance_es.evidence.v2 import calls, speech, wording
 from provenance_es.formats.base import Block, Format, Reading
 from provenance_es.jsontext import Message
 
@@ -30,9 +30,7 @@ def _split_arguments(text: str) -> tuple[dict[str, Any], dict[str, str]]:
     """The arguments that always stay in a call, and the others as text."""
     if len(text) <= _SHORT_ARGUMENT:
         return {}, {}
-    try:
-        given = jsontext.arguments(text)
-    except ValueError:
+    if (given := calls.arguments_of(text)) is None:
         return {}, {"input": text}
     short, long, room = {}, dict[str, str](), _SHORT_ARGUMENTS
     for name, value in given.items():

@@ -25,7 +25,7 @@ _LOADED = re.compile(
 )
 _NOT_BINDING = re.compile(r"```[^`]*+(?:`{1,2}[^`]++)*+```|(?:['’]ve|\bhave|\bhas|\bhad) (?:never|always)\b", re.ASCII)
 _PLAIN_QUESTION = re.compile(r"\b(?:how|why|what|which)\b", re.ASCII | re.IGNORECASE)
-_ID = re.compile(rb"[a-z_]*[0-9][a-z0-9_]*")
+_ID = re.compile(rb"(?<![a-z_])[a-z_]*+[0-9][a-z0-9_]*")
 _LONGEST = 200_000
 _MOST_TAGS = 64
 _BRIEF = 140

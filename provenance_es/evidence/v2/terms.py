@@ -11,13 +11,16 @@ _CACHED = 2**15
 _LONGEST_NAME = 64
 
 
-class _Terms(Names):
+class _Terms(dict[bytes, tuple[bytes, ...]]):
     def __missing__(self, name: bytes) -> tuple[bytes, ...]:
         """A random id is one term, since nobody asks for its parts. "Study", "studies" and "studied" are one too."""
         if len(name) >= 16 and _RANDOM_ID.fullmatch(whole := name.strip(b".-").lower()):
             return (b"#" + whole[:_LONGEST_NAME],)
-        found = tuple(map(_folded, super().__missing__(name)))
-        if name in self:
+        # Version 1's terms never enter this cache, where another thread could read them before they are folded.
+        found = tuple(map(_folded, Names()[name]))
+        if len(self) >= 2 * _CACHED:
+            self.clear()
+        if len(name) <= _LONGEST_NAME:
             self[name] = found
         return found
 
