@@ -11,6 +11,9 @@ from statistics import mean, median
 
 import agents
 import pydantic_ai
+import strands
+from google.adk.agents import LlmAgent
+from google.adk.models import BaseLlm, LlmResponse
 from langchain.agents import create_agent
 from langchain.agents.middleware import SummarizationMiddleware
 from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
@@ -20,14 +23,17 @@ from pydantic_ai.messages import ModelResponse, TextPart
 from pydantic_ai.models.function import FunctionModel
 
 from provenance_es import Ledger, Policy
+from provenance_es.integrations.google_adk import Provenance as ForADK
 from provenance_es.integrations.langchain import ProvenanceMiddleware
 from provenance_es.integrations.openai_agents import Provenance as ForOpenAI
 from provenance_es.integrations.pydantic_ai import Provenance as ForPydantic
+from provenance_es.integrations.strands import Provenance as ForStrands
 from tests.benchmarks.workload import BUDGET, WINDOW, Aim, stored_bytes, table, turns, two_commits
+from tests.support.drivers import FakeConverse, content, converse_events, run_adk
 from tests.support.talk import assistant, user
 
 POLICY = Policy(budget=BUDGET)
-TURNS, WARM_UP, ROUND = 400, 40, 20
+TURNS, WARM_UP, ROUND = 300, 40, 20
 agents.set_tracing_disabled(True)
 os.environ["LANGSMITH_TRACING"] = "false"
 
@@ -59,9 +65,9 @@ class Responses(agents.Model):
     reply = ""
 
     async def get_response(self, *arguments, **options):
-        content = [ResponseOutputText(type="output_text", text=self.reply, annotations=[])]
+        said = [ResponseOutputText(type="output_text", text=self.reply, annotations=[])]
         fields = {"id": f"msg_{os.urandom(16).hex()}", "type": "message", "role": "assistant", "status": "completed"}
-        return agents.ModelResponse([ResponseOutputMessage(content=content, **fields)], agents.Usage(), None)
+        return agents.ModelResponse([ResponseOutputMessage(content=said, **fields)], agents.Usage(), None)
 
     def stream_response(self, *arguments, **options):
         raise NotImplementedError
@@ -97,6 +103,43 @@ def pydantic(path, ledger, kept=0):
     return turn
 
 
+class Converse(FakeConverse):
+    async def stream(self, *arguments, **options):
+        for event in converse_events(self.script, []):
+            yield event
+
+
+def strands_agent(path, ledger):
+    """A new agent for each turn, as a server makes them."""
+
+    def turn(question, reply):
+        plugins = [ForStrands(ledger, POLICY, window=WINDOW, carry=True)] if ledger else []
+        agent = strands.Agent(Converse(reply), plugins=plugins, context_manager=False, callback_handler=None)
+        return agent.invoke_async(question)
+
+    return turn
+
+
+class Gemini(BaseLlm):
+    model: str = "fake"
+    replies: object
+
+    async def generate_content_async(self, llm_request, stream=False):
+        yield LlmResponse(content=content("model", self.replies.pop()), finish_reason="STOP")
+
+
+def adk(path, ledger):
+    replies = []
+    agent = LlmAgent(name="assistant", model=Gemini(replies=replies))
+    agent = ForADK(ledger, POLICY, window=WINDOW, carry=True).wrap(agent) if ledger else agent
+
+    def turn(question, reply):
+        replies.append(reply)
+        return run_adk(agent, question)
+
+    return turn
+
+
 def bare(path, ledger):
     take = two_commits(ledger.window(WINDOW, POLICY))
     return lambda question, reply: take(user(question), assistant(reply))
@@ -116,8 +159,12 @@ AGENTS = {
     "Pydantic AI: no memory": (pydantic, False, {}),
     "Pydantic AI: ledger alone": (pydantic, True, {}),
     "Pydantic AI: the last 40, in memory": (pydantic, False, {"kept": 40}),
+    "Strands: no memory": (strands_agent, False, {}),
+    "Strands: ledger alone": (strands_agent, True, {}),
+    "Google ADK: no memory": (adk, False, {}),
+    "Google ADK: ledger alone": (adk, True, {}),
 }
-ADAPTED = ("OpenAI Agents", "Pydantic AI")
+ADAPTED = ("OpenAI Agents", "Pydantic AI", "Strands", "Google ADK")
 
 
 def play(runner, turn, pairs, clock=time.perf_counter):
