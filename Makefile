@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo quick test lint bench
+.PHONY: demo quick test lint bench speed
 
 demo: .venv/core
 	$(BIN)/python docs/examples/demo.py
@@ -20,6 +20,9 @@ lint: .venv/dev
 
 bench: .venv/dev
 	$(BIN)/python -m tests.benchmarks
+
+speed: .venv/dev
+	$(BIN)/python -m tests.benchmarks turns frameworks memory
 
 .venv/core: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -1,6 +1,7 @@
 """What a turn costs inside each framework, beside the framework's own ways."""
 
 import asyncio
+import logging
 import os
 import sqlite3
 import tempfile
@@ -35,6 +36,8 @@ from tests.support.talk import assistant, user
 POLICY = Policy(budget=BUDGET)
 TURNS, WARM_UP, ROUND = 300, 40, 20
 agents.set_tracing_disabled(True)
+# The ADK warns of each reply that comes with no usage, and no fake model here reports any.
+logging.getLogger("google_adk").setLevel(logging.ERROR)
 os.environ["LANGSMITH_TRACING"] = "false"
 
 

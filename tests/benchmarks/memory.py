@@ -44,7 +44,7 @@ def main():
         child = subprocess.run([sys.executable, "-m", __name__, str(budget)], capture_output=True, check=True)
         rows.append((f"{budget:,}", *map(float, child.stdout.split())))
     table("Memory, after 4.7 MB of UUIDs", ("Budget", "MB held", "MB at the peak"), rows)
-    return [Aim("Memory that a window holds after 4.7 MB of UUIDs, MB", max(row[1] for row in rows), most=50)]
+    return [Aim("Memory for 4.7 MB of UUIDs, MB at the peak", max(row[2] for row in rows), most=50)]
 
 
 if __name__ == "__main__":

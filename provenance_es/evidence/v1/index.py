@@ -3,6 +3,7 @@
 from array import array
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
+from io import BytesIO
 from itertools import accumulate, chain, pairwise
 
 from provenance_es.evidence.v1.terms import is_identifier
@@ -48,7 +49,12 @@ class Index:
 
     def dump(self) -> list[bytes]:
         self.sweep()
-        return [b" ".join(self.postings), bytes(map(len, self.postings.values())), b"".join(self.postings.values())]
+        # `bytes.join` would take 80 bytes for each term, which is more than they hold.
+        words, cells = BytesIO(), array("i")
+        for term, postings in self.postings.items():
+            words.write(term + b" ")
+            cells += postings
+        return [words.getvalue(), bytes(map(len, self.postings.values())), cells.tobytes()]
 
     def load(self, words: bytes, lengths: bytes, postings: bytes) -> None:
         cells, bounds = array("i", postings), pairwise(accumulate(lengths, initial=0))
