@@ -21,7 +21,7 @@ from tests.support.tamper import editing
 
 
 def with_later_policy(fields):
-    return fields | {"policy": json.dumps(json.loads(fields["policy"]) | {"version": 99, "novel": True})}
+    return fields | {"policy": json.dumps(json.loads(fields.get("policy", "{}")) | {"version": 99, "novel": True})}
 
 
 def without(name):
