@@ -47,7 +47,7 @@ def cases(play):
 def valid(play, version):
     for talk in (talks.pruning, talks.editing, talks.erasing, talks.erasing_all, talks.observing, talks.amending):
         yield Case(talk.__name__.replace("_", "-"), "verified", None, play(talk, version).files("all"))
-    for talk in (talks.halting, talks.instructing, talks.recalling, talks.restarting):
+    for talk in (talks.halting, talks.instructing, talks.recalling, talks.repeating, talks.restarting):
         yield Case(talk.__name__, "verified", None, play(talk, version).files())
     yield Case("exported-with-calls", "verified", None, play(talks.calling, version, "all"))
     yield Case("exported-without-text", "verified", None, play(talks.pruning, version, "none"))
@@ -79,6 +79,7 @@ def invariants(play, version):
         yield case(f"wrong-{field}-digest", "Digests linked", pruning.forged(name, setting(**{field: DIGEST})))
     yield case("wrong-observed-digest", "Digests linked", observing.forged("observed.1", setting(view=DIGEST)))
     yield case("opened-twice", "Nothing out of place", erasing.then("opened.1", erasing.find("opened.1")[0]))
+    yield case("format-1-declared", "Nothing out of place", erasing.then("format-declared.1", {"number": 1}))
     adopted, at, _ = amending.find("adopted.1")
     alone = amending.having(amending.commits[:at]).then("adopted.1", adopted)
     yield case("roll-out-without-amendment", "Nothing out of place", alone)
@@ -143,7 +144,7 @@ def members(play):
     yield Case("zipped-in-a-folder", "verified", None, {f"bundle/{name}": data for name, data in files.items()})
     for name in ("manifest.json", "manifest.sig"):
         yield Case(f"{name.replace('.', '-')}-missing", "chain", "Step 1", _without(files, name))
-    yield Case("manifest-malformed", "chain", "Step 1", resigned(files, KEY, lambda listed: listed.pop("chains")))
+    yield Case("manifest-malformed", "chain", "Step 1", resigned(files, KEY, lambda listed: listed.pop("extends")))
     yield Case("manifest-changed", "signature", "Step 1", files | {"manifest.json": manifest})
     yield Case("manifest-signature-wrong", "chain", "Step 1", files | {"manifest.sig": _spoilt(files["manifest.sig"])})
     yield Case("member-added", "chain", "Step 3", files | {"note.txt": b"All is well.\n"})
@@ -197,6 +198,9 @@ def log(play):
 
     yield Case("extends-a-held-checkpoint", "verified", None, files, held)
     yield Case("at-a-held-checkpoint", "verified", None, history.files(), history.checkpoint())
+    shorter = history.having(history.commits[:14])
+    yield Case("extends-an-uneven-checkpoint", "verified", None, shorter.files(since=11), shorter.checkpoint(11))
+    yield Case("checkpoint-left-out", "chain", "Step 4", resigned(_without(files, "checkpoint.txt"), KEY))
     yield Case("inclusion-proof-wrong", "chain", "Step 4", resigned(files, KEY, spoil))
     wrong = resigned(files | {"checkpoint.txt": _spoilt(files["checkpoint.txt"])}, KEY)
     yield Case("checkpoint-signature-wrong", "chain", "Step 4", wrong)

@@ -33,7 +33,7 @@ def _begin(ledger, policy, form="openai-chat"):
 
 
 def pruning(ledger, version):
-    """Prunes, an excerpt, a pin, a repeated call and an automatic recall."""
+    """Prunes, an excerpt, a pin and an automatic recall."""
     window = _begin(ledger, Policy(version=version, budget=600))
     window.pin(1)
     window.advance(*exchange("openai-chat", ("g", "gate", {}, "The code of gate_north7 is 4417. " + filler(99, 200))))
@@ -151,12 +151,11 @@ def instructing(ledger, version):
 
 
 def recalling(ledger, version):
-    """Recalls before a reply, in a turn that prunes, and up to an erasure. A call repeats; thinking is stripped."""
+    """Recalls before a reply, in a turn that prunes, and up to an erasure. Thinking is stripped."""
     window = _begin(ledger, Policy(version=version, budget=700), "anthropic")
     for gate in ("north7", "south8", "west9"):
         window.advance(*exchange("anthropic", (gate, "gate", {"gate": gate}, f"The code of gate_{gate} is 4417.")))
     _survey(window, range(10), 1200)
-    window.advance(*exchange("anthropic", ("again", "survey", {"row": 0}, filler(0, 1200))))
     thinking = {"type": "thinking", "thinking": "The gate comes next.", "signature": "c2ln"}
     window.advance(assistant([thinking, {"type": "text", "text": "Shall I open gate_north7?"}]), user("Yes"))
     window.advance(system="You plan the work in a vineyard.")
@@ -164,6 +163,14 @@ def recalling(ledger, version):
     window.advance(assistant("It is 4417."), user("And that of gate_west9?"))
     ledger.erase(WINDOW, 3, **WHY)
     window.advance(assistant("The same."), user("Thank you."))
+
+
+def repeating(ledger, version):
+    """A call is made again after its result left."""
+    window = _begin(ledger, Policy(version=version, budget=1500))
+    view = _survey(window, range(2))
+    window.propose(Proposal(policy_hash=view.policy_hash, turn=view.turn, drop=[2], reason="Row 0 is done."))
+    window.advance(*exchange("openai-chat", ("again", "survey", {"row": 0}, filler(0, 420))))
 
 
 def restarting(ledger, version):
