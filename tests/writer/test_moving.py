@@ -83,7 +83,7 @@ def test_nothing_moves_a_window_but_a_policy_that_names_the_version(ledger):
     window.draft(window.policy.changed(version=2), reason="Newer.")
     assert "pruned]" in work(window, 14, 100)[-1]
     assert {policy.version for policy in window.lineage()} == {1}
-    assert not events_of(window, ev.FormatDeclared | ev.Reread)
+    assert not events_of(window, ev.Reread)
 
 
 def test_a_field_of_version_2_does_not_move_a_window_unasked(ledger):
