@@ -4,6 +4,7 @@ import pytest
 
 from provenance_es import Policy
 from provenance_es.evidence.v2 import speech, terms
+from tests.support.talk import exchange
 
 ARGUMENTS = {
     "not a number": '{"value": NaN}',
@@ -43,3 +44,18 @@ def test_another_thread_never_reads_a_term_before_it_is_folded(monkeypatch):
 
     monkeypatch.setattr(terms, "_folded", interrupted)
     assert [terms.terms("zqwdy")] == meanwhile == [{b"zqwdi"}]
+
+
+def test_a_very_long_name_in_angle_brackets_is_no_tag():
+    text = f"<{'env-' * 40_000} is what it printed"
+    assert speech.persons_part(text) == text
+
+
+def test_an_excerpt_never_leaves_a_blank_text_beside_a_call(ledger):
+    window = ledger.window("w", Policy(budget=600), "anthropic")
+    window.advance({"role": "user", "content": "Read the files."})
+    for n in range(4):
+        made, result = exchange("anthropic", (f"c{n}", "read_file", {"path": f"f{n}.py"}, f"line {n}\n" * 300))
+        made["content"].insert(0, {"type": "text", "text": "\n" * 450 + "reading it now " * 90})
+        replies = (each for each in window.advance([made, result]).messages if each["role"] == "assistant")
+        assert all(part["text"].strip() for each in replies for part in each["content"] if "text" in part)

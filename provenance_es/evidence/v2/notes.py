@@ -201,6 +201,5 @@ def _gist(call: calls.Call, block: Block) -> str:
     if call.files:
         return f"{tool_name(call.name)} {'/'.join(filter(None, calls.place(call.files[0])))[-_GIST:]}"
     values = (call.arguments or {"": block.text}).values()
-    text = " ".join(" ".join(v if isinstance(v, str) else jsontext.dumps(v) for v in values)[: 4 * _GIST].split(" "))
-    text = text.replace("\n", " ")
+    text = " ".join(v if isinstance(v, str) else jsontext.dumps(v) for v in values)[: 4 * _GIST].replace("\n", " ")
     return f"{tool_name(call.name)}({text[:_GIST]}{'…' * (len(text) > _GIST)})"

@@ -8,7 +8,8 @@ from provenance_es.evidence.v1.terms import folded
 
 # Words in the tags that programs put around their own text. A tag of any other name may be the person's.
 _TAG = re.compile(
-    r"<((?:[a-z]+[-_])*(?:reminder|environment|env|notification|command|bash|ide|hook|stdout|stderr|observation|"
+    r"<(?=[a-z_-]{1,200}+[ >])"
+    r"((?:[a-z]+[-_])*(?:reminder|environment|env|notification|command|bash|ide|hook|stdout|stderr|observation|"
     r"tick|heartbeat|system|tool|function|aborted)(?:[-_][a-z]+)*)(?: [^<>\n]{0,200})?>",
     re.ASCII | re.IGNORECASE,
 )
@@ -156,7 +157,7 @@ _OPENING, _SHORTEST_OPENING = 100, 6
 
 def opening(text: str) -> str:
     """The first sentence, or as many of its words as fit. Nothing marks the cut, since models copy their own marks."""
-    text = text[: 4 * _OPENING].lstrip(" \t\r\n")[: _OPENING + 1]
+    text = text.lstrip(" \t\r\n")[: _OPENING + 1]
     end = next(stop for _, stop in sentences(text) if stop >= min(_SHORTEST_OPENING, len(text)))
     if end > _OPENING:
         end = text.rfind(" ", _OPENING // 2, _OPENING) + 1 or _OPENING
