@@ -1,13 +1,11 @@
 """Erases or holds many windows. Each is a commit of its own, so a run that stops is finished by running it again."""
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from provenance_es import limits
 from provenance_es.audit.catalogue import Found
 from provenance_es.audit.catalogue.entry import Entry
-from provenance_es.audit.catalogue.selection import Selection
 from provenance_es.cli.common import Result, counted, progress, some
 from provenance_es.cli.selectors import listing
 from provenance_es.errors import CorruptLedgerError, LaterReleaseError, LegalHoldError
@@ -70,13 +68,6 @@ def _tally(found: Found, actor: str, reason: str, dry_run: bool) -> Tally:
     limits.check_name("an actor", actor)
     stated("a reason", reason)
     return Tally(dry_run, {window: str(error) for window, error in found.unreadable.items()})
-
-
-def without_values(reason: str, selection: Selection | None) -> str:
-    """The reason outlives the erasure, so it names a tag in place of its value."""
-    for name, value in sorted(selection.tags if selection else (), key=lambda pair: -len(pair[1])):
-        reason = f"[{name}]".join(re.split(rf"(?<!\w){re.escape(value)}(?!\w)", reason, flags=re.IGNORECASE))
-    return reason
 
 
 def erase_all(ledger: Ledger, found: Found, actor: str, reason: str, dry_run: bool, idle: bool = False) -> Result:

@@ -18,6 +18,7 @@ from provenance_es.cli.common import (
 from provenance_es.cli.selectors import DryRunOption, EveryWindowOption, search, tags_given
 from provenance_es.errors import InputError
 from provenance_es.ledger import Ledger
+from provenance_es.writer.tags import without_values
 
 
 @command()
@@ -39,4 +40,5 @@ def expire(
     with Ledger(ledger, keys, anchors=anchor or (), create=False, read_only=dry_run) as store:
         found = search(store, selection)
         due = [entry for entry in found.entries if entry.active < cutoff and not entry.erased]
-        return erase_all(store, found._replace(entries=due), actor, reason, dry_run, idle=True)
+        grounds = without_values(reason, selection.tags)
+        return erase_all(store, found._replace(entries=due), actor, grounds, dry_run, idle=True)

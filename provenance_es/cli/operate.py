@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from provenance_es.audit.catalogue.selection import Selection
-from provenance_es.cli.bulk import REMAINS, erase_all, hold_all, without_values
+from provenance_es.cli.bulk import REMAINS, erase_all, hold_all
 from provenance_es.cli.common import (
     ActorOption,
     AnchorOption,
@@ -34,6 +34,7 @@ from provenance_es.store.backup import back_up
 from provenance_es.store.files import publish
 from provenance_es.store.timestamps import TimestampAnchor
 from provenance_es.store.whereabouts import AnchorGiven, resolved, saved_keys
+from provenance_es.writer.tags import without_values
 
 
 @command()
@@ -152,7 +153,7 @@ def erase(
             found = search(store, selection)
             if not (every_window or dry_run):
                 require_not_all(store, found)
-            return erase_all(store, found, actor, without_values(reason, selection), dry_run)
+            return erase_all(store, found, actor, without_values(reason, selection.tags if selection else ()), dry_run)
     if bool(messages) == everything:
         raise InputError("name the messages to erase, or give --all for the whole window, and not both")
     with Ledger(ledger, keys, anchors=anchor or (), create=False) as store:
@@ -194,6 +195,6 @@ def hold(
             found = search(store, selection)
             if not (every_window or dry_run or (selection and selection.tags)):
                 require_not_all(store, found)
-            return hold_all(store, found, not lift, actor, without_values(reason, selection), dry_run)
+            return hold_all(store, found, not lift, actor, without_values(reason, selection.tags if selection else ()), dry_run)
         store.window(window).hold(not lift, actor=actor, reason=reason)
     return Result({"window": window, "held": not lift}, f"Window {window!r} is {'not ' * lift}under a legal hold.")

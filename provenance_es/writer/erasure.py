@@ -13,6 +13,7 @@ from provenance_es.writer.arguments import stated
 from provenance_es.writer.copies import Copies
 from provenance_es.writer.idempotency import Call
 from provenance_es.writer.repeats import Erased, Repeat
+from provenance_es.writer.tags import lasting_reason
 from provenance_es.writer.writer import WindowWriter
 
 
@@ -55,14 +56,14 @@ def erase(
             whole, partly = Copies(texts, (record.event for record in records)).following(numbers)
             repeats |= {Repeat("message", number): [state.history[number].piece] for number in partly}
             doomed = tuple(sorted(whole))
-        stated("a reason", reason)
+        grounds = lasting_reason(aggregate, reason)
         gone = set(commands.erasable(state, doomed)).difference(state.grounds)
         if not gone and _erasures(records, numbers):
             return
         yield from commands.declare_format(state)
         # Once the text is gone no later call can find them, so they are kept beside the reason.
         kept = [[*repeat, pieces] for repeat, pieces in repeats.items() if not (pieces and gone.issuperset(pieces))]
-        piece = texts.put_reason(reason, repeats=kept) if kept else texts.put(reason)
+        piece = texts.put_reason(grounds, repeats=kept) if kept else texts.put(grounds)
         yield from aggregate.decide(ev.Erased(messages=doomed, pieces=(), reason=piece))
 
     call = Call((ev.Erased,), stated("an actor", actor), key, (numbers, reason))

@@ -17,6 +17,7 @@ from provenance_es.jsontext import Message, clone
 from provenance_es.writer.aggregate import Aggregate, Outcome
 from provenance_es.writer.arguments import stated, whole
 from provenance_es.writer.idempotency import Call
+from provenance_es.writer.tags import lasting_reason
 from provenance_es.writer.writer import WindowWriter
 
 
@@ -126,6 +127,7 @@ def _entries(aggregate: Aggregate, numbers: list[int]) -> list[Entry]:
 
 def hold(writer: WindowWriter, held: bool, actor: str, reason: str, key: str | None) -> None:
     def command(aggregate: Aggregate) -> Decision:
-        return aggregate.decide(ev.HoldSet(held=bool(held), reason=aggregate.reason(reason)))
+        grounds = aggregate.reason(lasting_reason(aggregate, reason))
+        return aggregate.decide(ev.HoldSet(held=bool(held), reason=grounds))
 
     writer.write(Call((ev.HoldSet,), stated("an actor", actor), key, (bool(held), reason)), command)

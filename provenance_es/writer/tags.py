@@ -1,5 +1,6 @@
 """Tags say whom a window is about. They are evidence: encrypted, and destroyed when the whole window is erased."""
 
+import re
 import unicodedata
 from collections.abc import Iterable, Mapping
 from uuid import UUID
@@ -10,9 +11,12 @@ from provenance_es.domain import events as ev
 from provenance_es.domain.inputs import Decision
 from provenance_es.errors import InputError
 from provenance_es.writer.aggregate import Aggregate
+from provenance_es.writer.arguments import stated
 
 Tags = Mapping[str, str | int | UUID]
 Pairs = frozenset[tuple[str, str]]
+# A shorter value, such as "eu" or "17", is more likely to stand in a reason by chance than to name anybody.
+_TELLING = 4
 
 
 def pairs_of(tags: Tags | None) -> Pairs:
@@ -55,3 +59,15 @@ def add(aggregate: Aggregate, pairs: Pairs) -> Decision:
     if not pairs <= (old := stored(aggregate)):
         listed = [list(pair) for pair in sorted(_limited(old | pairs))]
         yield from commands.tag(aggregate.state, ev.Tagged(tags=aggregate.texts.put(listed)))
+
+
+def without_values(reason: str, pairs: Iterable[tuple[str, str]]) -> str:
+    """Puts each tag's name, in brackets, where a reason has its value."""
+    for name, value in sorted(pairs, key=lambda pair: (-len(pair[1]), pair)):
+        reason = f"[{name}]".join(re.split(rf"(?<!\w){re.escape(value)}(?!\w)", reason, flags=re.IGNORECASE))
+    return reason
+
+
+def lasting_reason(aggregate: Aggregate, reason: str) -> str:
+    """The reason of a hold or an erasure outlives the window's tags, so it must not repeat their values."""
+    return without_values(stated("a reason", reason), (pair for pair in stored(aggregate) if len(pair[1]) >= _TELLING))

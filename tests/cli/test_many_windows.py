@@ -157,3 +157,16 @@ def test_the_manual_answers_a_subjects_request(tmp_path, monkeypatch):
     with Ledger("audit.db") as ledger, zipfile.ZipFile("c-4711.zip") as bundle:
         assert (erased(ledger), ledger.find(held=True)) == (["chat-0", "chat-1"], ["chat-2"])
         assert len(json.loads(bundle.read("manifest.json"))["chains"]) == 3
+
+
+def test_no_reason_that_outlives_a_tag_keeps_its_value(on, fleet, location, tmp_path):
+    assert on("hold", "ann-1", *BY).status == 0
+    fleet.window("ann-1").hold(False, actor="legal", reason="Settled with ann-4711 under EU law")
+    assert on("erase", "ann-2", "--all", *BY).status == 0
+    assert ids(on("expire", "--older-than", "100d", *ANN, *BY, "--json")) == ["ann-1"]
+    fleet.erase("ann-3", 0, actor="dpo", reason="ann-4711 asked")
+    assert ids(on("erase", "--tag", "tenant=eu", "--since", "1d", *BY, "--json")) == ["ann-3"]
+    everything = stored_bytes(location, tmp_path)
+    assert b"ann-4711" not in everything.lower()
+    assert b"Settled with [customer] under EU law" in everything
+    assert fleet.verify().verdict == "verified"
