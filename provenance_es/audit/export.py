@@ -19,7 +19,7 @@ from provenance_es.audit import calls_csv, decisions_csv
 from provenance_es.audit.verify import verify_draft
 from provenance_es.domain import events as ev
 from provenance_es.domain.history import spans
-from provenance_es.errors import CorruptLedgerError, ErasedError, InputError, RefusedError
+from provenance_es.errors import CorruptLedgerError, ErasedError, InputError, KeysError, RefusedError
 from provenance_es.record.chain import commits, parse
 from provenance_es.record.log import Leaf, read_log, salted_id
 from provenance_es.record.merkle import Tree
@@ -110,9 +110,11 @@ def export(
 ) -> Bundle:
     """`content` is `none`, `all`, or the messages of the one window whose text to disclose."""
     store, chosen = windows.store, None if isinstance(content, str) else list(content)
+    if not store.keys.can_sign:
+        raise KeysError("a bundle is signed, and these keys can only read: export with the ledger's full keys")
     if not ids:
         raise InputError("name a window to export")
-    if chosen is None and content not in ("none", "all"):
+    if content not in ("none", "all") if chosen is None else any(isinstance(each, bool) for each in chosen):
         raise InputError("content must be none, all, or the numbers of some messages")
     if chosen and len(ids) > 1:
         raise InputError("to export the text of chosen messages, name one window only")

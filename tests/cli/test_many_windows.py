@@ -10,7 +10,7 @@ from unittest import mock
 
 import pytest
 
-from provenance_es import Ledger
+from provenance_es import InputError, Ledger
 from provenance_es.audit import catalogue
 from provenance_es.cli import bulk
 from tests.support.command import contents, run
@@ -170,3 +170,10 @@ def test_no_reason_that_outlives_a_tag_keeps_its_value(on, fleet, location, tmp_
     assert b"ann-4711" not in everything.lower()
     assert b"Settled with [customer] under EU law" in everything
     assert fleet.verify().verdict == "verified"
+
+
+@pytest.mark.parametrize("content", [False, True, [False]])
+def test_true_and_false_are_no_message_to_export(fleet, tmp_path, content):
+    with pytest.raises(InputError, match="content must be"):
+        fleet.export("ann-1", tmp_path / "out.zip", content=content)
+    assert not (tmp_path / "out.zip").exists()
