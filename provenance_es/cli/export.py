@@ -6,7 +6,7 @@ from typing import Annotated, Literal, cast
 import typer
 
 from provenance_es.audit.catalogue.selection import Selection
-from provenance_es.cli.common import AnchorOption, KeysOption, LedgerArgument, Result, command, counted, progress, table
+from provenance_es.cli.common import AnchorOption, KeysOption, LedgerArgument, Result, command, counted, progress, table, window_in
 from provenance_es.cli.selectors import (
     DryRunOption,
     EveryWindowOption,
@@ -53,9 +53,11 @@ def export(
             if content == "all" and not (every_window or selection.tags):
                 require_not_all(store, found)
             windows = to_read(found)
+        else:
+            windows = [window_in(store, window).id for window in windows or ()]
         chosen = message or cast(Literal["none", "all"], content)
         with progress("exporting", ticking=True):
-            bundle, key = store.export(windows or (), out, content=chosen, checkpoint=checkpoint or ()), store.key
+            bundle, key = store.export(windows, out, content=chosen, checkpoint=checkpoint or ()), store.key
     depth = "evidence" if bundle.content == "all" else "decisions"
     text = {"none": "none", "some": f"{counted(len({*(message or ())}), 'message')}", "all": "all"}[bundle.content]
     complete = [("complete to", f"version {version} of {window!r}") for window, version in bundle.windows.items()]

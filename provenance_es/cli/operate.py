@@ -17,6 +17,7 @@ from provenance_es.cli.common import (
     Result,
     command,
     counted,
+    window_in,
 )
 from provenance_es.cli.selectors import (
     DryRunOption,
@@ -83,9 +84,10 @@ def recover(
     """Go on after a restore from backup, and record for good that events were lost."""
     with Ledger(ledger, keys, anchors=anchor or (), create=False) as store:
         gap = store.recover(actor=actor, reason=reason)
-    beyond = max(Checkpoint.parse(lost).size for lost in gap.lost)
+    sizes = [Checkpoint.parse(lost).size for lost in gap.lost]
+    seen = f"an anchor had seen {max(sizes):,}" if sizes else "no anchor held a checkpoint"
     text = (
-        f"Recorded the gap: the restored log has {gap.size:,} entries, and an anchor had seen {beyond:,}.\n"
+        f"Recorded the gap: the restored log has {gap.size:,} entries, and {seen}.\n"
         "The ledger takes writes again. Repeat any erasure or legal hold that was made after the backup."
     )
     return Result(gap.model_dump(), text)
@@ -157,7 +159,7 @@ def erase(
     if bool(messages) == everything:
         raise InputError("name the messages to erase, or give --all for the whole window, and not both")
     with Ledger(ledger, keys, anchors=anchor or (), create=False) as store:
-        done = store.erase(window, messages or None, actor=actor, reason=reason)
+        done = store.erase(window_in(store, window).id, messages or None, actor=actor, reason=reason)
     text = f"Destroyed {counted(done.pieces, 'piece')} of evidence, as event {done.version} of window {window!r}."
     if not done.pieces:
         text = f"Nothing was left to destroy: event {done.version} of window {window!r} records the erasure."
@@ -196,5 +198,5 @@ def hold(
             if not (every_window or dry_run or (selection and selection.tags)):
                 require_not_all(store, found)
             return hold_all(store, found, not lift, actor, without_values(reason, selection.tags if selection else ()), dry_run)
-        store.window(window).hold(not lift, actor=actor, reason=reason)
+        window_in(store, window).hold(not lift, actor=actor, reason=reason)
     return Result({"window": window, "held": not lift}, f"Window {window!r} is {'not ' * lift}under a legal hold.")

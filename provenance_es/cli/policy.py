@@ -225,7 +225,7 @@ def _history(window: Window) -> dict[str, Any]:
             lineage.append({**entry, "approver": event.approval and event.approval[0], "changes": _listed(event.diff)})
         elif isinstance(event, ev.Drafted) and (policy := open_drafts.get(record.version)):
             entry |= {"hash": policy.hash, "reason": window.evidence(event.reason)}
-            drafts.append({**entry, "outdated": event.parent != pinned.hash, "changes": _listed(pinned.diff(policy))})
+            drafts.append({**entry, "changes": _listed(pinned.diff(policy))})
     return {"lineage": lineage, "drafts": drafts}
 
 
@@ -237,10 +237,10 @@ def _story(lineage: list[dict[str, Any]], drafts: list[dict[str, Any]]) -> Itera
     if drafts:
         yield "\nDrafts, which do nothing until `policy approve`. That makes a draft's policy public for good."
     for entry in drafts:
-        yield from _entry(f"draft {entry['event']}", entry, ", against an earlier policy" * entry["outdated"])
+        yield from _entry(f"draft {entry['event']}", entry)
 
 
-def _entry(name: str, entry: dict[str, Any], remark: str) -> Iterator[str]:
+def _entry(name: str, entry: dict[str, Any], remark: str = "") -> Iterator[str]:
     by = f" by {entry['actor']}" if entry["actor"] else ""
     yield f"  {name}: {entry['hash'][:12]} at {entry['at'][:19]}Z{by}{remark}"
     if entry["reason"]:

@@ -177,3 +177,18 @@ def test_true_and_false_are_no_message_to_export(fleet, tmp_path, content):
     with pytest.raises(InputError, match="content must be"):
         fleet.export("ann-1", tmp_path / "out.zip", content=content)
     assert not (tmp_path / "out.zip").exists()
+
+
+def test_a_mistyped_window_is_answered_with_those_that_exist(on, tmp_path):
+    for command in ("erase", "ann", "--all", *BY), ("hold", "ann", *BY), ("export", "ann", "--out", tmp_path / "a.zip"):
+        assert "the ledger has 'ann-1'" in on(*command, "--json").json["message"]
+
+
+def test_recover_goes_on_after_every_anchor_was_emptied(tmp_path):
+    with Ledger(path := tmp_path / "audit.db") as ledger:
+        chat(ledger, "ann-1", {})
+    for file in (tmp_path / "audit.db.keys").glob("checkpoint-*"):
+        file.unlink()
+    done = run("recover", path, *BY)
+    assert (done.status, "no anchor held a checkpoint" in done.out) == (0, True)
+    assert run("verify", path).status == 0
