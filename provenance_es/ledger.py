@@ -27,7 +27,7 @@ from provenance_es.store.database import connect
 from provenance_es.store.files import CheckpointsGiven, read_checkpoints
 from provenance_es.store.keys import CANNOT_WRITE, Keys
 from provenance_es.store.store import Store
-from provenance_es.store.whereabouts import AnchorsGiven, KeysGiven, whereabouts
+from provenance_es.store.whereabouts import AnchorsGiven, KeysGiven, anchors_named, whereabouts
 from provenance_es.verifier.findings import Report
 from provenance_es.window import Window
 from provenance_es.writer.arguments import listed, named, one_of, place, stated, whole
@@ -181,14 +181,17 @@ class Ledger:
 
     def verify(self, window: str | None = None, **options: Any) -> Report:
         """Replays the ledger, or one window, read-only. It takes the options of `provenance_es.verify`."""
-        return verify(self._database.location, _id(window), keys=self._current_keys, anchors=self._anchors, **options)
+        return verify(self._database.location, _id(window), **self._with_own(**options))
 
     def report(self, window: str | None = None, **options: Any) -> str:
         """Verifies the ledger, or one window, and draws it as one HTML page. It takes the options of `verify`."""
         from provenance_es.audit.report import report_page
 
-        keys = self._current_keys
-        return report_page(self._database.location, _id(window), keys=keys, anchors=self._anchors, **options).html
+        return report_page(self._database.location, _id(window), **self._with_own(**options)).html
+
+    def _with_own(self, keys: KeysGiven = None, anchors: AnchorsGiven = (), **options: Any) -> dict[str, Any]:
+        """Keys that are given replace the ledger's, and anchors are added to its own."""
+        return {"keys": keys or self._current_keys, "anchors": [*self._anchors, *anchors_named(anchors)], **options}
 
     def checkpoint(self) -> Checkpoint:
         """Signs a checkpoint of every window, whoever wrote to it, and sends it to the anchors."""

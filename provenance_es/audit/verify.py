@@ -24,7 +24,7 @@ from provenance_es.verifier import steps
 from provenance_es.verifier.bundle import BundleSource
 from provenance_es.verifier.findings import Depth, Report
 from provenance_es.verifier.steps import Audit, Held
-from provenance_es.writer.arguments import listed, place
+from provenance_es.writer.arguments import listed, one_of, place
 
 Given = str | PathLike[str]
 
@@ -53,13 +53,17 @@ def verify(
     """
     if depth not in (None, *get_args(Depth)):
         raise InputError(f"depth must be one of {', '.join(get_args(Depth))}")
-    policies = [policy] if isinstance(policy, Policy) else policy
+    policies = [policy] if isinstance(policy, Policy) else [one_of(Policy, each) for each in listed("policies", policy)]
     authored = frozenset(each.under(version).hash for each in policies for version in VERSIONS)
     if authored and depth == "chain":
         raise InputError("checking a policy needs the depth decisions or evidence")
     if not isinstance(jobs, int) or jobs < 1:
         raise InputError("jobs must be a whole number, 1 or more")
-    trusted = [verifier_key(each) for each in ([key] if isinstance(key, str | PathLike | VerifierKey) else key)]
+    if progress is not None and not callable(progress):
+        raise InputError(f"progress must be a function, not {type(progress).__name__}")
+    location = place("a ledger's or a bundle's location", location)
+    is_one = isinstance(key, str | PathLike | VerifierKey)
+    trusted = [verifier_key(each) for each in ([key] if is_one else listed("keys", key))]
     given = bool(trusted)
     with closing(source_at(location)) as source:
         if isinstance(source, BundleSource):
@@ -73,9 +77,8 @@ def verify(
             source.data_keys = secret.data_keys if secret else ()
             trusted = trusted or list(filter(None, [own_key(location, folder, secret)]))
         spread = partial(run_jobs, jobs=jobs, executor=executor, progress=progress)
-        windows = (
-            None if window is None else frozenset([window] if isinstance(window, str) else listed("windows", window))
-        )
+        ids = None if window is None else [window] if isinstance(window, str) else listed("windows", window)
+        windows = None if ids is None else frozenset(one_of(str, each) for each in ids)
         audit = Audit(trusted, depth, windows, authored, own_key=not given, release="" if state is None else release())
         run = partial(steps.verify, source, audit, partial(_held, checkpoint, places), spread)
         return run() if state is None else remembering(Path(place("the state file", state)).resolve(), run)

@@ -6,7 +6,17 @@ from typing import Annotated, Literal, cast
 import typer
 
 from provenance_es.audit.catalogue.selection import Selection
-from provenance_es.cli.common import AnchorOption, KeysOption, LedgerArgument, Result, command, counted, progress, table, window_in
+from provenance_es.cli.common import (
+    AnchorOption,
+    KeysOption,
+    LedgerArgument,
+    Result,
+    command,
+    counted,
+    progress,
+    table,
+    window_in,
+)
 from provenance_es.cli.selectors import (
     DryRunOption,
     EveryWindowOption,

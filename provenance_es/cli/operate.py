@@ -197,6 +197,8 @@ def hold(
             found = search(store, selection)
             if not (every_window or dry_run or (selection and selection.tags)):
                 require_not_all(store, found)
-            return hold_all(store, found, not lift, actor, without_values(reason, selection.tags if selection else ()), dry_run)
+            return hold_all(
+                store, found, not lift, actor, without_values(reason, selection.tags if selection else ()), dry_run
+            )
         window_in(store, window).hold(not lift, actor=actor, reason=reason)
     return Result({"window": window, "held": not lift}, f"Window {window!r} is {'not ' * lift}under a legal hold.")
