@@ -62,8 +62,7 @@ def verify(
     if progress is not None and not callable(progress):
         raise InputError(f"progress must be a function, not {type(progress).__name__}")
     location = place("a ledger's or a bundle's location", location)
-    is_one = isinstance(key, str | PathLike | VerifierKey)
-    trusted = [verifier_key(each) for each in ([key] if is_one else listed("keys", key))]
+    trusted = list(map(verifier_key, [key] if isinstance(key, str | PathLike | VerifierKey) else listed("keys", key)))
     given = bool(trusted)
     with closing(source_at(location)) as source:
         if isinstance(source, BundleSource):

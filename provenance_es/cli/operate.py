@@ -150,12 +150,13 @@ def erase(
 ) -> Result:
     """Destroy messages and everything derived from them, or all text of the windows selected, for good."""
     require_one_of(window, selection, dry_run)
-    if window is None:
+    if selection:
         with Ledger(ledger, keys, anchors=anchor or (), create=False, read_only=dry_run) as store:
             found = search(store, selection)
             if not (every_window or dry_run):
                 require_not_all(store, found)
-            return erase_all(store, found, actor, without_values(reason, selection.tags if selection else ()), dry_run)
+            return erase_all(store, found, actor, without_values(reason, selection.tags), dry_run)
+    assert window is not None
     if bool(messages) == everything:
         raise InputError("name the messages to erase, or give --all for the whole window, and not both")
     with Ledger(ledger, keys, anchors=anchor or (), create=False) as store:
@@ -193,12 +194,11 @@ def hold(
     """Place a legal hold on a window or on those selected, which blocks erasure, or lift it."""
     require_one_of(window, selection, dry_run)
     with Ledger(ledger, keys, anchors=anchor or (), create=False, read_only=dry_run) as store:
-        if window is None:
+        if selection:
             found = search(store, selection)
-            if not (every_window or dry_run or (selection and selection.tags)):
+            if not (every_window or dry_run or selection.tags):
                 require_not_all(store, found)
-            return hold_all(
-                store, found, not lift, actor, without_values(reason, selection.tags if selection else ()), dry_run
-            )
+            return hold_all(store, found, not lift, actor, without_values(reason, selection.tags), dry_run)
+        assert window is not None
         window_in(store, window).hold(not lift, actor=actor, reason=reason)
     return Result({"window": window, "held": not lift}, f"Window {window!r} is {'not ' * lift}under a legal hold.")

@@ -166,6 +166,7 @@ def test_no_reason_that_outlives_a_tag_keeps_its_value(on, fleet, location, tmp_
     assert ids(on("expire", "--older-than", "100d", *ANN, *BY, "--json")) == ["ann-1"]
     fleet.erase("ann-3", 0, actor="dpo", reason="ann-4711 asked")
     assert ids(on("erase", "--tag", "tenant=eu", "--since", "1d", *BY, "--json")) == ["ann-3"]
+    assert on("report", "--out", tmp_path / "after.html").status == 0
     everything = stored_bytes(location, tmp_path)
     assert b"ann-4711" not in everything.lower()
     assert b"Settled with [customer] under EU law" in everything
