@@ -44,7 +44,7 @@ class Chain:
                 self.rows.append(Row(version, name.decode(), event, head.hex(), *seal))
         require(self.rows, Fault.NO_LEDGER if self.window is None else Fault.LOG, f"{self.stream} has no rows")
         require(self.rows[-1].stamp, fault, f"the last row of {self.stream} ends no commit")
-        with reading(Fault.EVENT, f"the first event of {self.stream}"):
+        with reading(Fault.NOTE, f"the first event of {self.stream}"):
             self.id = sha(json.loads(self.rows[0].event)["salt"], "\n", self.stream).hex()[:32]
 
     def last_leaf(self, size):

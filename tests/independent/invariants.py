@@ -141,6 +141,8 @@ class Window:
 
     def nothing_out_of_place(self, name, event):
         self.holds(name != "opened.1" or self.row.version == 1, "a window is opened once")
+        if name == "format-declared.1":
+            self.holds(not self.declared and event.number >= 2, "a format is declared once, and is 2 or later")
         alone = (name == "adopted.1" and self.row.stamp) or (self.adoption and name != "amended.1")
         self.holds(not alone, "an amendment follows an adoption in its commit")
         if name in TURNS:

@@ -19,14 +19,17 @@ from tests.independent.invariants import Window
 from tests.independent.keys import Note, Trust, b64, raw, sha
 from tests.independent.log import Checkpoint, Run, check_extends, lines, number, root_from
 
+FORMAT = "provenance-es-bundle.1"
 MANIFEST = {"format", "origin", "created", "content", "chains", "extends", "files"}
 CHAIN = {"window", "folder", "version", "head", "leaves", "withheld"}
 LEAF, EXTENSION = {"version", "head", "index", "proof"}, {"size", "proof"}
 
 
 class Members(dict):
+    listed = ()  # the manifest's `files`
+
     def __missing__(self, name):
-        require(False, Fault.MEMBER_MISSING, f"{name} is not among the members")
+        require(False, Fault.MEMBER_MISSING if name in self.listed else Fault.NOTE, f"{name} is not among the members")
 
 
 def unzip(path):
@@ -40,12 +43,20 @@ def unzip(path):
 
 def is_known(manifest):
     return (
-        manifest["format"] == "provenance-es-bundle.1"
+        manifest.get("format", FORMAT) == FORMAT
         and manifest.keys() <= MANIFEST
         and all(entry.keys() <= CHAIN for entry in manifest["chains"])
         and all(leaf.keys() <= LEAF for entry in manifest["chains"] for leaf in entry["leaves"])
         and all(entry.keys() <= EXTENSION for entry in manifest.get("extends", []))
     )
+
+
+def check_manifest(manifest):
+    chains = manifest["chains"]
+    whole = MANIFEST - {"format"} <= manifest.keys() and all(CHAIN - {"withheld"} <= entry.keys() for entry in chains)
+    require(whole, Fault.NOTE, "the manifest lacks a field")
+    for field in ("window", "folder"):
+        require(len({entry[field] for entry in chains}) == len(chains), Fault.NOTE, f"the manifest repeats a {field}")
 
 
 def check_members(files, listed, report):
@@ -99,7 +110,6 @@ def check_window(chain, ledger, evidence, all_text, report):
 def take_steps(files, trust, held, report):
     # Step 1.
     held = [Checkpoint(data, "a held checkpoint") for data in held]
-    require({"manifest.json", "manifest.sig"} <= files.keys(), Fault.NOTE, "the manifest or its signature is missing")
     note = Note(files["manifest.sig"], "the manifest")
     names_it = note.text == f"provenance-es bundle\nsha256 {sha(files['manifest.json']).hex()}\n"
     require(names_it and len(note.signatures) == 1, Fault.MANIFEST, "manifest.sig is not the manifest's one signature")
@@ -107,6 +117,8 @@ def take_steps(files, trust, held, report):
     if not is_known(manifest):
         trust.check(note)
         require(False, Fault.LATER, "the manifest is of a later release")
+    check_manifest(manifest)
+    files.listed = manifest["files"]
     # Step 2.
     (own,) = (entry for entry in manifest["chains"] if entry["window"] is None)
     chains = [Chain(own, files[f"{own['folder']}/events.tsv"], "")]
@@ -129,7 +141,7 @@ def take_steps(files, trust, held, report):
             trust.check(signed, signed.size)
     for earlier in held:
         with report.check():
-            check_extends(checkpoint, earlier, manifest.get("extends", []))
+            check_extends(checkpoint, earlier, manifest["extends"])
         with report.check():
             check_coverage(earlier, chains, files)
     for chain in chains:
