@@ -55,7 +55,7 @@ class _Identifiers(dict[bytes, tuple[str, ...]]):
         if len(self) >= _CACHED:
             self.clear()
         names = tuple(name.decode() for name in found if len(name) <= _LONGEST_NAME)
-        if len(token) <= 4 * _LONGEST_NAME:
+        if len(token) <= 4 * _LONGEST_NAME and not _RANDOM_ID.fullmatch(token):
             self[token] = names
         return names
 
