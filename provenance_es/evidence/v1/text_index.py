@@ -65,7 +65,7 @@ class TextIndex:
         self._rules: dict[bytes, set[bytes]] = {}
         # How many messages were met, and how many of them had no text.
         self.messages = self.unread = 0
-        self._swept = self._terms_kept = 0
+        self._swept = self._terms_kept = self._terms_added = 0
         # The bytes of the messages met since the last `dump` or `load`, which a reopening would have to read again.
         self.unsaved_bytes = 0
         # The messages of the segment that was last joined, and what they add up to.
@@ -159,9 +159,11 @@ class TextIndex:
 
     def _cache(self, number: int, found: set[bytes]) -> None:
         slots, first = self._state.slots, self._state.history.first
-        if len(self._terms) > max(4 * len(slots), 2 * self._terms_kept) + 64:
+        # A long text counts as several, so that few of those outstay the view.
+        self._terms_added += 1 + len(found) // 256
+        if self._terms_added > max(3 * len(slots), self._terms_kept) + 64:
             self._terms = {n: each for n, each in self._terms.items() if n in slots or first(n) in slots}
-            self._terms_kept = len(self._terms)
+            self._terms_kept, self._terms_added = len(self._terms), 0
         self._terms[number] = found
 
     def terms(self, number: int) -> set[bytes]:
