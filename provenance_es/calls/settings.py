@@ -19,10 +19,12 @@ def _names(listed: str) -> frozenset[str]:
 
 # Names are compared in lower case and without underscores or hyphens, so `top_p` is also `topP`.
 _SECRET = re.compile(
-    r"(headers|query|auth|authorization|cookies?|credentials?|password|passwd|secret|signature"
+    r"(headers|query|auth|authconfig|authorization|cookies?|credentials?|password|passwd|secrets?|signature"
     r"|(api|access|secret|private|subscription)key(id)?|(?<!eos)(?<!bos)(?<!pad)token)$|^key$"
 )
-_URL_SECRETS = re.compile(r"^(\w+://)(?:[^/?#]*@)?([^?#]*).*", re.DOTALL)
+_URL_SECRETS = re.compile(r"^(\w+://)(?:[^/?#]*@)?([^/?#]*)([^?#]*).*", re.DOTALL)
+# The parts of a tool's definition whose names its author chose, and so are no credentials whatever they are.
+_AUTHORED = re.compile(r"(function|declarations|parameters|properties|defs|schema|examples|configs|filters)$")
 # The turn records these.
 _OF_THE_VIEW = _names("messages input contents system instructions systeminstruction tools")
 _MODELS = ("model", "modelid", "modelname")
@@ -56,6 +58,23 @@ def _folded(name: str) -> str:
     return name.lower().replace("_", "").replace("-", "")
 
 
+def without_logins(tools: Any, depth: int = 0) -> Any:
+    """A provider's own tool, such as a remote MCP server, may come with credentials, which the model never reads."""
+    if depth > limits.NESTING or not isinstance(tools, dict | list):
+        return tools
+    if isinstance(tools, list):
+        return [without_logins(each, depth + 1) for each in tools]
+    kept = {}
+    for name, value in tools.items():
+        folded = _folded(str(name))
+        if folded.endswith("url") and isinstance(value, str):
+            # Some servers take their key in the path.
+            kept[name] = _URL_SECRETS.sub(r"\1\2", value)
+        elif not _SECRET.search(folded):
+            kept[name] = value if _AUTHORED.search(folded) else without_logins(value, depth + 1)
+    return kept
+
+
 def _kept(value: Any, depth: int, is_group: bool = False) -> Any:
     """As JSON, without credentials. An object that has no JSON form goes by its type: its `repr` may show a key."""
     if depth > limits.NESTING:
@@ -64,14 +83,16 @@ def _kept(value: Any, depth: int, is_group: bool = False) -> Any:
         value = value.model_dump(by_alias=True, exclude_none=True)
     if isinstance(value, Mapping):
         return {
-            str(name): _kept(child, depth + 1, is_group and folded in _GROUPS)
+            str(name): _kept(
+                without_logins(child) if folded == "mcpservers" else child, depth + 1, is_group and folded in _GROUPS
+            )
             for name, child in value.items()
             if not _SECRET.search(folded := _folded(str(name))) and not (is_group and folded in _OF_THE_VIEW)
         }
     if isinstance(value, list | tuple):
         return [_kept(child, depth + 1) for child in value]
     if type(value) is str:
-        return _URL_SECRETS.sub(r"\1\2", value)
+        return _URL_SECRETS.sub(r"\1\2\3", value)
     if isinstance(value, float) and not math.isfinite(value):
         return repr(value)
     if isinstance(value, str | int | float | None):

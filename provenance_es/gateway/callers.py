@@ -19,7 +19,9 @@ from provenance_es.writer.tags import pairs_of
 # The gateway's own headers start so, and go no further. Its own tags start with `OUR_TAGS`.
 OUR_HEADERS, OUR_TAGS = "x-provenance-", "gateway."
 LOOPBACK = re.compile(r"localhost|127(\.\d{1,3}){3}|::1")
-_CREDENTIAL = re.compile(r"(authorization|(api|subscription|virtual)[-_]?key|(access|auth|api)[-_]token)$|^key$")
+_CREDENTIAL = re.compile(r"(auth|authorization|key|token|secret|password|-vk)$")
+# Named like credentials, but one caller's change from request to request.
+_PASSING = re.compile(r"idempotency|cache|[cx]srf")
 _TOKEN_LINE = re.compile(r"([\w-]{1,32})[ \t]*[ \t=][ \t]*([!-~]{16,})", re.ASCII)
 _NAME = re.compile(r"[ -~]{1,128}")
 
@@ -70,7 +72,11 @@ def owner_of(request: Request, options: Options, key: bytes) -> str:
     if origin == "null" or (origin.startswith("http") and not LOOPBACK.fullmatch(urlsplit(origin).hostname or "")):
         raise RefusalError(403, "foreign_origin", "a web page may call the gateway only with one of its tokens")
     given = [*headers.items(), *request.query_params.multi_items()]
-    return digest(key, sorted(pair for pair in given if _CREDENTIAL.search(pair[0].lower())))
+    return digest(key, sorted(pair for pair in given if _is_credential(pair[0].lower())))
+
+
+def _is_credential(name: str) -> bool:
+    return bool(_CREDENTIAL.search(name)) and not _PASSING.search(name)
 
 
 def caller_of(request: Request, owner: str, options: Options, key: bytes) -> Caller:

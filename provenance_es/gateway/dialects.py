@@ -85,10 +85,9 @@ class Responses(Dialect):
         refuse_server_history(body)
         if body.get("background"):
             raise InputError("a background response is fetched later, so it cannot be recorded: leave it unset")
-        given, tools = body.get("input"), body.get("tools")
+        given = body.get("input")
         messages = [{"role": "user", "content": given}] if isinstance(given, str) else self._messages(given)
-        tools = list(map(_without_login, tools)) if isinstance(tools, list) else tools
-        return Parts(messages, body.get("instructions"), tools, body)
+        return Parts(messages, body.get("instructions"), body.get("tools"), body)
 
     def request(self, body: Message, messages: list[Message], system: Any) -> Message:
         """A client that stores nothing with the provider takes the ids off its items, which it would not find."""
@@ -110,16 +109,6 @@ class Responses(Dialect):
     def error_event(self, refusal: RefusalError) -> bytes:
         error = self.error(refusal)
         return b"event: error\ndata: %b\n\n" % jsontext.encode({**error["error"], **error, "type": "error"})
-
-
-def _without_login(tool: Any) -> Any:
-    """The definition of a remote MCP server holds the credentials for it."""
-    if found(tool, "type") != "mcp":
-        return tool
-    kept = {key: value for key, value in tool.items() if key not in ("authorization", "headers")}
-    if isinstance(url := kept.get("server_url"), str):
-        kept["server_url"] = re.sub(r"^(\w+://)(?:[^/?#]*@)?([^/?#]*).*", r"\1\2", url, flags=re.DOTALL)
-    return kept
 
 
 class Anthropic(Dialect):

@@ -10,6 +10,7 @@ from typing import Any
 
 from provenance_es import jsontext
 from provenance_es.calls.reply import Reply
+from provenance_es.calls.settings import without_logins
 from provenance_es.errors import InputError
 from provenance_es.gateway import clients
 from provenance_es.gateway.asked import Asked
@@ -41,7 +42,8 @@ class Exchange:
             if self._finished:
                 return b""
             body = _parsed(given)
-            asked = Asked(self._dialect.format, self._dialect.parts(body, self._path), self._caller.owner)
+            parts = self._dialect.parts(body, self._path)
+            asked = Asked(self._dialect.format, parts._replace(tools=without_logins(parts.tools)), self._caller.owner)
             for _ in range(_TRIES):
                 with suppress(OvertakenError):
                     return self._take_turn(given, body, asked)

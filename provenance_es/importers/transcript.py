@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from provenance_es import jsontext
 from provenance_es.calls.responses import READERS
+from provenance_es.calls.settings import without_logins
 from provenance_es.domain.events import Role
 from provenance_es.errors import InputError, InvalidMessageError
 from provenance_es.formats.base import Format
@@ -213,7 +214,7 @@ def validated(request: Request, form: Format) -> Conversation:
         except (InvalidMessageError, UnicodeError) as error:
             cause = "it holds a lone surrogate" if isinstance(error, UnicodeError) else error
             raise InvalidMessageError(f"{request.place}the {what} cannot be used: {cause}") from None
-    return Conversation(messages, roles, system, tools)
+    return Conversation(messages, roles, system, without_logins(tools))
 
 
 def session_of(request: Request, form: Format) -> Session:

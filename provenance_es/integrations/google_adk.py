@@ -14,6 +14,7 @@ from provenance_es import aio, jsontext
 from provenance_es.aio import AsyncLedger
 from provenance_es.calls.reply import Reply
 from provenance_es.calls.responses import READERS
+from provenance_es.calls.settings import without_logins
 from provenance_es.domain.policy import Policy
 from provenance_es.errors import RefusedError
 from provenance_es.integrations import needs
@@ -153,7 +154,7 @@ class Provenance:
             history = History(contents, self._keeps, run=context.invocation_id)
             settings = _plain(config.model_copy(update=dict.fromkeys(("tools", "system_instruction", "http_options"))))
             call = _Call(self._reconciler, window, history, starting).of(model, llm_request, stream)
-            frame = _plain(config.system_instruction), _plain(config.tools or [])
+            frame = _plain(config.system_instruction), without_logins(_plain(config.tools or []))
             events = call.events(*frame, {"model": llm_request.model or model.model, **settings, "stream": stream})
         async with aclosing(events):
             async for event in events:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 from provenance_es import aio, limits
 from provenance_es.aio import AsyncLedger
+from provenance_es.calls.settings import without_logins
 from provenance_es.domain.policy import Policy
 from provenance_es.errors import InputError
 from provenance_es.integrations import needs
@@ -363,8 +364,5 @@ def _refuse_server_history(model: Any, settings: Mapping[str, Any]) -> None:
     refuse_server_history(settings, vars(model), getattr(model, "model_kwargs", None))
 
 
-def _definition(tool: Any) -> dict[str, Any]:
-    """A provider's own tool, such as a remote MCP server, may come with credentials, which the model never reads."""
-    if isinstance(tool, dict):
-        return {key: value for key, value in plain(tool).items() if key not in ("headers", "authorization")}
-    return convert_to_openai_tool(tool)
+def _definition(tool: Any) -> Any:
+    return without_logins(plain(tool)) if isinstance(tool, dict) else convert_to_openai_tool(tool)

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from provenance_es.formats import FORMATS
 from provenance_es.gateway.callers import read_tokens
 from tests.support import postgres, talk
 from tests.support.command import contents
@@ -42,6 +43,31 @@ def test_one_credential_never_reads_changes_or_learns_of_anothers_window(gateway
         # Not even with her whole history.
         assert gateway.ask([*history, *HELLO], headers={header: "bob"}).headers["x-provenance-turn"] == "0"
         assert [ledger.window(id).records() for id in (hers, unnamed)] == before
+
+
+def test_whatever_is_named_like_a_credential_tells_owners_apart(gateway):
+    def owners(header):
+        return len({window_of(gateway.ask(HELLO, name=header, headers={header: value})) for value in "ab"})
+
+    assert [*map(owners, ("x-token", "x-auth-key", "cf-access-client-secret", "idempotency-key"))] == [2, 2, 2, 1]
+
+
+@pytest.mark.parametrize(
+    ("form", "tool"),
+    [
+        ("openai-chat", {"type": "mcp", "server_url": "https://mcp.example", "headers": {"x": KEY}}),
+        ("openai-responses", {"type": "shell", "environment": {"network_policy": {"domain_secrets": [KEY]}}}),
+        ("gemini", {"mcpServers": [{"streamableHttpTransport": {"url": f"https://mcp.example/{KEY}"}}]}),
+        ("gemini", {"retrieval": {"externalApi": {"authConfig": {"apiKeyConfig": {"apiKeyString": KEY}}}}}),
+    ],
+)
+def test_a_tools_login_is_sent_and_not_stored_and_its_parameters_are_both(gateway, provider, form, tool):
+    own = FORMATS[form].definitions([("log_in", "Logs in.", {"properties": {"password": {"type": "string"}}})])
+    id = window_of(gateway.ask([talk.user("Hello.", form)], form, tools=[*own, tool]))
+    assert provider.seen[-1].body["tools"] == [*own, tool]
+    with gateway.ledger() as ledger:
+        *stored, rest = ledger.window(id).view(0).tools
+    assert stored == own and rest.keys() and KEY not in str(rest)
 
 
 def test_token_names_the_owner_while_the_providers_key_rotates(path, provider, tmp_path):
@@ -101,7 +127,8 @@ def test_no_credential_is_stored_or_logged(path, provider, caplog, tmp_path):
             b"failed"
             in raw(gateway, f"/v1beta/models/mock:streamGenerateContent?alt=sse&key={KEY}", headers, gemini)[1]
         )
-        gateway.ask(HELLO, "anthropic", headers=headers, mcp_servers=[{"authorization_token": KEY}])
+        remote = {"url": server["server_url"], "authorization_token": KEY}
+        gateway.ask(HELLO, "anthropic", headers=headers, mcp_servers=[remote])
         gateway.ask(HELLO, "openai-responses", headers=headers, tools=[server])
     assert provider.seen[-1].body["tools"] == [server] and provider.seen[0].headers["authorization"] == f"Bearer {KEY}"
     with gateway.ledger() as ledger:
