@@ -29,16 +29,19 @@ def _paragraph(each: Compaction) -> str:
         f"{counted(each.left_out, 'message')}: {each.tokens_before:,} tokens became {each.tokens_after:,}."
     ]
     gone = [lost for lost in each.lost if lost.missing]
-    quoted = each.quoted + len(each.lost) - len(gone)
-    if quoted:
+    nearly = [str(number) for number in sorted(lost.message for lost in each.lost if not lost.missing)]
+    if quoted := each.quoted + len(nearly):
         lines.append(f"  Its summary quotes {quoted:,} of the user's messages, word for word or nearly.")
+    if nearly:
+        which = f"message{'s' * (len(nearly) > 1)} {some(nearly)}"
+        lines.append(f"  `verify` accepts only exact quotes, so it counts {which} as lost.")
     if gone:
         caveat = ", though the summary may paraphrase them" * each.summarised
         lines.append(f"  These words of the user's are gone{caveat}:")
         lines += (line for lost in gone[:_MOST_MESSAGES] for line in _lines(lost))
         lines += [f"    and {len(gone) - _MOST_MESSAGES:,} more: --json lists all."] * (len(gone) > _MOST_MESSAGES)
     else:
-        lines.append("  None of the user's words went missing.")
+        lines.append(f"  None of the user's {'other ' * bool(nearly)}words went missing.")
     if each.pins:
         pins = ["the system prompt" if number < 0 else f"message {number}" for number in each.pins]
         lines.append(f"  It dropped standing instructions: {some(pins)}.")

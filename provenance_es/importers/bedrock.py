@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from provenance_es.calls.streams import Stream
+from provenance_es.errors import InvalidMessageError
 from provenance_es.importers import otel
 from provenance_es.importers.session import Records, Skipped, reading, stated
 from provenance_es.importers.threads import Exchange
@@ -39,7 +41,7 @@ def read(records: Records, skipped: Skipped) -> list[Exchange]:
 def _exchange(place: str, entry: dict[str, Any], skipped: Skipped) -> Exchange:
     given, output = entry["input"], entry.get("output") or {}
     body, answer = given["inputBodyJson"], output.get("outputBodyJson")
-    reply = _streamed(answer) if isinstance(answer, list) else _whole(answer or {})
+    reply = _streamed(place, answer) if isinstance(answer, list) else _whole(answer or {})
     skipped["reply that is in another S3 object or of unknown shape"] += bool(
         not reply and (answer or "outputBodyS3Path" in output)
     )
@@ -63,19 +65,12 @@ def _whole(answer: dict[str, Any]) -> list[Message]:
     return [holder["message"] for holder in holders if "message" in holder][:1]
 
 
-def _streamed(events: list[dict[str, Any]]) -> list[Message]:
+def _streamed(place: str, events: list[Any]) -> list[Any]:
     """Anthropic's events. Bedrock logs a Converse stream as a whole reply."""
-    blocks: dict[int, Message] = {}
-    for event in events:
-        if event.get("type") == "content_block_start":
-            blocks[event["index"]] = dict(event["content_block"])
-        elif event.get("type") == "content_block_delta":
-            block = blocks[event["index"]]
-            for key in ("text", "thinking", "signature", "partial_json"):
-                if key in event["delta"]:
-                    block[key] = block.get(key, "") + event["delta"][key]
-    for block in blocks.values():
-        if arguments := block.pop("partial_json", None):
-            parsed = otel.decoded(arguments)
-            block["input"] = parsed if isinstance(parsed, dict) else {"unfinished": arguments}
-    return [{"role": "assistant", "content": list(blocks.values())}] if blocks else []
+    stream = Stream("anthropic")
+    try:
+        for event in events:
+            stream.add(event)
+        return list(stream.reply().messages)
+    except InvalidMessageError as error:
+        raise InvalidMessageError(f"{place}in the reply, {error}") from None

@@ -27,6 +27,7 @@ def read(records: Records, skipped: Skipped) -> list[Session]:
                 chats.setdefault(chat.session.id, chat).change(place, record)
     for chat in chats.values():
         chat.flush()
+        skipped["message of an unfinished rewrite"] += len(chat.rewritten or ())
     return [chat.session for chat in chats.values()]
 
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from provenance_es.importers import chat
-from provenance_es.importers.session import Records, Session, Skipped, kind_of, reading
+from provenance_es.importers.session import Records, Session, Skipped, kind_of, reading, stated
 from provenance_es.jsontext import Message
 
 NAME = "LangChain"
@@ -79,9 +79,11 @@ def message(fields: dict[str, Any]) -> Message:
     if isinstance(said, list):
         parts = (chat.words(part) if isinstance(part, str) else part for part in said)
         said = chat.content(_part(part) for part in parts if not (calls and part.get("type") in _CALLS))
+    # Some models' clients repeat a call of `tool_calls` in the older `function_call`.
+    more = stated({"name": fields.get("name"), "function_call": None if calls else extra.get("function_call")})
     if role == "assistant":
-        return chat.assistant(said, calls, extra.get("reasoning_content"))
-    return {"role": role, "content": said}
+        return chat.assistant(said, calls, extra.get("reasoning_content")) | more
+    return {"role": role, "content": said, **more}
 
 
 def _call(call: dict[str, Any]) -> Message:

@@ -15,7 +15,8 @@ from provenance_es.importers.threads import Exchange
 from provenance_es.importers.transcript import Conversation, Request
 
 JSON = (".json", ".jsonl", ".ndjson")
-_AN_ID = re.compile(r"[0-9a-f]{7}")
+# A date, a case's number or a word such as "feedback" names files in many folders.
+_AN_ID = re.compile(r"(?=[a-f]*[0-9])(?=[0-9]*[a-f])[0-9a-f]{7}")
 
 
 @dataclass

@@ -180,6 +180,59 @@ def test_a_rule_is_gone_unless_it_is_kept_or_quoted_in_full(summary, preserved, 
     assert ingest(log.lines, "--observe")["added"] == {"messages": 2, "turns": 1}
 
 
+def test_the_listing_names_a_near_quote_that_verify_counts_as_lost(path, tmp_path):
+    log = Claude()
+    log.user("The disk of the build server filled up overnight.")
+    log.reply(ANSWER)
+    log.compact("The user said that the disk of the build server filled up overnight")
+    log.user(LAST)
+    log.reply(DONE)
+    (tmp_path / "log.jsonl").write_text(lines(log.lines))
+    out = run("ingest", tmp_path / "log.jsonl", "--ledger", path, "--observe").out
+    assert "it counts message 0 as lost.\n  None of the user's other words went missing." in out
+    assert "left out the user's words: message 0" in run("verify", path).out
+
+
+def test_a_tools_login_in_a_logged_request_is_not_stored(ingest, path):
+    ingest([{"input": ASK, "tools": [{"type": "mcp", "authorization": "sk-1"}], "output": ANSWER}])
+    with Ledger(path, read_only=True) as ledger:
+        assert ledger.window("log").view(0).tools == [{"type": "mcp"}]
+
+
+@pytest.mark.parametrize("name", ["20260301", "feedback"])
+def test_files_of_one_name_in_two_folders_are_two_conversations(name, path, tmp_path):
+    for who, more in (("ann", []), ("bob", [user(LAST), assistant(DONE)])):
+        (tmp_path / "logs" / who).mkdir(parents=True)
+        saved(tmp_path / "logs" / who / f"{name}.json", [user(ASK), assistant(ANSWER), *more])
+    windows = run("ingest", tmp_path / "logs", "--ledger", path, "--json").json["windows"]
+    assert [(each["window"], each["messages"]) for each in windows] == [(f"ann/{name}", 2), (f"bob/{name}", 4)]
+
+
+def test_gemini_messages_that_wait_for_the_end_of_a_rewrite_are_counted(ingest):
+    assert ingest(logs.gemini_cli()[:-3])["skipped"]["message of an unfinished rewrite"] == 2
+
+
+def test_langchains_names_and_older_calls_are_kept(ingest, path):
+    call = {"function_call": {"name": "df", "arguments": "{}"}}
+    ingest([{"type": "human", "content": ASK, "name": "ann"}, {"type": "ai", "content": "", "additional_kwargs": call}])
+    with Ledger(path, read_only=True) as ledger:
+        assert [*map(ledger.window("log").message, (0, 1))] == [user(ASK) | {"name": "ann"}, assistant("") | call]
+
+
+def test_a_stream_in_bedrocks_log_is_put_together_with_its_citations(ingest, path):
+    cited = {"type": "char_location", "cited_text": RESULT}
+    events = [
+        {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}},
+        {"type": "content_block_delta", "index": 0, "delta": {"type": "citations_delta", "citation": cited}},
+        {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": ANSWER}},
+        {"type": "message_stop"},
+    ]
+    given = {"inputBodyJson": {"anthropic_version": "1", "messages": [user(ASK)]}}
+    ingest([{"schemaType": "ModelInvocationLog", "input": given, "output": {"outputBodyJson": events}}])
+    with Ledger(path, read_only=True) as ledger:
+        assert ledger.window("log").message(1)["content"] == [{"type": "text", "text": ANSWER, "citations": [cited]}]
+
+
 def test_the_listing_ends_with_a_whatif_that_runs_and_no_budget_is_broken(path, tmp_path):
     log = Claude()
     log.user(RULE)
