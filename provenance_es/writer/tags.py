@@ -3,13 +3,14 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from uuid import UUID
 
 from provenance_es import limits
 from provenance_es.domain import commands
 from provenance_es.domain import events as ev
 from provenance_es.domain.inputs import Decision
-from provenance_es.errors import InputError
+from provenance_es.errors import CorruptLedgerError, InputError
 from provenance_es.writer.aggregate import Aggregate
 from provenance_es.writer.arguments import stated
 
@@ -70,4 +71,8 @@ def without_values(reason: str, pairs: Iterable[tuple[str, str]]) -> str:
 
 def lasting_reason(aggregate: Aggregate, reason: str) -> str:
     """The reason of a hold or an erasure outlives the window's tags, so it must not repeat their values."""
-    return without_values(stated("a reason", reason), (pair for pair in stored(aggregate) if len(pair[1]) >= _TELLING))
+    stated("a reason", reason)
+    # Damaged tags must not keep a window from being held or erased.
+    with suppress(CorruptLedgerError):
+        return without_values(reason, (pair for pair in stored(aggregate) if len(pair[1]) >= _TELLING))
+    return reason

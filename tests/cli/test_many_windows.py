@@ -4,7 +4,9 @@ import json
 import re
 import runpy
 import shlex
+import sqlite3
 import zipfile
+from contextlib import closing
 from pathlib import Path
 from unittest import mock
 
@@ -193,3 +195,13 @@ def test_recover_goes_on_after_every_anchor_was_emptied(tmp_path):
     done = run("recover", path, *BY)
     assert (done.status, "no anchor held a checkpoint" in done.out) == (0, True)
     assert run("verify", path).status == 0
+
+
+def test_a_window_whose_tags_are_missing_can_be_held(tmp_path):
+    with Ledger(path := tmp_path / "audit.db") as ledger:
+        chat(ledger, "ann-1", {"customer": "ann-4711"})
+    with closing(sqlite3.connect(path)) as database, database:
+        tags = "SELECT id, 1 FROM streams WHERE name = 'e/ann-1'"
+        database.execute(f"DELETE FROM entries WHERE (stream, version) = ({tags})")
+    assert run("find", path, *ANN).status == 1
+    assert run("hold", path, "ann-1", *BY).status == 0
