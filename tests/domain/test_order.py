@@ -41,7 +41,7 @@ def random_case(rng):
 @pytest.mark.slow
 def test_check_order_agrees_with_running_each_order_on_a_window_of_its_own(ledger):
     rng, ids, outcomes = random.Random(0), map(str, itertools.count()), []
-    for _ in range(120):
+    for _ in range(160):
         messages, segments, a, b = random_case(rng)
 
         def left_by(*wishes, messages=messages, segments=segments):

@@ -26,6 +26,15 @@ DECIDED = {
     "Escalated": lambda e: [e.cause, e.subjects],
     "Observed": lambda e: [e.sent, e.tokens, e.violations],
 }
+# What later versions decide besides.
+DECIDED_SINCE_2 = {
+    "Appended": lambda e: [e.like, e.outdates, e.replaces, e.needs, e.brief, e.images, e.kilobytes, e.asked],
+    "Recalled": lambda e: [e.before, e.openings, e.kept],
+    "TurnTaken": lambda e: [[(loss.kind, loss.way, loss.messages) for loss in e.lost], e.found],
+    "Answered": lambda e: [e.outcome, e.input_tokens, e.limit],
+    "Expired": lambda e: [e.segments],
+    "Stripped": lambda e: [e.segments],
+}
 
 
 def _steady(request):
@@ -80,7 +89,7 @@ def contents(window):
 
 
 class Caller:
-    """A new ledger with one window."""
+    """A new ledger, and the window that calls go to."""
 
     def __init__(self, path, policy, form):
         self._events = []
@@ -95,8 +104,9 @@ class Caller:
             result = method(*map(_entry, arguments), **options)
         except ProvenanceError as error:
             result = error
-        kinds = ((type(event).__name__, event) for event in self._events)
-        outcome = [[kind, *DECIDED[kind](event)] for kind, event in kinds if kind in DECIDED]
+        kinds = [(type(event).__name__, event) for event in self._events]
+        tables = (DECIDED, DECIDED_SINCE_2)[: self.window.policy.version]
+        outcome = [[kind, *table[kind](event)] for table in tables for kind, event in kinds if kind in table]
         if isinstance(result, View):
             outcome.append(["view", result.tokens, digest(_shown(result))])
         elif isinstance(result, ProvenanceError):
@@ -106,6 +116,10 @@ class Caller:
         elif name == "protected":
             outcome.append(["protected", result])
         return result, json.loads(json.dumps(outcome))
+
+    def _open(self, policy, form):
+        """Later calls go to a new window."""
+        self.window = self.ledger.window(f"{WINDOW}{len(self.ledger.windows())}", Policy(**policy), form)
 
     def _propose(self, summary=None, **asked):
         asked["summary"] = summary and [Claim(**claim) for claim in summary]

@@ -16,12 +16,14 @@ from tests.released import releases
 
 def write_vectors(version):
     from tests.released import frozen, functions
+    from tests.released.making import vectors_v2
     from tests.released.making.vectors import inputs
 
     path = frozen.folder_of(version) / frozen.VECTORS
     stored = frozen.vectors(version) if path.exists() else {}
     found = functions.found(functions.ON_RELEASE[version])
-    for name, cases in inputs(version, found).items():
+    made = inputs(version, functions.found((functions.ON_RELEASE if version == 1 else functions.TODAY)[1]))
+    for name, cases in (made if version == 1 else vectors_v2.inputs(found, made)).items():
         every = dict.fromkeys(map(json.dumps, [*(arguments for arguments, _ in stored.get(name, ())), *cases]))
         stored[name] = [[each, functions.as_json(found[name](*each))] for each in map(json.loads, every)]
     path.write_bytes(lzma.compress(json.dumps(stored).encode()))
@@ -31,9 +33,9 @@ def write_histories(version, scratch):
     from tests.released import frozen
     from tests.released.calls import WINDOW, contents
     from tests.released.making.author import Author
-    from tests.released.making.histories import HISTORIES
+    from tests.released.making.histories import of_version
 
-    for name, (form, policy, play) in HISTORIES.items():
+    for name, (form, policy, play) in of_version(version).items():
         archive, folder = frozen.folder_of(version) / f"{name}.tar.xz", scratch / name
         if archive.exists():
             continue

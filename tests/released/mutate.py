@@ -24,7 +24,7 @@ FOLDERS = ("domain", "evidence", "formats")
 _PAIRS = [(ast.Lt, ast.LtE), (ast.Gt, ast.GtE), (ast.Eq, ast.NotEq), (ast.In, ast.NotIn), (ast.Is, ast.IsNot)]
 _OTHER = {old: new for pair in _PAIRS for old, new in (pair, pair[::-1])}
 # A change that loops for ever, or eats memory, counts as caught.
-_SECONDS, _BYTES = 40, 4 * 2**30
+_SECONDS, _BYTES = 150, 4 * 2**30
 
 
 class Site(NamedTuple):
@@ -50,7 +50,8 @@ def _deciding(node):
 def sites(version):
     numbers, comparisons, words = [], [], []
     for path in sorted(path for folder in FOLDERS for path in (ROOT / "provenance_es" / folder).rglob("*.py")):
-        if any(int(later) > version for later in re.findall(r"/v([0-9]+)[/.]", f"/{path.relative_to(ROOT)}")):
+        # The code outside the versions' folders came with version 1.
+        if version != int(next(iter(re.findall(r"/v([0-9]+)[/.]", f"/{path.relative_to(ROOT)}")), 1)):
             continue
         tree = ast.parse(path.read_text("utf-8"))
         for node in _deciding(tree):
@@ -130,13 +131,16 @@ def warm_up(version):
     from tests.released import frozen, functions
 
     vectors = frozen.vectors(version)
-    checks = [("vectors", "stored_policy"), ("vectors", "event_default")]
+    checks = [("vectors", name) for name in ("constant", "stored_policy", "event_default") if name in vectors]
     checks += [("calls", archive) for archive in frozen.histories(version)]
     checks += [("ledger", archive) for archive in frozen.histories(version, "specimen")]
     checks += [("vectors", name) for name in functions.TODAY[version]]
     if (place := _failing(version, checks, vectors)) is not None:
         raise SystemExit(f"a check fails with nothing changed: {checks[place]}")
-    homes = {name: Path(each.__code__.co_filename) for name, each in functions.found(functions.TODAY[version]).items()}
+    homes = {
+        name: ROOT / f"provenance_es/{place.partition(':')[0].replace('.', '/')}.py"
+        for name, place in functions.TODAY[version].items()
+    }
     for name in [name for name in sys.modules if name.startswith(("provenance_es", "tests"))]:
         del sys.modules[name]
     gc.freeze()

@@ -1,4 +1,4 @@
-"""A ledger that a release made, on either database, gains tags, searches and roll-outs with no row changed."""
+"""A ledger that release 1.0 made, on either database, gains tags, searches and roll-outs with no row changed."""
 
 import json
 import os
@@ -28,6 +28,7 @@ def rows_of(location):
         return set(database.all_rows())
 
 
+@pytest.mark.parametrize("version", [1], indirect=True)
 @pytest.mark.parametrize("database", ["sqlite", "postgresql"])
 def test_a_released_ledger_gains_all_of_it(release, database, tmp_path, request):
     def released(*arguments):

@@ -1,8 +1,13 @@
 """Seeded histories. Those named `specimen-` are stored with their ledger, and those named `calls-` without."""
 
-from tests.released.making import edges, texts
+from functools import partial
+from pathlib import Path
+
+from tests.released.making import borrowed, edges, parted, texts
+from tests.released.making.agents import ASKING, CODING, REPORTING
 from tests.released.making.author import ANSWERS
 from tests.released.making.texts import ANTHROPIC, CHAT, RESPONSES, assistant, user
+from tests.released.releases import ROOT
 
 TALK = {"chat": 10, "tools": 8, "odd": 1, "reframe": 0.2}
 MANAGED = TALK | {"recall": 2, "pin": 0.7, "justify": 0.4, "rewind": 0.4, "amend": 0.2}
@@ -14,7 +19,7 @@ def mixed(steps, weights, sizes=None):
         author.sizes = sizes or author.sizes
         author.turn(user(author.prose.paragraph(2)))
         for name in author.random.choices(list(weights), list(weights.values()), k=steps):
-            getattr(author, name)()
+            getattr(author, name)() if isinstance(name, str) else name(author)
 
     return play
 
@@ -124,3 +129,33 @@ HISTORIES = {
 for _form in texts.FORMATS:
     HISTORIES[f"calls-odd-{_form}"] = (_form, {"budget": 330}, every_oddity)
     HISTORIES[f"specimen-erased-{_form}"] = (_form, {"budget": 800}, mixed(60, EDITED | {"erase": 2, "odd": 4}))
+
+
+_TAKEN_OVER = (
+    *("specimen-tiny", "specimen-floor", "specimen-edited", "specimen-strict", "specimen-summarised"),
+    *("specimen-scorer", "specimen-counter", "specimen-observed", "specimen-erased-anthropic", "specimen-16000"),
+    *("calls-dense-250", "calls-medium", "calls-halting", "calls-observed", "calls-parts"),
+    *(f"calls-odd-{form}" for form in texts.FORMATS),
+)
+_NEW_IN_2 = {
+    "specimen-coding": (ANTHROPIC, {"budget": 3000}, mixed(120, REPORTING | {"erase": 0.3}, _LARGE)),
+    "specimen-asking": (CHAT, {"budget": 900}, mixed(100, ASKING | {"erase": 0.3})),
+    "calls-coding-900": (RESPONSES, {"budget": 900, "failure_turns": 9}, mixed(200, CODING | {"recall": 1})),
+    "calls-coding-2500": (CHAT, {"budget": 2500, "counter": "chars/4"}, mixed(260, CODING)),
+    "calls-coding-12000": (ANTHROPIC, {"budget": 12_000, "alternate": True}, mixed(260, REPORTING, _LARGE)),
+    "calls-asking-500": (CHAT, {"budget": 500, "counter": "chars/4"}, mixed(200, ASKING, _SMALL)),
+    "calls-asking-3000": (RESPONSES, {"budget": 3000}, mixed(200, ASKING, _LARGE)),
+}
+for _form in (parted.BEDROCK, parted.GEMINI):
+    _NEW_IN_2[f"specimen-odd-{_form}"] = (_form, {"budget": 400, "instructions": "Obey."}, parted.every_oddity)
+    _NEW_IN_2[f"calls-odd-{_form}"] = (_form, {"budget": 9000, "limits": {"images": 4}}, parted.every_oddity)
+
+
+def of_version(version):
+    if version == 1:
+        return HISTORIES
+    tests = {
+        f"calls-of-{Path(file).stem}": (CHAT, {"budget": 100}, partial(borrowed.play, version, ROOT / "tests" / file))
+        for file in borrowed.FILES[version]
+    }
+    return {name: HISTORIES[name] for name in _TAKEN_OVER} | _NEW_IN_2 | tests

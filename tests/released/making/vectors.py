@@ -167,7 +167,7 @@ def _event_fields():
 
 
 def inputs(version, functions):
-    """The arguments for each function, by its name."""
+    """The arguments for each of version 1's functions, by its name. The policies are of `version`."""
     prose = Prose(random.Random("vectors"))
     cues = phrases(functions["user_cues"])
     said = list(_said(cues, prose))
