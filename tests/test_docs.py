@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+from itertools import takewhile
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,8 @@ import pytest
 pytestmark = pytest.mark.slow
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
+CONCEPTS = ROOT / "docs/concepts.md"
+OUR_WORDS = r"\b(?:anchor|checkpoint\b|door|presumed|denominator|horizon|receipt|segment|load-bearing|low-water)"
 
 
 def code_of(page):
@@ -45,3 +48,10 @@ def test_links_lead_to_headings(page):
     for target, place in re.findall(r"\]\((?!https?:)([^)#]*)#([^)]+)", page.read_text()):
         headings = re.findall(r"^#+ (.*)", (page.parent / (target or page.name)).read_text(), re.MULTILINE)
         assert place in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings], target
+
+
+@pytest.mark.parametrize("page", sorted(set(ROOT.glob("docs/*.md")) - {CONCEPTS}), ids=lambda page: page.name)
+def test_a_page_links_to_the_concepts_before_it_uses_a_word_of_our_own(page):
+    prose = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.DOTALL | re.MULTILINE)
+    before = takewhile(lambda paragraph: CONCEPTS.name not in paragraph, prose.split("\n\n"))
+    assert re.findall(OUR_WORDS, " ".join(before), re.IGNORECASE) == []
