@@ -43,7 +43,7 @@ class FilePages(Pages):
     @contextmanager
     def _connected(self) -> Iterator[sqlite3.Connection]:
         uri = f"{self._path.as_uri()}?mode=rw"
-        with closing(sqlite3.connect(uri, _WAIT_SECONDS, uri=True, isolation_level=None)) as connection:
+        with closing(sqlite3.connect(uri, timeout=_WAIT_SECONDS, uri=True, isolation_level=None)) as connection:
             yield connection
 
     def read(self, names: Sequence[bytes]) -> dict[bytes, bytes]:

@@ -140,7 +140,7 @@ class _Datastore(SQLiteDatastore):
         with OPENING_FILES:
             access = self._access(path)
             uri = f"{path.as_uri()}?{access}"
-            connection = Connection(uri, _TRY_SECONDS, uri=True, check_same_thread=False, isolation_level=None)
+            connection = Connection(uri, timeout=_TRY_SECONDS, uri=True, check_same_thread=False, isolation_level=None)
             try:
                 self._prepare(connection)
                 if access != "immutable=1":
