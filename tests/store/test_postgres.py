@@ -4,6 +4,7 @@ import json
 import logging
 import os
 import re
+import shutil
 import socket
 import subprocess
 import sys
@@ -202,6 +203,11 @@ def test_reopening_takes_no_round_trip_for_each_message_of_the_view(url, keys, r
 def test_hosts_share_keys_and_each_keeps_an_anchor_of_its_own(url, tmp_path):
     secret, hosts = Keys.generate().export(), [tmp_path / "first", tmp_path / "second"]
     for number, host in enumerate(hosts):
+        if number:
+            empty = Ledger(as_role(url, "writer"), Keys.parse(secret), anchors=[host])
+            with empty, pytest.raises(RollbackError, match="no anchor holds one"):
+                empty.window("w")
+            shutil.copytree(hosts[0], host)
         with Ledger(as_role(url, "writer"), Keys.parse(secret), anchors=[host]) as ledger:
             take(ledger.window("w", POLICY), "a", number)
             key = ledger.key

@@ -126,7 +126,7 @@ def test_keys_that_are_kept_elsewhere_need_their_tag_key_afterwards(path):
     first = Keys.generate()
     with Ledger(path, first) as ledger:
         ledger.window("w", POLICY).append(user("Hello."), key="once")
-        with pytest.raises(KeysError, match="in use"):
+        with pytest.raises(KeysError, match="needs a new data key"):
             ledger.rekey(first, actor="ops")
         kept = ledger.rekey(first.rotated(first.signer), actor="ops").keys
     with pytest.raises(KeysError, match="tag_key"):
