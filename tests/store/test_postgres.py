@@ -213,7 +213,7 @@ def test_hosts_share_keys_and_each_keeps_an_anchor_of_its_own(url, tmp_path):
             key = ledger.key
     report = verify(as_role(url, "reader"), key=key, anchors=hosts)
     assert (report.verdict, report.depth, report.unanchored) == ("verified", "decisions", 0)
-    sql(url, "DELETE FROM provenance_events WHERE originator_id = 'w/w' AND originator_version > 3")
+    sql(url, "DELETE FROM provenance_events WHERE originator_id = 'w/w' AND originator_version > 4")
     assert {finding.kind for finding in verify(url, key=key, anchors=hosts).findings} == {"truncated"}
 
 
