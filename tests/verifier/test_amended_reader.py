@@ -3,24 +3,17 @@
 import pytest
 
 from provenance_es import Ledger, verify
-from provenance_es.domain import commands
 from provenance_es.domain import events as ev
 from provenance_es.verifier.recomputed import USER_COUNTER, Recomputed
 from tests.support.dishonest import lying
 from tests.support.evidence import POLICY, WHY, converse
 
 
-@pytest.fixture(autouse=True)
-def any_amendment(monkeypatch):
-    """Version 1 keeps its counter, so the rule that says so is lifted."""
-    monkeypatch.setattr(commands, "_successor", lambda state, policy, cites: commands.parse_policy(policy))
-
-
 def amended(path, counter, erase=False):
     with Ledger(path, counters={"words": lambda text: len(text.split())}) as ledger:
         window = ledger.window("case", POLICY)
         converse(window, 4)
-        window.amend(POLICY.changed(counter=counter), **WHY)
+        window.amend(window.policy.changed(counter=counter), **WHY)
         since = window.status().events
         converse(window, 6, 4)
         assert any(type(record.event) is ev.Pruned for record in window.records()[since:])

@@ -270,7 +270,7 @@ class Anything(str):
 @pytest.mark.parametrize("erasing", [False, True])
 def test_a_forged_quote_is_caught_by_the_text(ledger, window, path, erasing):
     def lie(honest, answers, *arguments):
-        with lying(answers.texts, "reading", lambda *_: Anything("x")):
+        with lying(answers.texts, "reading", lambda *_: Anything("The port")):
             return honest(answers, *arguments)
 
     summary = [Claim("The port is 1.", [3], "is port 1")]
