@@ -4,6 +4,7 @@ PROVENANCE_ES_FAULTS=full runs each fault many more times.
 """
 
 import os
+import shutil
 import signal
 import threading
 import time
@@ -264,7 +265,8 @@ def test_nothing_is_built_on_commits_that_a_failover_lost(url, keys, relay, tmp_
         take(window, "a", 0)
         ledger.checkpoint()
         sql(url, "CREATE TABLE standby AS TABLE provenance_events")
-        with Ledger(url, Keys.load(keys), anchors=[tmp_path / "lost with the host"]) as other:
+        anchor = shutil.copytree(keys, tmp_path / "lost with the host")
+        with Ledger(url, Keys.load(keys), anchors=[anchor]) as other:
             take((ledger if saw == "wrote" else other).window("w"), "lost", 0)
         assert window.status().turns == 2
         sql(url, "TRUNCATE provenance_events; INSERT INTO provenance_events TABLE standby")
