@@ -52,4 +52,4 @@ def test_a_ledger_that_nobody_keeps_is_anchored_at_exit(path):
     )
     subprocess.run([sys.executable, "-c", program, path], check=True)
     report = verify(path)
-    assert (report.windows["w"], report.unanchored) == (3, 0)
+    assert (report.windows["w"], report.unanchored) == (4, 0)
