@@ -86,6 +86,33 @@ def report_usage(author):
         author.do("append", {"type": "message", "id": "m", "model": "m", "usage": usage, **reply})
 
 
+def reason(author):
+    """A step whose reasoning comes in one of the places where libraries put it."""
+    words, call = author.prose.paragraph(author.choice((1, 9, 40))), f"c{len(author.calls)}"
+    signed = {"type": "thinking", "thinking": words, "signature": "c2ln"}
+    *_, made = texts.calls(author.form, [(call, "read", {"path": _path(author)})])
+    if author.form == texts.CHAT:
+        fields = ({"reasoning": words}, {"reasoning_content": words}, {"thinking_blocks": [signed]})
+        said = [made | author.choice(fields)]
+    else:
+        sources = ({"thinking_blocks": [signed]}, {"model": "claude"}, {"model": "anthropic/a"}, {"model": "other"})
+        said = [texts.thought(author.form, words) | {"provider_data": author.choice(sources)}, made]
+    author.turn(*said, *texts.results(author.form, [(call, _lines(author))]))
+
+
+def read_again(author):
+    """An amendment that has every message read again."""
+    changes = ({"counter": "chars/4"}, {"counter": "estimate"}, {"thinking": "keep"}, {"tools": {"state": ["Grep"]}})
+    author.do("amend", [], False, **author.choice(changes))
+
+
+def state_a_long_rule(author):
+    """Under a kilobyte, so that it does not rank as pasted."""
+    author.turn(assistant("Go on."), user(f"Never {author.prose.words(author.random.randint(20, 110))}."))
+
+
 CODING = {read: 10, write: 5, shell: 5, keep_state: 1.5, inject: 1.5, lift: 0.5, ask: 1.5, echo: 1, "chat": 2}
 ASKING = {ask: 10, "chat": 8, lift: 1.5, inject: 1}
 REPORTING = CODING | {report_usage: 6}
+
+REASONING = CODING | {reason: 14, read_again: 1.5, state_a_long_rule: 3, "odd": 4}

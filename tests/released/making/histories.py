@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import Path
 
 from tests.released.making import borrowed, edges, parted, texts
-from tests.released.making.agents import ASKING, CODING, REPORTING
+from tests.released.making.agents import ASKING, CODING, REASONING, REPORTING
 from tests.released.making.author import ANSWERS
 from tests.released.making.texts import ANTHROPIC, CHAT, RESPONSES, assistant, user
 from tests.released.releases import ROOT
@@ -143,6 +143,8 @@ _NEW_IN_2 = {
     "calls-coding-900": (RESPONSES, {"budget": 900, "failure_turns": 9}, mixed(200, CODING | {"recall": 1})),
     "calls-coding-2500": (CHAT, {"budget": 2500, "counter": "chars/4"}, mixed(260, CODING)),
     "calls-coding-12000": (ANTHROPIC, {"budget": 12_000, "alternate": True}, mixed(260, REPORTING, _LARGE)),
+    "calls-reasoning-700": (CHAT, {"budget": 700}, mixed(120, REASONING, _LARGE)),
+    "calls-reasoning-2000": (RESPONSES, {"budget": 2000}, mixed(120, REASONING)),
     "calls-asking-500": (CHAT, {"budget": 500, "counter": "chars/4"}, mixed(200, ASKING, _SMALL)),
     "calls-asking-3000": (RESPONSES, {"budget": 3000}, mixed(200, ASKING, _LARGE)),
 }

@@ -68,6 +68,7 @@ def _files():
     starts = (b"\x89PNG12345678IHDR", b"GIF89a", b"fLaC", b"RIFF1234WAVEfmt ", b"1234ftypmvhd\0", b"1234ftypmvhd\1")
     yield from (start + tail for start in (*starts, *(b"RIFF1234WEBPVP8" + kind for kind in (b"X", b"L", b" "))))
     yield from (b"OggS\0\0" + tail[:7] + bytes(15) + codec + tail for codec in (b"OpusHead", b"\1vorbis"))
+    yield from (b"RIFF1234WEBPVP8" + kind + b"\xff" * 20 for kind in (b"X", b"L", b" "))
     for samples in (2**63 - 1, 2**63):
         yield b"OggS\0\0" + struct.pack("<Q", samples) + bytes(14) + b"OpusHead"
     yield b"RIFF1234WAVEfmt " + bytes(12) + struct.pack("<I", 2) + bytes(99)
