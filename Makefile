@@ -7,7 +7,7 @@ demo: .venv/core
 	$(BIN)/python docs/examples/demo.py
 
 quick: .venv/dev
-	$(BIN)/pytest -n auto -m "not slow"
+	$(BIN)/pytest -n auto -m "not slow" tests/domain tests/evidence tests/record tests/store tests/verifier tests/writer
 
 test: .venv/dev
 	$(BIN)/pytest -n auto
