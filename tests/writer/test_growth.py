@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from provenance_es.evidence.needles import Needles
 from provenance_es.record.sealed import Cipher
+from tests.benchmarks.workload import forget_words
 from tests.support import growth as g
 from tests.support.talk import FORMATS
 
@@ -16,6 +17,8 @@ pytestmark = pytest.mark.slow
 
 
 def calls(case, path, size):
+    """Each count starts with no word known, whichever tests ran before it."""
+    forget_words()
     with case(path, size) as work, cProfile.Profile() as profile:
         work()
     return sum(entry.callcount for entry in profile.getstats())
