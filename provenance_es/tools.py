@@ -142,7 +142,7 @@ class Tools:
 
     def __init__(self, names: Iterable[str] = DEFAULT, *, actor: str = "model") -> None:
         given = names if isinstance(names, Iterable) and not isinstance(names, str) else [names]
-        chosen = set(map(str, given))
+        chosen = {one_of(str, name) for name in given}
         if unknown := chosen - set(ALL):
             raise InputError(f"unknown tools {', '.join(sorted(unknown))}: expected {', '.join(ALL)}")
         if chosen & {"propose", "justify"}:

@@ -41,7 +41,10 @@ class Lost:
 
 @dataclass(frozen=True)
 class Compaction:
-    """A request that left out messages. Of the person's among them, `quoted` stand whole in the pruner's text."""
+    """A request that left out messages. Of the person's among them, `quoted` stand whole in the pruner's text.
+
+    `erased` numbers those of the person's that it lost and that were erased since, so their words cannot be listed.
+    """
 
     turn: int
     time: str | None
@@ -51,6 +54,7 @@ class Compaction:
     summarised: bool
     quoted: int
     lost: list[Lost]
+    erased: list[int]
     pins: list[int]
     failures: list[int]
 
@@ -81,7 +85,7 @@ def compactions(window: Window) -> Iterator[Compaction]:
                 additions = [own[key] for key in event.sent if key < 0]
                 summary, lost = _text_of(window, additions), broken.get("lost-user-words", ())
                 quoted = {n for each in event.added for n in each.quotes if _is_the_persons(appended[n])}
-                found = filter(None, (_lost(window, appended[number], summary) for number in lost))
+                found = {number: _lost(window, appended[number], summary) for number in lost}
                 yield Compaction(
                     turn=event.turn,
                     time=times.get(event.turn),
@@ -90,7 +94,8 @@ def compactions(window: Window) -> Iterator[Compaction]:
                     left_out=len(gone),
                     summarised=bool(event.added),
                     quoted=len(quoted.difference(lost)),
-                    lost=sorted(found, key=lambda each: WORDS.index(each.kind)),
+                    lost=sorted(filter(None, found.values()), key=lambda each: WORDS.index(each.kind)),
+                    erased=[number for number, each in found.items() if each is None],
                     pins=[] if prompted or _has_a_prompt(window, event.added) else list(broken.get("lost-pin", ())),
                     failures=list(broken.get("lost-negative", ())),
                 )

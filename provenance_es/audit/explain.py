@@ -3,7 +3,7 @@
 import re
 from bisect import bisect_left
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -119,6 +119,16 @@ def _status(state: State, number: int, last_reason: str | None) -> str:
 
 def _verb(reason: ev.Reason) -> str:
     return "excerpted" if reason == "size" else "pruned"
+
+
+def _standing(scores: Mapping[int, int], key: int) -> str:
+    """A score has no unit, and means something only beside the others of the same decision."""
+    place, share = 1 + sum(score > scores[key] for score in scores.values()), _share(scores[key], sum(scores.values()))
+    return f"it ranked {place} of {len(scores)}, with {share} of their total score"
+
+
+def _share(score: int, total: int) -> str:
+    return f"{score / (total or 1):.1%} ({score:,} of {total:,})"
 
 
 def _listed(keys: Sequence[int]) -> str:
@@ -306,10 +316,10 @@ class _Teller:
         if event.cause == "automatic" and event.layout:
             return "It came back to its place, because the assistant reached the subject of its rule"
         if event.cause == "automatic":
-            score, queries = event.denominator.scores.get(self._key), _listed(event.denominator.queries)
-            if not score:
+            scores, queries = event.denominator.scores, _listed(event.denominator.queries)
+            if not scores.get(self._key):
                 return f"It came back because what was recalled for {queries} would mislead without it"
-            return f"It was recalled for {queries}, with a score of {score}"
+            return f"It was recalled for {queries}: among the matches {_standing(scores, self._key)}"
         asked = f" for the query {self._quoted(event.query)}" if event.query else ""
         return f"It was {'read out' if event.cause == 'read' else 'recalled'} on request{asked}{part}"
 
@@ -324,12 +334,9 @@ class _Teller:
                 text = f"It was cut to its opening sentence under policy {event.policy[:12]}"
             scores = event.denominator.scores
             if key in scores:
-                place = 1 + sum(score > scores[key] for score in scores.values())
                 queries = _listed([query for query in event.denominator.queries if query >= 0]) or "no query"
-                text += (
-                    f". Scored for {queries}, it had {scores[key]} and ranked {place} of {len(scores)}; the total was "
-                    f"{event.denominator.before} before the prune and {event.denominator.after} after it"
-                )
+                stayed = _share(event.denominator.after, event.denominator.before)
+                text += f". Scored for {queries}, {_standing(scores, key)}; what stayed had {stayed}"
             yield text + (f"; reason: {self._quoted(request.reason)}" if request and request.reason else "")
         if doors := [door for subject, door in event.doors if subject == key]:
             yield f"That was a one-way door ({', '.join(doors)}), so it was anchored"

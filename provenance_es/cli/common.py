@@ -85,6 +85,10 @@ def _remark(text: str) -> None:
         _write(sys.stderr, text)
 
 
+def numbered(messages: Sequence[int]) -> str:
+    return f"message{'s' * (len(messages) > 1)} {some(messages)}"
+
+
 def table(rows: Iterable[Sequence[object]], indent: str = "") -> str:
     """Aligns columns: those that end in a number to the right, and the rest to the left."""
     columns = []

@@ -99,7 +99,7 @@ def _read(file: str) -> Log:
 
 def _read_in_a_folder(path: Path, suffix: str) -> Log:
     """A file that cannot be read is a failure only if its name says that it is JSON."""
-    if suffix not in (*plan.JSON, ".log", "") or not path.stat().st_size:
+    if suffix not in plan.READABLE or not path.stat().st_size:
         raise files.ForeignFileError("its name is not that of a JSON file" if path.stat().st_size else "it is empty")
     try:
         return _read(str(path))
@@ -122,7 +122,7 @@ class _Run:
     tags: dict[str, str]
     actor: str | None
     store: Ledger | None = None
-    windows: list[Result] = field(default_factory=list)
+    windows: dict[str, Result] = field(default_factory=dict)
     skipped: Counter[str] = field(default_factory=Counter)
     # A folder's files that are no logs, and those that could not be ingested, with the cause.
     left_out: dict[str, str] = field(default_factory=dict)
@@ -131,7 +131,9 @@ class _Run:
     def folder(self, folder: Path, prefix: str | None) -> None:
         """One bad file stops no other. Logged calls are pooled, since one conversation's may span files."""
         pools: dict[str | None, Log] = {}
-        for path, suffix in list(plan.files_in(folder)):
+        suffixes = dict(plan.files_in(folder))
+        names = plan.names_in(folder, (path for path, suffix in suffixes.items() if suffix in plan.READABLE))
+        for path, suffix in suffixes.items():
             with self._noting(path.relative_to(folder).as_posix()):
                 log = _read_in_a_folder(path, suffix)
                 for each in log.exchanges:
@@ -141,7 +143,7 @@ class _Run:
                     pools.setdefault(log.source, Log(log.source)).exchanges += log.exchanges
                     self.skipped += log.skipped
                 elif log.sessions or log.requests:
-                    self.log(log, f"{prefix}/" * bool(prefix) + plan.name_of(path, folder))
+                    self.log(log, f"{prefix}/" * bool(prefix) + names[path])
                 else:
                     raise files.ForeignFileError(f"it is a log of {log.source} with no conversation")
         for pool in pools.values():
@@ -184,9 +186,11 @@ class _Run:
                     self.skipped["reply beside a request, as the next request shows it"] += sum(map(bool, earlier))
                     if last and window.status().turns == len(given):
                         window.append(list(last), actor=self.actor, key=f"ingest reply {len(given)}")
-            self.windows.append(self._outcome(window, job, before.messages, before.turns))
+            self.windows[job.window] = self._outcome(window, job, before.messages, before.turns)
 
     def _checked(self, job: Job) -> tuple[Format, Policy | None, Session | list[Conversation]]:
+        if job.window in self.windows:
+            raise InputError(f"another file has taken the window {job.window!r}: ingest this one with its own --window")
         held = self._held(job.window)
         if held and job.format and job.format != held:
             raise InputError(f"window {job.window!r} holds {held} messages, not {job.format}: give another --window")
@@ -251,15 +255,16 @@ class _Run:
         ]
 
     def result(self) -> Result:
-        skipped, single = dict(sorted((+self.skipped).items())), len(self.windows) == 1
-        data = self.windows[0].data if single else {}
-        data = {**data, "windows": [each.data for each in self.windows], "skipped": skipped}
+        windows, skipped = list(self.windows.values()), dict(sorted((+self.skipped).items()))
+        single = len(windows) == 1
+        data = windows[0].data if single else {}
+        data = {**data, "windows": [each.data for each in windows], "skipped": skipped}
         notes = [f"Read and not stored: {_listed(self.skipped)}."] * bool(skipped)
         if self.left_out:
             notes.append(f"Left out {counted(len(self.left_out), 'file')} with no conversation:")
             notes += (f"  {name}: {why}" for name, why in list(self.left_out.items())[:5])
             notes += [f"  and {len(self.left_out) - 5:,} more: --json lists all."] * (len(self.left_out) > 5)
-        texts = [each.text for each in sorted(self.windows, key=lambda each: bool(each.data.get("compactions")))]
+        texts = [each.text for each in sorted(windows, key=lambda each: bool(each.data.get("compactions")))]
         if single and notes:
             first, _, rest = texts.pop().partition("\n")
             texts = ["\n".join([first, *notes, rest]).strip()]

@@ -86,8 +86,13 @@ def search(ledger: Ledger, selection: Selection | None) -> Found:
 
 
 def require_not_all(ledger: Ledger, found: Found) -> None:
-    if 1 < (count := len(found.entries)) >= len(ledger.windows()) - len(found.unreadable):
-        raise InputError(f"that selects all {count:,} windows of the ledger: if you mean it, add --every-window")
+    """Refuses a selection of several windows that leaves out none but those that are erased or cannot be read."""
+    met = {*found.unreadable, *(entry.window for entry in found.entries)}
+    others, count = [each for each in ledger.windows() if each not in met], sum(not e.erased for e in found.entries)
+    if count and len(found.entries) > 1 and ledger.catalogue.all_erased(others):
+        raise InputError(
+            f"that selects every window that is not erased ({count:,}): if you mean it, add --every-window"
+        )
 
 
 def described(entry: Entry) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from provenance_es.audit.verdict import ROUTINE, WAYS, caveats, gravity, loss_lines, shown
-from provenance_es.cli.common import counted, some, table
+from provenance_es.cli.common import counted, numbered, some, table
 from provenance_es.record.note import Checkpoint
 from provenance_es.verifier.findings import Finding, Lost, Report, Violation
 
@@ -74,7 +74,7 @@ def _rows(report: Report) -> list[tuple[str, str]]:
 
 def _loss(lost: Lost) -> str:
     what = ["the system prompt"] * lost.prompt
-    what += [f"message{'s' * (len(lost.messages) > 1)} {some(lost.messages)}"] * bool(lost.messages)
+    what += [numbered(lost.messages)] * bool(lost.messages)
     asked = ", which a named actor asked for or approved" * lost.asked
     place = f"in window {lost.window!r} at turn {lost.turn}"
     return f"  [{lost.kind}] {place}: {' and '.join(what)} left {WAYS[lost.way]}{asked}"

@@ -8,7 +8,7 @@ from difflib import get_close_matches
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Never, Self
 
 import rfc8785
 from pydantic import (
@@ -210,7 +210,11 @@ class Policy(_Section):
         default=(), description="Verifier keys. If any is named, every amendment needs the signature of one."
     )
 
-    def __init__(self, /, **fields: Any) -> None:
+    def __init__(self, /, *unnamed: Never, **fields: Any) -> None:
+        if unnamed:
+            raise InvalidPolicyError(
+                "a policy's fields are given by name, as in Policy(budget=8000). Policy.load reads them from a file"
+            )
         version = fields["version"] if fields.get("version") in VERSIONS else VERSIONS[-1]
         if later := _too_new(fields, version):
             raise InvalidPolicyError(f"invalid policy: version {version} has no {', '.join(later)}")
@@ -220,7 +224,7 @@ class Policy(_Section):
             raise InvalidPolicyError("invalid policy: " + "; ".join(map(_cause, error.errors()[:10]))) from None
 
     @classmethod
-    def strict(cls, /, **fields: Any) -> Self:
+    def strict(cls, /, *unnamed: Never, **fields: Any) -> Self:
         """A policy that halts at every one-way door, and counts all of the user's words as one."""
         halts = {
             "doors": "all",
@@ -228,11 +232,13 @@ class Policy(_Section):
             "on_unstable": "halt",
             "provenance": {"on_excess": "halt"},
         }
-        return cls(**_merged(halts, fields))
+        return cls(*unnamed, **_merged(halts, fields))
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> Self:
         """Reads a policy from a TOML or JSON file."""
+        if not isinstance(path, str | PathLike):
+            raise InvalidPolicyError(f"Policy.load takes the path of a file, not {type(path).__name__}")
         try:
             with open(path, encoding="utf-8-sig") as file:
                 text = file.read(_LARGEST_FILE + 1)
@@ -264,7 +270,7 @@ class Policy(_Section):
             del (fields[section] if section else fields)[name]
         return fields
 
-    def changed(self, /, **fields: Any) -> Self:
+    def changed(self, /, *unnamed: Never, **fields: Any) -> Self:
         """This policy with some fields changed. A section is merged, not replaced.
 
         With another `version`, every field that was at its default takes that version's default.
@@ -273,7 +279,7 @@ class Policy(_Section):
         if fields.get("version", self.version) != self.version:
             usual = Policy(version=self.version, budget=1).model_dump(mode="json")
             chosen = {**_differing(chosen, usual), "budget": self.budget}
-        return type(self)(**_merged(chosen, fields))
+        return type(self)(*unnamed, **_merged(chosen, fields))
 
     def under(self, version: int) -> Self:
         """A policy that names no version, read as one of this version if it can be. Any other is itself."""
@@ -304,6 +310,8 @@ class Policy(_Section):
 
     def diff(self, other: "Policy") -> tuple[tuple[str, str, str], ...]:
         """Each field that differs: its dotted name, and the old and the new value as JSON."""
+        if not isinstance(other, Policy):
+            raise InvalidPolicyError(f"a policy can only be compared with a Policy, not {type(other).__name__}")
         old, new = (dict(_flat(policy.model_dump(mode="json"))) for policy in (self, other))
         return tuple(
             (name, old.get(name, "null"), new.get(name, "null"))

@@ -7,7 +7,7 @@ from provenance_es.errors import InvalidMessageError
 from provenance_es.importers import otel
 from provenance_es.importers.session import Records, Skipped, reading, stated
 from provenance_es.importers.threads import Exchange
-from provenance_es.importers.transcript import request_of
+from provenance_es.importers.transcript import first_of, request_of
 from provenance_es.jsontext import Message
 
 NAME = "Bedrock"
@@ -41,7 +41,7 @@ def read(records: Records, skipped: Skipped) -> list[Exchange]:
 def _exchange(place: str, entry: dict[str, Any], skipped: Skipped) -> Exchange:
     given, output = entry["input"], entry.get("output") or {}
     body, answer = given["inputBodyJson"], output.get("outputBodyJson")
-    reply = _streamed(place, answer) if isinstance(answer, list) else _whole(answer or {})
+    reply = _streamed(place, answer) if isinstance(answer, list) else _whole(answer or {}, skipped)
     skipped["reply that is in another S3 object or of unknown shape"] += bool(
         not reply and (answer or "outputBodyS3Path" in output)
     )
@@ -58,11 +58,11 @@ def _exchange(place: str, entry: dict[str, Any], skipped: Skipped) -> Exchange:
     )
 
 
-def _whole(answer: dict[str, Any]) -> list[Message]:
+def _whole(answer: dict[str, Any], skipped: Skipped) -> list[Message]:
     if "content" in answer:
         return [{"role": "assistant", "content": answer["content"]}]
     holders = [answer.get("output") or {}, *(answer.get("choices") or ())]
-    return [holder["message"] for holder in holders if "message" in holder][:1]
+    return first_of([holder["message"] for holder in holders if "message" in holder], skipped)
 
 
 def _streamed(place: str, events: list[Any]) -> list[Any]:

@@ -5,7 +5,7 @@ from typing import Any
 from provenance_es.importers import chat, langchain, otel
 from provenance_es.importers.session import Records, Skipped, kind_of, reading, stated
 from provenance_es.importers.threads import Exchange
-from provenance_es.importers.transcript import request_of
+from provenance_es.importers.transcript import first_choice, first_of, request_of
 
 NAME = "Langfuse"
 
@@ -26,13 +26,13 @@ def read(records: Records, skipped: Skipped) -> list[Exchange]:
                 if isinstance(each, str):
                     skipped["observation given only by its id"] += 1
                 elif each["type"] == "GENERATION" and each.get("input"):
-                    exchanges.append(_exchange(f"{place}, observation {number}, ", each, trace))
+                    exchanges.append(_exchange(f"{place}, observation {number}, ", each, trace, skipped))
                 else:
                     skipped[kind_of(each["type"], "no input" if each["type"] == "GENERATION" else None)] += 1
     return exchanges
 
 
-def _exchange(place: str, generation: dict[str, Any], trace: dict[str, Any]) -> Exchange:
+def _exchange(place: str, generation: dict[str, Any], trace: dict[str, Any], skipped: Skipped) -> Exchange:
     given = otel.decoded(generation["input"])
     body = dict(given) if isinstance(given, dict) and "role" not in given else {"messages": given}
     key = next((key for key in ("messages", "input", "contents") if key in body), None)
@@ -41,10 +41,13 @@ def _exchange(place: str, generation: dict[str, Any], trace: dict[str, Any]) -> 
     tools = [each["content"] for each in sent if _defines_a_tool(each)]
     body |= {key or "messages": [new for each in sent if not _defines_a_tool(each) for new in _messages(each)]}
     replies = _listed(otel.decoded(generation.get("output")), "assistant")
+    # Several whole messages of the model's are choices. Items, which have a type, are parts of one reply.
+    if all(each.get("role") == "assistant" and "type" not in each for each in replies):
+        replies = first_of(replies, skipped)
     usage = generation.get("usageDetails") or generation.get("usage")
     return Exchange(
         request_of(place, {**body, "tools": body.get("tools") or tools}),
-        [new for each in replies for new in _messages(each)],
+        [new for each in replies for new in _messages(first_choice(each, skipped))],
         id=str(generation["id"]),
         conversation=str(generation.get("sessionId") or trace.get("sessionId") or ""),
         trace=str(generation.get("traceId") or ""),

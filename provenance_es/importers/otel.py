@@ -9,7 +9,7 @@ from provenance_es.errors import InputError
 from provenance_es.importers import chat
 from provenance_es.importers.session import Records, Skipped, reading, stated
 from provenance_es.importers.threads import Exchange
-from provenance_es.importers.transcript import request_of
+from provenance_es.importers.transcript import first_of, request_of
 from provenance_es.jsontext import Message
 
 NAME = "OpenTelemetry"
@@ -30,7 +30,7 @@ def read(records: Records, skipped: Skipped) -> list[Exchange]:
                 for event in span.get("events") or ():
                     fields = _attributes(event.get("attributes") or {}) | fields
                 if fields.get("gen_ai.input.messages") and fields.get("gen_ai.operation.name") in _CALLS:
-                    exchanges.append(_exchange(f"{place}, span {number}, ", span, fields))
+                    exchanges.append(_exchange(f"{place}, span {number}, ", span, fields, skipped))
                 else:
                     skipped["span that is no call with 'gen_ai.input.messages'"] += 1
     return exchanges
@@ -64,7 +64,7 @@ def decoded(value: Any) -> Any:
         return value
 
 
-def _exchange(place: str, span: dict[str, Any], fields: dict[str, Any]) -> Exchange:
+def _exchange(place: str, span: dict[str, Any], fields: dict[str, Any], skipped: Skipped) -> Exchange:
     given, replies = (decoded(fields.get(f"gen_ai.{side}.messages") or []) for side in ("input", "output"))
     if isinstance(given, str) or isinstance(replies, str):
         raise InputError(f"{place}the messages are cut short: raise OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT")
@@ -81,7 +81,7 @@ def _exchange(place: str, span: dict[str, Any], fields: dict[str, Any]) -> Excha
     model = fields.get("gen_ai.response.model") or fields.get("gen_ai.request.model")
     return Exchange(
         request_of(place, {"messages": sent, "tools": tools}),
-        [each for message in replies[:1] for each in messages(message)],
+        [each for message in first_of(replies, skipped) for each in messages(message)],
         id=str(ids.get("spanId") or ids.get("span_id") or ""),
         conversation=str(fields.get("gen_ai.conversation.id") or fields.get("session.id") or ""),
         trace=str(ids.get("traceId") or ids.get("trace_id") or ""),

@@ -1,7 +1,8 @@
 """Reads a file or a folder, and says which conversation goes to which window."""
 
 import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -15,7 +16,8 @@ from provenance_es.importers.threads import Exchange
 from provenance_es.importers.transcript import Conversation, Request
 
 JSON = (".json", ".jsonl", ".ndjson")
-# A date, a case's number or a word such as "feedback" names files in many folders.
+READABLE = (*JSON, ".log", "")
+# Seven hexadecimal digits, with a letter and a figure among them. A date, or a word such as "feedback", is no id.
 _AN_ID = re.compile(r"(?=[a-f]*[0-9])(?=[0-9]*[a-f])[0-9a-f]{7}")
 
 
@@ -59,12 +61,24 @@ def files_in(folder: Path) -> Iterator[tuple[Path, str]]:
             yield path, Path(path.name.lower().removesuffix(".gz")).suffix
 
 
-def name_of(file: Path, folder: Path | None = None) -> str:
-    """A file's name without its suffixes. In a folder it keeps its path, unless it holds an id that is its own."""
-    bare = file.with_suffix("") if file.suffix.lower() == ".gz" else file
-    if folder is None or _AN_ID.search(bare.stem):
-        return bare.stem
-    return bare.with_suffix("").relative_to(folder).as_posix()
+def name_of(file: Path) -> str:
+    """A file's name without its suffixes."""
+    return (file.with_suffix("") if file.suffix.lower() == ".gz" else file).stem
+
+
+def names_in(folder: Path, files: Iterable[Path]) -> dict[Path, str]:
+    """Each file's window, which is named by its path below the folder, or by its name alone if that holds an id.
+
+    Files that would share a window get longer names: first with their folders, and then with their suffixes.
+    """
+
+    def choices(file: Path) -> list[str]:
+        below, name = file.relative_to(folder), name_of(file)
+        return [name] * bool(_AN_ID.search(name)) + [(below.parent / name).as_posix(), below.as_posix()]
+
+    wanted = {file: choices(file) for file in files}
+    uses = Counter(name for names in wanted.values() for name in set(names))
+    return {file: next((name for name in names if uses[name] == 1), names[-1]) for file, names in wanted.items()}
 
 
 def jobs(log: Log, name: str, observe: bool, format: str | None, first_is_named: bool = True) -> list[Job]:

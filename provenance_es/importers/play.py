@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from provenance_es.calls.reply import Reply
+from provenance_es.calls.reply import Reply, found
 from provenance_es.domain import events as ev
 from provenance_es.errors import ErasedError, RefusedError
 from provenance_es.evidence.intake import Entry
@@ -82,6 +82,7 @@ class Player:
         self.held: list[Said | None] = []
 
     def play(self, session: Session, final_turn: bool, step: Step) -> None:
+        self._require_same_start(session.said[0])
         stops, total = session.script(self.observe, final_turn), session.at.depth
         for stop in self._rest_of_a_list(stops) if session.plain else self._rest_of_a_log(stops):
             try:
@@ -91,6 +92,13 @@ class Player:
                 raise
             if stop.kind != "end":
                 step(min(stop.at.depth, total), total)
+
+    def _require_same_start(self, first: Said) -> None:
+        """Two runs of one task open with the same words, so the times that their logs claim tell them apart."""
+        attached = self.window.attachment(0) if self.past.before else None
+        then, now = found(attached, "source.time"), first.claims.get("time")
+        if then and now and then != now:
+            raise _diverges(self.window, first.place)
 
     def _shared(self, numbers: Sequence[int], path: Sequence[Said]) -> int:
         """How many messages at the start are the same. One that was erased counts as the same."""

@@ -67,7 +67,7 @@ def requests_in(records: Records, skipped: Skipped) -> list[Request]:
         answer, reply = next(((key, reply) for key, reply in replies if all(map(_is_said, reply))), (None, []))
         used = (answer, "messages", "input", "contents", "tools", "toolConfig", "config", "request", "body", *_PROMPTS)
         skipped.update(f"field {key[:40]!r}" for key in fields if key not in used)
-        found.append(request._replace(reply=reply))
+        found.append(request._replace(reply=[first_choice(each, skipped) for each in reply]))
     return found
 
 
@@ -80,6 +80,19 @@ def _reply(value: Any, key: str, gemini: bool) -> list[Any]:
     if isinstance(value, dict) and "role" not in value:
         value = next((value[name] for name in ("body", "message") if isinstance(value.get(name), dict)), value)
     return value if isinstance(value, list) else [value]
+
+
+def first_choice(response: Any, skipped: Skipped) -> Any:
+    """A model can be asked for several replies at once. A conversation has room for one, and the rest are counted."""
+    for key in ("choices", "candidates"):
+        if isinstance(response, dict) and isinstance(response.get(key), list):
+            return {**response, key: first_of(response[key], skipped)}
+    return response
+
+
+def first_of(choices: list[Any], skipped: Skipped) -> list[Any]:
+    skipped["further choice of a reply"] += len(choices[1:])
+    return choices[:1]
 
 
 def _is_said(value: Any) -> bool:

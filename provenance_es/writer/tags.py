@@ -32,6 +32,8 @@ def _pair(name: str, value: object) -> tuple[str, str]:
         raise InputError("a tag's name must not be blank, or hold '='")
     if isinstance(value, bool) or not isinstance(value, str | int | UUID):
         raise InputError(f"the tag {name!r} must be text, a whole number or a UUID, not {type(value).__name__}")
+    if isinstance(value, int) and abs(value) >= 10**limits.NAME_LENGTH:
+        raise InputError(f"the tag {name!r} must have at most {limits.NAME_LENGTH} digits")
     # A search must find a name however its accents were typed, and whatever space came with it.
     text = unicodedata.normalize("NFC", value if isinstance(value, str) else str(value)).strip()
     return unicodedata.normalize("NFC", name).strip(), limits.check_name(f"the tag {name!r}", text)

@@ -61,7 +61,8 @@ def test_tags_add_up_and_the_same_ones_write_nothing(ledger):
 
 
 @pytest.mark.parametrize(
-    "tags", ["a=b", {"a": None}, {"a": ""}, {"": "b"}, {" ": "b"}, {1: "b"}, {"a=": "b"}, {"a": "secret" * 40}]
+    "tags",
+    ["a=b", {"": "b"}, {" ": "b"}, {1: "b"}, {"a=": "b"}, *({"a": v} for v in (None, "", "secret" * 40, -(10**5000)))],
 )
 def test_bad_tags_are_refused_before_anything_is_stored(ledger, tags):
     for call in (lambda: ledger.window("w", POLICY, tags=tags), lambda: ledger.find(tags)):

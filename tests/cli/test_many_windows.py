@@ -12,7 +12,7 @@ from unittest import mock
 
 import pytest
 
-from provenance_es import InputError, Ledger
+from provenance_es import InputError, Ledger, Policy
 from provenance_es.audit import catalogue
 from provenance_es.cli import bulk
 from tests.support.command import contents, run
@@ -205,3 +205,16 @@ def test_a_window_whose_tags_are_missing_can_be_held(tmp_path):
         database.execute(f"DELETE FROM entries WHERE (stream, version) = ({tags})")
     assert run("find", path, *ANN).status == 1
     assert run("hold", path, "ann-1", *BY).status == 0
+
+
+@pytest.mark.parametrize("location", ["sqlite"], indirect=True)
+def test_erased_windows_do_not_let_a_selector_take_all_the_rest(on, fleet, tmp_path):
+    fleet.erase("bob-1", **WHY)
+    pinned = "--policy", fleet.window("ann-1").policy.hash
+    fleet.erase(fleet.window("other", Policy(budget=777)).id, **WHY)
+    text = "--content", "all", "--out", tmp_path / "out.zip"
+    for slip in (["erase", "--tag", "tenant=eu", *BY], ["hold", *pinned, *BY], ["export", *pinned, *text]):
+        done = on(*slip)
+        assert done.status == 2 and "every window that is not erased (3)" in done.err, slip
+    chat(fleet, "cat-1", {"tenant": "us"})
+    assert ids(on("erase", "--tag", "tenant=eu", *BY, "--json")) == ["ann-1", "ann-2", "ann-3"]

@@ -185,3 +185,13 @@ def test_a_rule_is_never_outdated_by_its_own_segment(ledger):
     window.append(user("Ship it."), call, user("Never deploy billing on Friday."), user("You may deploy on Friday."))
     assert (window.records()[-1].event.joins, window.records()[-1].event.outdates) == (True, (2,))
     assert window.writer.read(lambda aggregate: aggregate.state.outdated) == {}
+
+
+def test_a_score_is_explained_as_its_share_of_the_total(ledger):
+    window = ledger.window("w", Policy(budget=600))
+    for turn in range(8):
+        window.advance(*exchange("openai-chat", (f"c{turn}", "read", {"page": turn}, filler(turn, 600))))
+    prune = events_of(window, ev.Pruned)[0]
+    number, scores, total = prune.removed[0][0], prune.denominator.scores, prune.denominator.before
+    share = f"{100 * scores[number] / total:.1f}% ({scores[number]:,} of {total:,})"
+    assert f"of {len(scores)}, with {share} of their total score" in str(window.explain(number))

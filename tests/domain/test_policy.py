@@ -113,3 +113,10 @@ def test_the_manual_gives_every_field_with_its_default():
     assert {
         name: json.loads(text.strip("`")) for name, text in documented.items() if "`" in text
     }.items() <= actual.items()
+
+
+@pytest.mark.parametrize("call", [Policy, Policy.strict, Policy(budget=1).changed, Policy.load, Policy(budget=1).diff])
+@pytest.mark.parametrize("given", [8000, {"budget": 8000}, None])
+def test_a_value_without_its_name_is_told_how_to_be_given(call, given):
+    with pytest.raises(InvalidPolicyError, match=r"Policy\(budget=8000\)|the path of a file|with a Policy"):
+        call(given)

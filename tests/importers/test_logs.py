@@ -199,13 +199,72 @@ def test_a_tools_login_in_a_logged_request_is_not_stored(ingest, path):
         assert ledger.window("log").view(0).tools == [{"type": "mcp"}]
 
 
-@pytest.mark.parametrize("name", ["20260301", "feedback"])
+@pytest.mark.parametrize("name", ["20260301", "feedback", "3f8186fb"])
 def test_files_of_one_name_in_two_folders_are_two_conversations(name, path, tmp_path):
     for who, more in (("ann", []), ("bob", [user(LAST), assistant(DONE)])):
         (tmp_path / "logs" / who).mkdir(parents=True)
         saved(tmp_path / "logs" / who / f"{name}.json", [user(ASK), assistant(ANSWER), *more])
     windows = run("ingest", tmp_path / "logs", "--ledger", path, "--json").json["windows"]
     assert [(each["window"], each["messages"]) for each in windows] == [(f"ann/{name}", 2), (f"bob/{name}", 4)]
+
+
+def test_no_two_files_of_a_folder_share_a_window(path, tmp_path):
+    (folder := tmp_path / "logs" / "b").mkdir(parents=True)
+    short = [user(ASK), assistant(ANSWER)]
+    for name in ("a.json", "a.jsonl", "b/2.json", "b/3f8186fb.json"):
+        saved(folder.parent / name, short)
+    saved(folder.parent / "b.json", [{"messages": short}] * 2)
+    done = run("ingest", folder.parent, "--ledger", path, "--json").json
+    assert [each["window"] for each in done["windows"]] == ["a.json", "a.jsonl", "b/2", "3f8186fb"]
+    assert "another file has taken the window 'b/2'" in done["failed"]["b.json"]
+
+
+def test_a_log_that_began_at_another_time_does_not_continue_a_window(ingest, path, tmp_path):
+    first, second = Claude(), Claude()
+    for log, answer in ((first, ANSWER), (second, DONE)):
+        log.user(ASK)
+        log.reply(answer)
+    ingest(first.lines)
+    (tmp_path / "log.jsonl").write_text(lines({**line, "timestamp": "2026-04-02T10:00:00Z"} for line in second.lines))
+    assert "give another --window" in run("ingest", tmp_path / "log.jsonl", "--ledger", path).err
+    assert told(path)[0] == [ASK, ANSWER]
+
+
+def with_two_choices():
+    replies, choices = [assistant(ANSWER), assistant(DONE)], [{"message": assistant(text)} for text in (ANSWER, DONE)]
+    sides = {"input": [user(ASK)], "output": replies}
+    parted = {
+        f"gen_ai.{side}.messages": [
+            {"role": m["role"], "parts": [{"type": "text", "content": m["content"]}]} for m in said
+        ]
+        for side, said in sides.items()
+    }
+    generation = {"type": "GENERATION", "id": "g", "traceId": "t", "startTime": "2026-03-01", **sides}
+    bodies = {"input": {"inputBodyJson": {"messages": [user(ASK)]}}, "output": {"outputBodyJson": {"choices": choices}}}
+    candidates = [{"content": {"role": "model", "parts": [{"text": text}]}} for text in (ANSWER, DONE)]
+    return {
+        "otel": {"name": "chat", "traceId": "t", "attributes": parted},
+        "langfuse": generation,
+        "langfuse response": {**generation, "output": {"choices": choices}},
+        "bedrock": {"schemaType": "ModelInvocationLog", **bodies},
+        "request": {"messages": [user(ASK)], "response": {"choices": choices}},
+        "gemini request": {"contents": ASK, "candidates": candidates},
+    }
+
+
+@pytest.mark.parametrize("source", with_two_choices())
+def test_of_several_choices_the_first_is_kept_and_the_rest_are_counted(source, ingest, path):
+    assert ingest([with_two_choices()[source]])["skipped"] == {"further choice of a reply": 1}
+    assert told(path)[0] == [ASK, ANSWER]
+
+
+def test_the_listing_names_a_lost_message_that_was_erased_since(ingest, path, tmp_path):
+    (lost,) = ingest(logs.claude_code(), "--observe")["compactions"][0]["lost"]
+    with Ledger(path) as ledger:
+        ledger.erase("log", lost["message"], actor="dpo", reason="A request")
+    assert ingest(logs.claude_code(), "--observe")["compactions"][0]["erased"] == [lost["message"]]
+    out = run("ingest", tmp_path / "log.jsonl", "--ledger", path, "--observe").out
+    assert f"erased since: message {lost['message']}." in out and "None of the user's words" not in out
 
 
 def test_gemini_messages_that_wait_for_the_end_of_a_rewrite_are_counted(ingest):

@@ -7,9 +7,9 @@ memory until enough have gathered to be worth saving, and are laid over what is 
 import logging
 import os
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import fields
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from provenance_es.audit.catalogue.book import Book, DamagedError
 from provenance_es.audit.catalogue.entry import DAY, Entry, entry_of, policy_term, tag_terms
@@ -21,6 +21,7 @@ from provenance_es.writer.open_windows import OpenWindows
 from provenance_es.writer.status import Status
 
 logger = logging.getLogger("provenance_es")
+T = TypeVar("T")
 Progress = Callable[[int, int], object]
 # Entries are saved once their windows hold so many events. Until then each process reads those windows for itself.
 SAVE_AFTER_EVENTS = 1000
@@ -63,12 +64,21 @@ class Catalogue:
         """It covers every commit that was acknowledged before the call, whichever process made it."""
         return self._current(lambda book: self._search(book, asked), progress)
 
+    def all_erased(self, windows: Sequence[str]) -> bool:
+        """Whether each of some windows is known to be erased. It reads no further than the first that is not."""
+
+        def look(book: Book) -> bool:
+            entries = (self._recent.get(window) or _entries(book, [window]).get(window) for window in windows)
+            return all(entry and entry.erased for entry in entries)
+
+        return self._current(look, None)
+
     def renew(self) -> None:
         """Brings what is stored up to date now, so that it holds no hash of an erased tag and needs no retired key."""
         if self._pages.exist():
-            self._current(lambda _: Found([], {}), None, must_save=True)
+            self._current(lambda _: None, None, must_save=True)
 
-    def _current(self, look: Callable[[Book], Found], progress: Progress | None, must_save: bool = False) -> Found:
+    def _current(self, look: Callable[[Book], T], progress: Progress | None, must_save: bool = False) -> T:
         if self._process != os.getpid():
             self._start_afresh()
         with self._lock:

@@ -60,6 +60,7 @@ function denominatorOf(act) {
       "p.muted",
       `${counted(scores.length, "item")} scored ${figure(before)} in all, and those that stayed ${figure(after)}. `,
       asked.length > 0 && ["Relevance was judged against ", keyLinks(asked), ". "],
+      "A score has no unit: what counts is its weight, which is its share of the total. ",
       "Pins are not scored. The newest message, the user's words and failures can stay whatever their score.",
       !stable &&
         el("b", ` The scores did not settle in ${counted(passes, "pass", "passes")}, so the first was applied.`),
