@@ -107,11 +107,13 @@ def serving(location, upstream, policy=None, **options):
 
 
 @contextmanager
-def command(location, upstream, *options, keys=None):
+def command(location, upstream, *options, keys=None, program=(sys.executable, "-m", "provenance_es"), **surroundings):
     """The gateway has the command's `process`, and afterwards what it wrote to standard error, as `log`."""
     arguments = ["serve", location, "--upstream", upstream, "--port", 0, *options, *(["--keys", keys] if keys else [])]
-    line = [sys.executable, "-m", "provenance_es", *map(str, arguments)]
-    with subprocess.Popen(line, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
+    line = [*program, *map(str, arguments)]
+    with subprocess.Popen(
+        line, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, **surroundings
+    ) as process:
         try:
             first = process.stderr.readline()
             assert first.startswith("Listening on "), first
