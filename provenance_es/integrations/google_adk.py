@@ -76,6 +76,16 @@ def _as_given(parts: list[types.Part]) -> types.Content:
     return reply
 
 
+def _closing_words(model: BaseLlm, request: LlmRequest) -> str | None:
+    """The framework's models add a message, such as "Continue", to a request that does not end with the user's.
+
+    It is added before the turn instead, so that it is on the record.
+    """
+    trial = request.model_copy(update={"contents": list(request.contents)})
+    model._maybe_append_user_content(trial)
+    return next((part.text for added in trial.contents[len(request.contents) :] for part in added.parts or ()), None)
+
+
 class Provenance:
     """`root_agent = Provenance(ledger, policy).wrap(agent)`.
 
@@ -151,7 +161,8 @@ class Provenance:
             starting = not any(part.function_response for last in contents[-1:] for part in last.parts or ())
             if self._tags and starting:
                 await aio.run(self._reconciler.tag, window, self._tags(context) if callable(self._tags) else self._tags)
-            history = History(contents, self._keeps, run=context.invocation_id)
+            note = _closing_words(model, llm_request)
+            history = History(contents, self._keeps, run=context.invocation_id, note=note)
             settings = _plain(config.model_copy(update=dict.fromkeys(("tools", "system_instruction", "http_options"))))
             call = _Call(self._reconciler, window, history, starting).of(model, llm_request, stream)
             frame = _plain(config.system_instruction), without_logins(_plain(config.tools or []))
@@ -196,6 +207,9 @@ class _Call(StreamedCall[types.Content, LlmResponse]):
             # Models change their request in place, and these messages serve the next view too.
             contents = [message.model_copy() for message in view.messages]
             request = request.model_copy(update={"contents": contents, "config": config})
+        elif note := self._history.note:
+            closing = types.Content(role="user", parts=[types.Part(text=note)])
+            request = request.model_copy(update={"contents": [*request.contents, closing]})
         return self._model.generate_content_async(request, self._stream)
 
     def hear(self, event: LlmResponse) -> tuple[Sequence[types.Content], Reply | None]:

@@ -13,12 +13,14 @@ from provenance_es.aio import AsyncLedger
 from provenance_es.calls.reply import Reply
 from provenance_es.domain.calls import TOKENS, cell
 from provenance_es.domain.events import Appended
+from provenance_es.domain.history import ONCE
 from provenance_es.domain.inputs import Decision
 from provenance_es.domain.policy import Policy
 from provenance_es.domain.state import ANNOTATION, EXCERPT, REPAIRED
 from provenance_es.errors import InputError, ProvenanceError, RefusedError
 from provenance_es.evidence import intake
 from provenance_es.evidence.views import View
+from provenance_es.formats import FORMATS
 from provenance_es.formats.v2.marks import unmarked
 from provenance_es.integrations.codec import Codec, N
 from provenance_es.integrations.mirror import Item, Keeps, Mirror, Plan
@@ -45,13 +47,15 @@ _MOST_RUNS = 64
 class History(Generic[N]):
     """A framework's messages, and what is known of where they start in the conversation.
 
-    `after` is the message that they follow. Histories with one `run` start at the same place.
+    `after` is the message that they follow. Histories with one `run` start at the same place. A `note` is sent after
+    them, for one turn only.
     """
 
     messages: Sequence[N]
     keeps: Keeps = "nothing"
     after: int | None = None
     run: str | None = None
+    note: str | None = None
 
 
 @dataclass(frozen=True)
@@ -172,12 +176,12 @@ class Conversation(Generic[N]):
             self._rewind(plan)
             return turns.advance(self.window.writer, turn_input, actor, None, taken)
 
-    def advance(self, history: History[N], system: Any, tools: list[Any], settings: Settings = None) -> Call[N]:
+    def advance(self, history: History[N], system: Any, tools: list[Any], settings: Settings) -> Call[N]:
         """Records what changed in the history, and takes a turn."""
         items = self._items(history.messages)
 
         def given(plan: Plan) -> turns.TurnInput:
-            return turns.turn_input(self.window.writer, plan.entries, system or "", tools, settings)
+            return turns.turn_input(self.window.writer, plan.entries, system or "", tools, settings, history.note)
 
         def taken(aggregate: Aggregate, turn: int, numbers: list[int], after: int) -> Call[N]:
             view, frame = aggregate.view(turn), aggregate.turn(turn).frame
@@ -292,18 +296,23 @@ class Conversation(Generic[N]):
         entries = [intake.Entry(i.message, attachment=codec.attachment(i.native, i.message)) for i in items]
         self.window.append(replace(report, messages=entries) if report else entries, turn=turn, actor=codec.name)
 
-    def observe(self, sent: Sequence[N], system: Any, tools: list[Any], settings: Settings = None) -> int:
+    def observe(
+        self, sent: Sequence[N], system: Any, tools: list[Any], settings: Settings, note: str | None = None
+    ) -> int:
         """Records a request that another pruner made, once `follow` has seen the history. Returns its turn."""
         messages = [self._codec.message(native) for native in sent]
+        messages += [FORMATS[self._codec.format].say("user", note)] if note else []
         return self.window.observe(
             messages, system=system or "", tools=tools, settings=settings, complete=True, actor=self._codec.name
         ).turn
 
     def messages(self) -> list[N]:
-        """The whole conversation in the framework's types, less what was erased."""
+        """The whole conversation in the framework's types, less notes for one turn and what was erased."""
 
         def look(aggregate: Aggregate) -> list[N]:
-            return [self._restore(number) for number in self._mirror.numbers if aggregate.state.known(number)]
+            state = aggregate.state
+            kept = (n for n in self._mirror.numbers if state.known(n) and not state.history[n].traits & ONCE)
+            return list(map(self._restore, kept))
 
         with self._lock:
             return self._read(look)

@@ -71,7 +71,7 @@ class StreamedCall(ABC, Generic[N, E]):
         conversation = self._reconciler.conversation(self._window)
         if self._reconciler.observing:
             conversation.follow(self._history.messages, starting=self._starting)
-            self._turn = conversation.observe(self._history.messages, system, tools, settings)
+            self._turn = conversation.observe(self._history.messages, system, tools, settings, self._history.note)
         else:
             self._call = conversation.advance(self._history, system, tools, settings)
             self._turn = self._call.turn

@@ -31,7 +31,7 @@ def test_the_conversation_is_always_the_history_and_only_a_change_withdraws(tmp_
             before, rewinds, start = history, len(events_of(window, ev.Rewound)), max(0, len(history) - back)
             history = [*history[:start], *new, *history[start + count :]] or [POOL[0]]
             conversation = Conversation(window, CODEC) if restart else conversation
-            call = conversation.advance(History(history, "all"), None, [])
+            call = conversation.advance(History(history, "all"), None, [], None)
             assert conversation.messages() == history
             rewound, news = len(events_of(window, ev.Rewound)) - rewinds, history[len(before) :]
             assert rewound == (history[: len(before)] != before) or (rewound == 1 and news[0].type == "tool")

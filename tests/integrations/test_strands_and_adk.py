@@ -254,6 +254,23 @@ def test_each_adk_agent_and_each_user_has_a_window_of_its_own(ledger):
     assert not plain.before_model_callback and not plain.sub_agents[0].model
 
 
+@pytest.mark.parametrize("mode", ["manage", "observe"])
+@pytest.mark.parametrize(
+    ("texts", "added"),
+    [([""], "Handle the requests"), (["Hello", "", "", "Once more.", ""], "Continue processing")],
+    ids=["nothing said", "nothing new"],
+)
+def test_what_adk_adds_to_make_a_model_go_on_is_on_the_record(ledger, cloud, mode, texts, added):
+    say = on_gemini(ledger, cloud, False, mode=mode)
+    for text in texts:
+        say(text)
+    window, report = ledger.window("w"), ledger.verify()
+    assert [body["contents"] for body in cloud.bodies] == [window.view(turn).messages for turn in range(len(texts))]
+    assert [str(body).count(added) for body in cloud.bodies] == [not text for text in texts]
+    assert added not in str(google_adk.Provenance(ledger, POLICY).messages("w")) and not events_of(window, ev.Rewound)
+    assert report.verdict == "verified" and report.losses.keys() <= {"note"}
+
+
 def test_a_history_on_googles_server_is_refused(ledger, cloud):
     model = Gemini(model="m", base_url=cloud.url, use_interactions_api=True)
     with pytest.raises(RefusedError, match="use_interactions_api"):
