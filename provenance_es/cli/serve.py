@@ -38,13 +38,15 @@ def serve(
     """Stand between any agent and its provider: point the agent's base URL here."""
     try:
         from provenance_es.gateway import callers, server
-        from provenance_es.gateway.upstream import address
+        from provenance_es.gateway.upstream import address, proxy_for
     except ModuleNotFoundError as error:
         raise InputError(f"serve needs {error.name}: run `pip install 'provenance-es[gateway]'`") from None
     if not (tokens or callers.LOOPBACK.fullmatch(host)):
         raise InputError(f"anyone who can reach {host} could write to the ledger: give --tokens, or stay on loopback")
     if workers > 1 and not is_url(ledger):
         raise InputError("several workers need a PostgreSQL ledger: SQLite takes one writer at a time")
+    # A proxy that cannot be used is reported here, before the workers start.
+    proxy_for(address(upstream))
     options = Options(
         ledger,
         str(address(upstream)),

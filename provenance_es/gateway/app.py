@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from typing import Any, TypeVar
 
 from starlette.applications import Starlette
@@ -70,12 +71,12 @@ class _Gateway:
         dialect = recorded or dialects.spoken_by(request.headers, path)
         self._requests += 1
         try:
-            owner = callers.owner_of(request, options, self._key)
+            admitted = callers.admit(request, options)
             if not is_plain(scope["raw_path"]) or not (recorded or dialects.passes(request.method, path)):
                 raise RefusalError(404, "unknown_path", _UNKNOWN)
             if self._requests > options.most_requests:
                 raise RefusalError(503, "overloaded", f"{options.most_requests} requests are open already: try again")
-            caller = callers.caller_of(request, owner, options, self._key)
+            caller = partial(callers.caller_of, request, admitted, options, self._key)
             exchange = Exchange(self._router, options.observe, caller, dialect, path, request.headers)
             relay = Relay(request, send, dialect, exchange if recorded else None, self._upstream, options, self._work)
             await self._read(request, held)

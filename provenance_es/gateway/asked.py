@@ -1,7 +1,7 @@
 """A request's conversation, read once for every window that it is compared with."""
 
 import marshal
-from collections.abc import Iterable
+from collections.abc import Container
 from typing import Any
 
 from provenance_es.domain import events as ev
@@ -54,10 +54,14 @@ class Asked:
     def is_reply(self, place: int) -> bool:
         return place < len(self.digests) and self._role(self.lead + place) == "assistant"
 
-    def has_summary(self, start: int, known: Iterable[int | None]) -> bool:
-        old, read = set(known), FORMATS[self.format].read
-        news = (item for item in self.items[self.lead + start :] if item.digest not in old)
-        return any(clients.is_summary(read(item.message)) for item in news)
+    def summary_at(self, start: int, known: Container[int | None]) -> int | None:
+        """The place in `digests` of the first new message, from `start` on, that stands for a compacted history."""
+        for place, item in enumerate(self.items[self.lead + start :], start):
+            if item.digest not in known and (
+                item.message.get("type") == "compaction" or clients.is_summary(FORMATS[self.format].read(item.message))
+            ):
+                return place
+        return None
 
 
 def _digest(codec: RequestCodec, message: Any, place: int) -> int:

@@ -4,14 +4,15 @@ import hashlib
 import hmac
 import re
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from starlette.requests import Request
 
 from provenance_es import jsontext
 from provenance_es.errors import InputError
-from provenance_es.gateway import clients
+from provenance_es.gateway import clients, dialects
+from provenance_es.gateway.identity import identity_of
 from provenance_es.gateway.options import Options
 from provenance_es.gateway.refusals import RefusalError
 from provenance_es.writer.tags import pairs_of
@@ -19,9 +20,6 @@ from provenance_es.writer.tags import pairs_of
 # The gateway's own headers start so, and go no further. Its own tags start with `OUR_TAGS`.
 OUR_HEADERS, OUR_TAGS = "x-provenance-", "gateway."
 LOOPBACK = re.compile(r"localhost|127(\.\d{1,3}){3}|::1")
-_CREDENTIAL = re.compile(r"(auth|authorization|key|token|secret|password|-vk)$")
-# Named like credentials, but one caller's change from request to request.
-_PASSING = re.compile(r"idempotency|cache|[cx]srf")
 _TOKEN_LINE = re.compile(r"([\w-]{1,32})[ \t]*[ \t=][ \t]*([!-~]{16,})", re.ASCII)
 _NAME = re.compile(r"[ -~]{1,128}")
 
@@ -60,8 +58,8 @@ def _hashed(token: str) -> bytes:
     return hashlib.sha256(jsontext.utf8(token)).digest()
 
 
-def owner_of(request: Request, options: Options, key: bytes) -> str:
-    """Refuses a request that may not use the gateway."""
+def admit(request: Request, options: Options) -> str | None:
+    """Refuses a request that may not use the gateway. Gives the caller that its token names, if there are tokens."""
     headers = request.headers
     if options.callers:
         if not (name := options.callers.get(_hashed(headers.get(OUR_HEADERS + "token", "")))):
@@ -71,16 +69,12 @@ def owner_of(request: Request, options: Options, key: bytes) -> str:
     origin = headers.get("origin", "")
     if origin == "null" or (origin.startswith("http") and not LOOPBACK.fullmatch(urlsplit(origin).hostname or "")):
         raise RefusalError(403, "foreign_origin", "a web page may call the gateway only with one of its tokens")
-    given = [*headers.items(), *request.query_params.multi_items()]
-    return digest(key, sorted(pair for pair in given if _is_credential(pair[0].lower())))
+    return None
 
 
-def _is_credential(name: str) -> bool:
-    return bool(_CREDENTIAL.search(name)) and not _PASSING.search(name)
-
-
-def caller_of(request: Request, owner: str, options: Options, key: bytes) -> Caller:
+def caller_of(request: Request, admitted: str | None, options: Options, key: bytes, body: dict[str, Any]) -> Caller:
     """A client's own id for a conversation was not chosen to be public, so one that is no plain word is hashed."""
+    owner = admitted or digest(key, identity_of(request, dialects.prefix_of(request.scope["path"]), body))
     name = request.headers.get(OUR_HEADERS + "window")
     if name is not None and not _NAME.fullmatch(name):
         raise InputError("X-Provenance-Window must be 1 to 128 ASCII characters")

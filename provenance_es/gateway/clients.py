@@ -9,7 +9,7 @@ from provenance_es.formats.base import Reading
 Kind = Literal["conversation", "side", "compaction"]
 _CLAUDE_CODE = "x-claude-code-session-id"
 # Codex's subagents share its session, and each has a thread of its own.
-_CONVERSATION = (_CLAUDE_CODE, "thread-id", "session-id", "session_id", "conversation_id")
+CONVERSATION_HEADERS = (_CLAUDE_CODE, "thread-id", "session-id", "session_id", "conversation_id")
 _CODEX_COMPACTS = re.compile(r'"request_kind": ?"compact')
 _ASKS_FOR_SUMMARY = re.compile(
     r"(CRITICAL: Respond with TEXT ONLY.{0,2000})?Your task is to create a detailed summary of (the|this) "
@@ -26,7 +26,7 @@ _OWN_TEXT = re.compile(r"<(environment_context|turn_aborted|local-command-(stdou
 
 
 def conversation(headers: Mapping[str, str]) -> str | None:
-    return next(filter(None, map(headers.get, _CONVERSATION)), None)
+    return next(filter(None, map(headers.get, CONVERSATION_HEADERS)), None)
 
 
 def _texts(reading: Reading) -> list[str]:

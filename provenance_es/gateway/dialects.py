@@ -215,6 +215,11 @@ def dialect_of(method: str, path: str) -> Dialect | None:
     return next((dialect for dialect in _ALL if dialect.path.search(path)), None) if method == "POST" else None
 
 
+def prefix_of(path: str) -> str:
+    """What precedes the endpoint in a recorded request's path."""
+    return next(path[: match.start()] for dialect in _ALL if (match := dialect.path.search(path)))
+
+
 def passes(method: str, path: str) -> bool:
     return method in _PASSING and bool(_PASSING[method].search(path))
 

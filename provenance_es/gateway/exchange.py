@@ -4,7 +4,7 @@ import hashlib
 import json
 import math
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -27,9 +27,16 @@ class Exchange:
     """`begin` gives the bytes to send once their turn is committed. Each turn gets one `finish`, or one `retry`."""
 
     def __init__(
-        self, router: Router, observe: bool, caller: Caller, dialect: Dialect, path: str, headers: Mapping[str, str]
+        self,
+        router: Router,
+        observe: bool,
+        caller_of: Callable[[dict[str, Any]], Caller],
+        dialect: Dialect,
+        path: str,
+        headers: Mapping[str, str],
     ) -> None:
-        self._router, self._observe, self._caller = router, observe, caller
+        """`caller_of` is given the request's body, which may hold the credential."""
+        self._router, self._observe, self._caller_of = router, observe, caller_of
         self._dialect, self._path, self._headers = dialect, path, headers
         # A client may hang up at any moment, so `finish` can come while `begin` is at work, or before it.
         self._lock, self._finished = threading.Lock(), False
@@ -42,16 +49,16 @@ class Exchange:
             if self._finished:
                 return b""
             body = _parsed(given)
-            parts = self._dialect.parts(body, self._path)
-            asked = Asked(self._dialect.format, parts._replace(tools=without_logins(parts.tools)), self._caller.owner)
+            caller, parts = self._caller_of(body), self._dialect.parts(body, self._path)
+            asked = Asked(self._dialect.format, parts._replace(tools=without_logins(parts.tools)), caller.owner)
             for _ in range(_TRIES):
                 with suppress(OvertakenError):
-                    return self._take_turn(given, body, asked)
+                    return self._take_turn(caller, given, body, asked)
             raise RefusalError(409, "conflict", "other requests keep changing this conversation: send it again")
 
-    def _take_turn(self, given: bytes, body: dict[str, Any], asked: Asked) -> bytes:
+    def _take_turn(self, caller: Caller, given: bytes, body: dict[str, Any], asked: Asked) -> bytes:
         kind = clients.kind_of(self._headers, self._path, asked.last, bool(asked.parts.tools))
-        with self._router.route(self._caller, asked, kind) as route:
+        with self._router.route(caller, asked, kind) as route:
             if self._observe:
                 self.turn = route.thread.watch(asked, route.fit)
             else:

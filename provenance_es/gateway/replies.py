@@ -3,9 +3,10 @@
 import json
 import re
 from contextlib import suppress
+from dataclasses import replace
 
 from provenance_es.calls.failures import failure
-from provenance_es.calls.reply import Reply
+from provenance_es.calls.reply import Reply, found
 from provenance_es.calls.responses import READERS
 from provenance_es.calls.streams import Stream
 from provenance_es.errors import InvalidMessageError
@@ -69,11 +70,12 @@ class Listener:
             body = self._unread[:4000].decode(errors="replace")
         if self._status >= 400 or (isinstance(body, dict) and body.get("error")):
             return failure(body[0] if isinstance(body, list) and body else body, self._status)
+        if found(body, "object") == "response.compaction":
+            # Its output is no reply, but the history to go on from.
+            report = READERS["openai-responses"]({**body, "object": "response", "output": []})
+            return report and replace(report, messages=(), unfinished=[body])
         if not isinstance(body, list):
-            reply = READERS[self._dialect.format](body)
-            # A compaction's output is no reply, but the history to go on from.
-            is_compaction = isinstance(body, dict) and body.get("object") == "response.compaction"
-            return Reply(unfinished=[body]) if is_compaction else reply
+            return READERS[self._dialect.format](body)
         # Unless it is asked for events, Gemini streams one JSON array.
         for chunk in body:
             self._add(chunk)

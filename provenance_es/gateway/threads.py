@@ -129,10 +129,13 @@ class Thread(Conversation[Message]):
         known, answered = set(ours), asked.answered
         has_tail = answered > shared and theirs[answered - 1] in ours[-1:]
         is_trimmed = has_tail and (named or known.issuperset(theirs[:answered]))
-        is_summarised = shared < len(ours) and asked.has_summary(shared, known)
+        # One that was compacted has a summary, and may keep the user's own messages before it.
+        summary = asked.summary_at(shared, known) if shared < len(ours) else None
+        is_summarised, kept = summary is not None, set(theirs[: summary or 0])
+        keeps_own = bool(kept) and kept <= known and any(line.turn > 0 and line.digest in kept for line in lines)
         same_frame = same_system and (tools or None) == (asked.parts.tools or None)
         is_named = named and same_frame and (shared > 0 or (main and bool(system or tools)))
-        if not (is_own or goes_on or is_trimmed or is_named or (main and is_summarised)):
+        if not (is_own or goes_on or is_trimmed or is_named or keeps_own or (main and is_summarised)):
             return None
         is_cut = is_summarised or (has_tail and shared < asking and (answered < len(ours) or state.observing))
         reason = RETRY if shared == len(theirs) else COMPACTION if is_cut else EDIT

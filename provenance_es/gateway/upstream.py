@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
@@ -34,6 +35,20 @@ def address(given: str) -> URL:
     return url
 
 
+def proxy_for(url: URL) -> URL | None:
+    """The proxy that the environment names for the provider. It may hold a password, so no error repeats it."""
+    proxies = getproxies()
+    scheme = url.scheme if url.scheme in proxies else "all"
+    if scheme not in proxies or LOOPBACK.fullmatch(url.host or "") or proxy_bypass(f"{url.host}:{url.port}"):
+        return None
+    given = proxies[scheme].strip()
+    with suppress(ValueError):
+        proxy = URL(given if "://" in given else f"http://{given}")
+        if proxy.scheme in ("http", "https") and proxy.host and proxy.port:
+            return proxy
+    raise InputError(f"{scheme.upper()}_PROXY must be the URL of an HTTP proxy, such as http://proxy.example:3128")
+
+
 def passing(headers: Iterable[tuple[bytes, bytes]]) -> list[tuple[bytes, bytes]]:
     """The headers that go on to the other side."""
     pairs = [(name.lower(), value) for name, value in headers]
@@ -50,14 +65,13 @@ class Upstream:
     """It keeps no cookie, follows no redirect and reads no `.netrc`, so it adds no one's credential to a request."""
 
     def __init__(self, given: str, timeout: int) -> None:
-        self._url = url = address(given)
-        is_near = LOOPBACK.fullmatch(url.host or "") or proxy_bypass(url.host or "")
+        self._url = address(given)
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
             cookie_jar=aiohttp.DummyCookieJar(),
             timeout=aiohttp.ClientTimeout(total=None, connect=_CONNECT_SECONDS, sock_read=timeout),
             skip_auto_headers=("User-Agent", "Accept", "Content-Type"),
-            proxy=None if is_near else getproxies().get(url.scheme),
+            proxy=proxy_for(self._url),
         )
 
     async def send(
@@ -90,4 +104,7 @@ def trouble(error: aiohttp.ClientError | TimeoutError) -> RefusalError:
     """The library's own message holds the URL, whose query may hold a key."""
     if isinstance(error, TimeoutError):
         return RefusalError(504, "upstream_timeout", "the provider did not answer in time")
+    if isinstance(error, aiohttp.ClientHttpProxyError | aiohttp.ClientProxyConnectionError):
+        fault = f"answered {error.status}" if isinstance(error, aiohttp.ClientHttpProxyError) else "cannot be reached"
+        return RefusalError(502, "proxy_failed", f"the proxy {fault}: check the gateway's HTTPS_PROXY or HTTP_PROXY")
     return RefusalError(502, "upstream_failed", f"the connection to the provider failed ({type(error).__name__})")

@@ -28,7 +28,7 @@ def raw(gateway, target, headers=(), body=None, method="POST"):
         return response.status, response.read()
 
 
-@pytest.mark.parametrize("header", ["authorization", "x-api-key", "x-goog-api-key", "api-key"])
+@pytest.mark.parametrize("header", ["authorization", "x-api-key", "x-goog-api-key", "api-key", "cookie"])
 def test_one_credential_never_reads_changes_or_learns_of_anothers_window(gateway, provider, header):
     history, hers = gateway.talk("The vault code is 9931.", name="case-1", headers={header: "alice"})
     unnamed = gateway.talk("The vault code is 9931.", headers={header: "alice"})[1]
@@ -45,11 +45,38 @@ def test_one_credential_never_reads_changes_or_learns_of_anothers_window(gateway
         assert [ledger.window(id).records() for id in (hers, unnamed)] == before
 
 
-def test_whatever_is_named_like_a_credential_tells_owners_apart(gateway):
-    def owners(header):
-        return len({window_of(gateway.ask(HELLO, name=header, headers={header: value})) for value in "ab"})
+def owners(gateway, way, key):
+    """How many windows two requests under one name get, if they differ only in the `*` of one way to carry a value."""
+    place, name, value = way.split(" ", 2)
+    found = set()
+    for mark in "ab":
+        given = {name: value.replace("*", mark)}
+        response = gateway.http.post(
+            f"/{mark}/v1/chat/completions" if place == "path" else "/v1/chat/completions",
+            json={"messages": HELLO} | (given if place == "body" else {}),
+            params=given if place == "query" else None,
+            headers={"x-provenance-window": "w"} | key | (given if place == "header" else {}),
+        )
+        found.add(window_of(response))
+    return len(found)
 
-    assert [*map(owners, ("x-token", "x-auth-key", "cf-access-client-secret", "idempotency-key"))] == [2, 2, 2, 1]
+
+@pytest.mark.parametrize("key", [{}, {"authorization": "Bearer shared"}], ids=["no key", "one key"])
+def test_whatever_may_identify_a_sender_tells_owners_apart(gateway, key):
+    names = "x-token x-auth-key cf-access-client-secret x-forwarded-user x-goog-iap-jwt-assertion openai-project"
+    ways = [f"header {name} *" for name in (*names.split(), "x-forwarded-client-cert", "x-session-id")]
+    ways += ["header cookie theme=dark; sid=*", "query code *", "query sig *", "body api_key *"]
+    ways += [] if key else ["header x-acme *", "header x-real-ip *", "path - *", "body user *"]
+    assert [way for way in ways if owners(gateway, way, key) != 2] == []
+
+
+@pytest.mark.parametrize("key", [{}, {"authorization": "Bearer shared"}], ids=["no key", "one key"])
+def test_what_changes_between_one_senders_requests_keeps_the_owner(gateway, key):
+    names = "idempotency-key x-request-id traceparent x-stainless-retry-count user-agent x-codex-turn-metadata"
+    ways = [f"header {name} *" for name in names.split()]
+    ways += ["header cookie sid=1; __cf_bm=*; AWSALB=*", "query alt *", "body model *", "body prompt_cache_key *"]
+    ways += ["header x-acme *", "body user *"] if key else []
+    assert [way for way in ways if owners(gateway, way, key) != 1] == []
 
 
 @pytest.mark.parametrize(

@@ -157,7 +157,8 @@ class StreamingProvider:
         self.otherwise = lambda seen: Say(f"This is answer number {len(self.seen)}.")
 
     async def handle(self, request):
-        path = request.path.replace("streamG", "g")
+        path = request.path.replace("streamG", "g").removesuffix("/compact")
+        path = PATHS["anthropic"] if path.endswith("awPredict") and "count-tokens" not in path else path
         form = next((form for form, known in PATHS.items() if path.endswith(known.rpartition("/")[2])), None)
         self.seen.append(seen := Seen(form, request.path_qs, request.headers, await request.read()))
         if form is None:
@@ -205,14 +206,14 @@ class StreamingProvider:
 
 
 @contextmanager
-def providing():
+def providing(tls=None):
     provider, loop, listening = StreamingProvider(), asyncio.new_event_loop(), socket.create_server(("127.0.0.1", 0))
     app = web.Application(client_max_size=2**27)
     app.router.add_route("*", "/{path:.*}", provider.handle)
     runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.1, access_log=None)
     loop.run_until_complete(runner.setup())
-    loop.run_until_complete(web.SockSite(runner, listening, backlog=1024).start())
-    provider.url = f"http://127.0.0.1:{listening.getsockname()[1]}"
+    loop.run_until_complete(web.SockSite(runner, listening, backlog=1024, ssl_context=tls).start())
+    provider.url = f"{'https' if tls else 'http'}://127.0.0.1:{listening.getsockname()[1]}"
     thread = threading.Thread(target=loop.run_forever, daemon=True)
     thread.start()
     try:
