@@ -138,8 +138,8 @@ def approve(
 @command(group)
 def roll_out(
     ledger: LedgerArgument,
-    old: Annotated[Path, typer.Argument(metavar="OLD", help="The file of the policy that the windows have.")],
-    new: Annotated[Path, typer.Argument(metavar="NEW", help="The file of the whole new policy.")],
+    old: Annotated[Path, typer.Argument(metavar="OLD", help="The windows' policy: its file, or a --budget.")],
+    new: Annotated[Path, typer.Argument(metavar="NEW", help="The whole new policy: its file, or a --budget.")],
     actor: ActorOption,
     reason: Annotated[str, typer.Option(help="Why. It is public: every later bundle holds it.")],
     approver: ApproverOption = None,
@@ -147,7 +147,7 @@ def roll_out(
     anchor: AnchorOption = None,
 ) -> Result:
     """Authorise a new policy for every window of an old one. Each is amended when it is next opened with it."""
-    before, after, signer = Policy.load(old), Policy.load(new), signer_in(approver)
+    before, after, signer = _file_or_budget(old), _file_or_budget(new), signer_in(approver)
     with Ledger(ledger, keys, anchors=anchor or (), create=False) as store:
         number = store.roll_out(before, after, actor=actor, reason=reason, approver=signer)
     after, signed = after.under(before.version), str(signer.key) if signer else None
@@ -186,6 +186,12 @@ def signer_in(file: Path | None) -> LocalSigner | None:
         return LocalSigner.parse(read_small(file)) if file else None
     except ValueError as error:
         raise InputError(f"{file}: {error}") from None
+
+
+def _file_or_budget(given: Path) -> Policy:
+    """A number stands for the policy that `--budget` gives."""
+    is_budget = re.fullmatch("[0-9]{1,12}", str(given)) and not given.exists()
+    return Policy(budget=int(given.name)) if is_budget else Policy.load(given)
 
 
 def _pinned(ledger: str | None, window: str | None, keys: Path | None) -> Policy | None:

@@ -1,6 +1,8 @@
 """`serve`: the gateway."""
 
+import shlex
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -9,11 +11,15 @@ import typer
 from provenance_es.cli.common import AnchorOption, KeysOption, LedgerArgument, Result, command
 from provenance_es.cli.selectors import tags_given
 from provenance_es.domain.policy import Policy
-from provenance_es.errors import InputError
+from provenance_es.errors import InputError, PolicyDriftError, ProvenanceError
 from provenance_es.evidence.plugins import Plugins
 from provenance_es.gateway.options import Options
+from provenance_es.ledger import Ledger
 from provenance_es.limits import NO_BUDGET
 from provenance_es.store.database import is_url, shown
+
+# So many windows are checked for another policy, so that a large ledger does not delay the start.
+_SAMPLE = 8
 
 
 @command()
@@ -40,7 +46,9 @@ def serve(
         from provenance_es.gateway import callers, server
         from provenance_es.gateway.upstream import address, proxy_for
     except ModuleNotFoundError as error:
-        raise InputError(f"serve needs {error.name}: run `pip install 'provenance-es[gateway]'`") from None
+        raise InputError(
+            f"serve needs {error.name}: in the folder of provenance-es's source, run `pip install '.[gateway]'`"
+        ) from None
     if not (tokens or callers.LOOPBACK.fullmatch(host)):
         raise InputError(f"anyone who can reach {host} could write to the ledger: give --tokens, or stay on loopback")
     if workers > 1 and not is_url(ledger):
@@ -68,8 +76,40 @@ def serve(
         url = f"http://{f'[{host}]' if ':' in host else host}:{listening.getsockname()[1]}"
         doing = "Observing" if observe else f"Keeping within {options.policy.budget:,} tokens"
         print(f"Listening on {url}\n{doing} what goes to {options.upstream}. Ledger: {shown(ledger)}", file=sys.stderr)
+        if warning := _other_policy(options, policy):
+            print(warning, file=sys.stderr)
         server.run(options, listening, workers)
     return Result({"url": url, "stopped": True}, "Stopped.")
+
+
+def _other_policy(options: Options, file: Path | None) -> str | None:
+    """A warning with the commands to run, if one of a sample of the gateway's windows would refuse its policy."""
+    with Ledger(options.ledger, options.keys, read_only=True) as ledger:
+        ids = [id for id in ledger.windows() if "@" in id]
+        for id in ids[:: len(ids) // _SAMPLE + 1]:
+            # A window that cannot be read is reported when a request comes for it.
+            with suppress(ProvenanceError):
+                try:
+                    ledger.window(id, options.policy)
+                except PolicyDriftError:
+                    return _roll_out_advice(options, id, ledger.window(id).policy, file)
+    return None
+
+
+def _roll_out_advice(options: Options, window: str, old: Policy, file: Path | None) -> str:
+    def line(verb: str, *arguments: object) -> str:
+        keys = ("--keys", options.keys) if options.keys else ()
+        return f"  provenance-es policy {verb} {shlex.join(map(str, (shown(options.ledger), *arguments, *keys)))}"
+
+    is_budget = old.hash == Policy(budget=old.budget).under(old.version).hash
+    policies = old.budget if is_budget else "old-policy.toml", file or options.policy.budget
+    lines = [
+        f"Warning: conversations such as {window!r} began under another policy, and will be refused. "
+        "To move them to this one, with no restart:",
+        *([] if is_budget else [f"{line('show', window)} > old-policy.toml"]),
+        line("roll-out", *policies, "--actor", "YOUR_NAME", "--reason", "WHY"),
+    ]
+    return "\n".join(lines)
 
 
 def _policy(budget: int | None, file: Path | None, observe: bool) -> Policy:

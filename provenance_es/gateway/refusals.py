@@ -22,7 +22,10 @@ def refusal_for(error: Exception) -> RefusalError:
     if isinstance(error, RefusalError):
         return error
     if isinstance(error, PolicyDriftError):
-        advice = "the conversation began under another policy: the operator can move it with `policy roll-out`"
+        advice = (
+            "the conversation began under another policy. The operator can move it with `provenance-es policy "
+            "roll-out LEDGER OLD NEW --actor NAME --reason WHY`, where OLD and NEW are budgets or policy files"
+        )
         return RefusalError(400, "policy_drift", advice)
     if isinstance(error, InputError | RefusedError):
         return RefusalError(400, "invalid_request" if isinstance(error, InputError) else "turn_refused", str(error))

@@ -15,4 +15,6 @@ def needs(extra: str) -> Iterator[None]:
     try:
         yield
     except ImportError as error:
-        raise MissingExtraError(f"{error}. Run: pip install 'provenance-es[{extra}]'") from error
+        raise MissingExtraError(
+            f"{error}: in the folder of provenance-es's source, run `pip install '.[{extra}]'`"
+        ) from error

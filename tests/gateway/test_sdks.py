@@ -80,6 +80,11 @@ def gemini(url):
 SDKS = [chat, responses, messages, gemini]
 
 
+def as_read(messages):
+    """Less the one field that an SDK adds to its copy of a reply, which no model reads."""
+    return json.loads(json.dumps(messages), object_hook=lambda fields: fields | {"index": None})
+
+
 def script(provider, remark="I will read on."):
     for task in ("module", "test"):
         provider.script += [Say(remark, ("read_file", {"path": f"{task}_{n}.py"})) for n in range(STEPS)]
@@ -99,7 +104,8 @@ def test_sdk_is_managed_past_several_prunes(sdk, gateway, provider):
             assert call.sent == hashlib.sha256(seen.data).hexdigest()
             assert (call.asked, call.model, call.response_id) == ("mock", "mock-1", f"r{turn + 1}")
             assert call.outcome == ("complete" if turn % (STEPS + 1) == STEPS else "tool-call")
-            assert len(window.view(turn).messages) == len(seen.messages) and window.view(turn).tokens <= 2000
+            view = window.view(turn)
+            assert as_read(view.messages) == as_read(seen.messages) and view.tokens <= 2000
         report = ledger.verify()
         assert report.verdict == "verified" and not report.losses
 

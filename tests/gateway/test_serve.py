@@ -1,14 +1,18 @@
 """The command, and what passes through it."""
 
 import json
+import shlex
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 
 from provenance_es import Policy
+from provenance_es.cli.serve import _other_policy
 from provenance_es.gateway.dialects import CHAT
+from provenance_es.gateway.options import Options
 from provenance_es.gateway.replies import Listener
 from tests.support import talk
 from tests.support.command import run
@@ -83,6 +87,25 @@ def test_conversation_under_another_policy_waits_for_a_roll_out(path, provider):
         assert "policy roll-out" in gateway.ask([*history, user("Go on.")]).json()["error"]["message"]
         ledger.roll_out(old, new, actor="ops", reason="a larger model")
         assert gateway.talk("Go on.", history=history)[1] == id and ledger.window(id).policy == new
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("old", [Policy(budget=2000), Policy(budget=2000, instructions=RULE)], ids=["budget", "file"])
+def test_start_under_another_policy_prints_commands_that_move_the_conversations(path, provider, old, monkeypatch):
+    monkeypatch.chdir(path.parent)
+    with serving(path, provider.url, old) as gateway:
+        history, id = gateway.talk("Hello.")
+    options = Options(str(path), provider.url, Policy(budget=3000))
+    warning, *commands = _other_policy(options, None).splitlines()
+    assert id in warning and len(commands) == 1 + bool(old.instructions)
+    for words, _, file in (line.partition(" > ") for line in commands):
+        done = run(*shlex.split(words)[1:])
+        assert done.status == 0
+        if file:
+            Path(file).write_text(done.out)
+    assert _other_policy(options, None) is None
+    with serving(path, provider.url, options.policy) as gateway:
+        assert gateway.talk("Go on.", history=history)[1] == id
 
 
 @pytest.mark.parametrize(

@@ -327,7 +327,7 @@ def test_a_missing_extra_names_the_install_command():
         "    except ImportError as error: print(error)"
     )
     for extra in ("langchain", "openai-agents", "pydantic-ai", "strands", "google-adk"):
-        assert f"pip install 'provenance-es[{extra}]'" in printed
+        assert f"pip install '.[{extra}]'" in printed
 
 
 @each_framework
