@@ -1,17 +1,18 @@
 """A ledger: a store of windows, with its keys and anchors."""
 
+import os
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Any, Literal, Self, cast
+from typing import Any, Self, cast
 
 from provenance_es import limits
 from provenance_es.audit.catalogue import Catalogue
 from provenance_es.audit.catalogue.selection import Selection, When
-from provenance_es.audit.export import Bundle, export
+from provenance_es.audit.export import Bundle, Choice, export
 from provenance_es.audit.follow import Followed, Follower
 from provenance_es.audit.verify import verify, verify_alone
 from provenance_es.domain.policy import Policy
@@ -72,7 +73,12 @@ class Ledger:
             raise KeysError(CANNOT_WRITE)
         if not (folder or found) or not (self._anchors or read_only):
             raise KeysError("a PostgreSQL ledger needs keys=, as a folder, or as Keys together with anchors=")
-        self._database = connect(location, "read" if read_only else "create" if create else "write")
+        try:
+            self._database = connect(location, "read" if read_only else "create" if create else "write")
+        except InputError:
+            if location.lower().endswith(".zip") and os.path.isfile(location):
+                raise InputError(f"{location} is not a ledger. For a bundle, use `verify` or `report`") from None
+            raise
         self._opened: OpenWindows | ProvenanceError
         self._folder, self._read_only = folder, read_only
         self._serve = partial(OpenWindows, plugins=plugins, listeners=[on_commit] if on_commit else [], most=most)
@@ -210,18 +216,17 @@ class Ledger:
         windows: str | Sequence[str],
         out: str | PathLike[str],
         *,
-        content: Literal["none", "all"] | int | Sequence[int] = "none",
+        content: Choice | int | Sequence[int] = "none",
         checkpoint: CheckpointsGiven = (),
     ) -> Bundle:
-        """Writes a bundle. It holds no text but `content`: all of it, or some messages of one window.
+        """Writes a bundle. It holds no text but `content`: "all", "conversation", or some messages of one window.
 
+        "conversation" is for the person who had it. It leaves out all reasons, such as a legal hold's, and the tags.
         It proves that the ledger extends each `checkpoint`, for a reader who holds one.
         """
         ids = [self.window(each).id for each in ([windows] if isinstance(windows, str) else listed("windows", windows))]
         chosen = [content] if isinstance(content, int) else content
-        chosen = (
-            chosen if isinstance(chosen, str) else listed("message numbers, or 'none' or 'all', as content", chosen)
-        )
+        chosen = chosen if isinstance(chosen, str) else listed("message numbers, or a word, as content", chosen)
         return export(
             self._windows, [*dict.fromkeys(ids)], Path(place("out", out)), chosen, read_checkpoints(checkpoint)
         )

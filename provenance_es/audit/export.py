@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import accumulate, pairwise
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
 from provenance_es import limits
 from provenance_es.audit import calls_csv, decisions_csv
@@ -34,6 +34,8 @@ from provenance_es.writer.open_windows import OpenWindows
 from provenance_es.writer.writer import WindowWriter
 
 Log = tuple[list[Leaf], Tree, Checkpoint | None]
+# The text that a caller asks for, and how much of it a bundle then holds.
+Choice = Literal["none", "conversation", "all"]
 Content = Literal["none", "some", "all"]
 _PAGE = 64
 # The most leaves that go into a bundle for the sake of a checkpoint that nobody gave.
@@ -108,14 +110,14 @@ def _joined(chunks: Iterable[bytes]) -> Iterator[bytes]:
 def export(
     windows: OpenWindows, ids: Sequence[str], out: Path, content: str | Sequence[int], since: Sequence[Checkpoint]
 ) -> Bundle:
-    """`content` is `none`, `all`, or the messages of the one window whose text to disclose."""
+    """`content` is `none`, `conversation`, `all`, or the messages of the one window whose text to disclose."""
     store, chosen = windows.store, None if isinstance(content, str) else list(content)
     if not store.keys.can_sign:
         raise KeysError("a bundle is signed, and these keys can only read: export with the ledger's full keys")
     if not ids:
         raise InputError("name a window to export")
-    if content not in ("none", "all") if chosen is None else any(isinstance(each, bool) for each in chosen):
-        raise InputError("content must be none, all, or the numbers of some messages")
+    if content not in get_args(Choice) if chosen is None else any(isinstance(each, bool) for each in chosen):
+        raise InputError("content must be none, conversation, all, or the numbers of some messages")
     if chosen and len(ids) > 1:
         raise InputError("to export the text of chosen messages, name one window only")
     if out.exists() and not (out.suffix == ".zip" and out.is_file()):
@@ -129,6 +131,8 @@ def export(
         if erased := [number for number in chosen or () if state.row(number).piece not in pieces]:
             raise ErasedError(f"message {erased[0]} was erased", number=erased[0])
         disclosed = pieces if content == "all" else frozenset(state.row(number).piece for number in chosen or ())
+        if content == "conversation":
+            disclosed = pieces - {piece.n for record in aggregate.records() for piece in _asides(record.event) if piece}
         head = Leaf(salted_id(state.salt, aggregate.stream), state.version, aggregate.head)
         return Extract(aggregate.id, head, pieces, disclosed)
 
@@ -141,7 +145,24 @@ def export(
     for place, each in enumerate(extracts):
         if newest.get(each.head.chain, 0) > each.head.version:
             extracts[place] = WindowWriter(windows, each.window).read(extract)
-    return _write(store, log, extracts, "some" if chosen else "all" if content == "all" else "none", out, since)
+    extent: Content = "all" if content == "all" else "some" if chosen or content == "conversation" else "none"
+    return _write(store, log, extracts, extent, out, since)
+
+
+def _asides(event: ev.Event) -> list[ev.Piece | None]:
+    """The text of an event that is about the conversation, and no part of it. Every reason is such text."""
+    match event:
+        case ev.Appended():
+            return [event.attachment]
+        case ev.Tagged():
+            return [event.tags]
+        case ev.Justified():
+            return [event.decision]
+        case ev.Recalled():
+            return [event.query]
+        case ev.Proposed() | ev.Escalated() if event.request:
+            return [event.request.reason]
+    return [getattr(event, "reason", None)]
 
 
 def _write(

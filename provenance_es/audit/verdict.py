@@ -69,8 +69,10 @@ def loss_lines(losses: Mapping[str, int], scope: str = "") -> Iterator[str]:
         yield "No protected text left a view."
     if grave := [kind for kind in losses if kind not in ROUTINE]:
         yield f"Protected text was lost{scope}: {listed(grave)}."
-    if routine := [kind for kind in losses if kind in ROUTINE]:
+    if routine := [kind for kind in losses if kind in ROUTINE and kind != "erased"]:
         yield f"{'Other' if grave else 'Only routine'} losses{scope}: {listed(routine)}."
+    if erased := losses.get("erased"):
+        yield f"Text was erased{scope}, including {counted(erased, 'protected message')} that a view still held."
 
 
 def caveats(report: Report) -> Iterator[str]:

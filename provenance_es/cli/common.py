@@ -29,6 +29,7 @@ from provenance_es.errors import (
     StoreError,
 )
 from provenance_es.ledger import Ledger
+from provenance_es.limits import NO_BUDGET
 from provenance_es.window import Window
 
 app = typer.Typer(
@@ -89,12 +90,16 @@ def numbered(messages: Sequence[int]) -> str:
     return f"message{'s' * (len(messages) > 1)} {some(messages)}"
 
 
+def budget_shown(budget: int) -> int | str:
+    return "none" if budget == NO_BUDGET else budget
+
+
 def table(rows: Iterable[Sequence[object]], indent: str = "") -> str:
-    """Aligns columns: those that end in a number to the right, and the rest to the left."""
+    """Aligns columns: those that hold a number to the right, and the rest to the left."""
     columns = []
     for cells in zip(*rows, strict=True):
         texts = [f"{cell:,}" if isinstance(cell, int) else harmless(str(cell)).replace("\n", "\\n") for cell in cells]
-        width, right = max(map(cell_len, texts)), isinstance(cells[-1], int)
+        width, right = max(map(cell_len, texts)), any(isinstance(cell, int) for cell in cells)
         padded = ((" " * (width - cell_len(text)), text) for text in texts)
         columns.append([pad + text if right else text + pad for pad, text in padded])
     return "\n".join(indent + "  ".join(line).rstrip() for line in zip(*columns, strict=True))
@@ -139,15 +144,25 @@ def opened(
 ) -> Iterator[Window]:
     """A window that exists. A mistyped name creates nothing."""
     with Ledger(ledger, keys, anchors=anchors or (), read_only=not write, create=False) as store:
-        yield window_in(store, window)
+        yield window_in(store, window, exact=write)
 
 
-def window_in(ledger: Ledger, window: str) -> Window:
+def window_in(ledger: Ledger, window: str, exact: bool = True) -> Window:
+    """A command that only reads need not be `exact`: see `id_among`."""
     try:
         return ledger.window(window)
     except NotFoundError:
-        held = some(list(map(repr, ledger.windows())), 5) or "none"
-        raise NotFoundError(f"there is no window {window!r}: the ledger has {held}", window=window) from None
+        return ledger.window(id_among(ledger.windows(), window, exact))
+
+
+def id_among(ids: Sequence[str], name: str, exact: bool = False) -> str:
+    """The gateway's ids are NAME@CALLER. The name alone will do if only one window has it."""
+    named = [each for each in ids if each.rpartition("@")[0] == name]
+    if name in ids or (len(named) == 1 and not exact):
+        return name if name in ids else named[0]
+    there = some(list(map(repr, named or ids)), 5) or "none"
+    advice = f"give the whole id of {'one of ' * (len(named) > 1)}{there}" if named else f"the ledger has {there}"
+    raise NotFoundError(f"there is no window {name!r}: {advice}", window=name)
 
 
 def command_names() -> list[str | None]:

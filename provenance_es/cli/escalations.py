@@ -43,7 +43,7 @@ def escalations(
         with Ledger(ledger, keys, read_only=True) as store:
             waiting = search(store, Selection(escalated=True)).whole() if window is None else []
             names = [entry.window for entry in waiting] if window is None else [window]
-            found = [entry for name in names for entry in _open_in(window_in(store, name))]
+            found = [entry for name in names for entry in _open_in(window_in(store, name, exact=False))]
         how = "Answer with: escalations LEDGER WINDOW --approve N (or --dismiss N) --actor NAME --reason TEXT"
         return Result({"escalations": found}, "\n\n".join([*map(_told, found), how]) if found else "None is open.")
     if len(numbers) != 1 or window is None or actor is None or reason is None:

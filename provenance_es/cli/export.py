@@ -1,11 +1,12 @@
 """`export`."""
 
 from pathlib import Path
-from typing import Annotated, Literal, cast
+from typing import Annotated, cast
 
 import typer
 
 from provenance_es.audit.catalogue.selection import Selection
+from provenance_es.audit.export import Choice
 from provenance_es.cli.common import (
     AnchorOption,
     KeysOption,
@@ -31,6 +32,11 @@ from provenance_es.errors import InputError
 from provenance_es.ledger import Ledger
 
 _LISTED = 20
+_TEXT = {
+    "none": "none",
+    "conversation": "the conversation, without reasons or tags",
+    "all": "all, with every reason and tag",
+}
 
 
 @command()
@@ -40,7 +46,9 @@ def export(
     selection: Selection | None,
     out: Annotated[Path, typer.Option(metavar="BUNDLE", help="The zip file to write.")],
     windows: Annotated[list[str] | None, typer.Argument(metavar="WINDOW...", help="In place of selectors.")] = None,
-    content: Annotated[str, typer.Option(help="none, or all to include the text, unencrypted.")] = "none",
+    content: Annotated[
+        str, typer.Option(help="Text to include, unencrypted: none, conversation (no reasons or tags) or all.")
+    ] = "none",
     message: Annotated[list[int] | None, typer.Option(help="Include this message's text. Repeatable.")] = None,
     checkpoint: Annotated[
         list[str] | None, typer.Option(help="A checkpoint that the reader holds, to prove against. Repeatable.")
@@ -60,16 +68,16 @@ def export(
             found = search(store, selection)
             if dry_run:
                 return preview("export", found.whole())
-            if content == "all" and not (every_window or selection.tags):
+            if content != "none" and not (every_window or selection.tags):
                 require_not_all(store, found)
             windows = to_read(found)
         else:
-            windows = [window_in(store, window).id for window in windows or ()]
-        chosen = message or cast(Literal["none", "all"], content)
+            windows = [window_in(store, window, exact=False).id for window in windows or ()]
+        chosen = message or cast(Choice, content)
         with progress("exporting", ticking=True):
             bundle, key = store.export(windows, out, content=chosen, checkpoint=checkpoint or ()), store.key
     depth = "evidence" if bundle.content == "all" else "decisions"
-    text = {"none": "none", "some": f"{counted(len({*(message or ())}), 'message')}", "all": "all"}[bundle.content]
+    text = counted(len(set(message)), "message") if message else _TEXT[content]
     complete = [("complete to", f"version {version} of {window!r}") for window, version in bundle.windows.items()]
     rows = [
         *(complete if len(complete) <= _LISTED else [("windows", f"{len(complete):,}: --json lists them")]),

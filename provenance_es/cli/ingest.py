@@ -3,7 +3,7 @@
 import shlex
 import sys
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -13,7 +13,7 @@ import typer
 
 from provenance_es import limits
 from provenance_es.audit.compactions import compactions
-from provenance_es.cli.common import AnchorOption, KeysOption, Result, command, counted, opened, progress, some
+from provenance_es.cli.common import AnchorOption, KeysOption, Result, command, counted, progress, some
 from provenance_es.cli.compactions import described
 from provenance_es.cli.selectors import tags_given
 from provenance_es.domain import events as ev
@@ -77,7 +77,7 @@ def ingest(
         else:
             with _about(file):
                 log = _read(file)
-            run.log(log, window or ("stdin" if file == "-" else plan.name_of(Path(file))), file)
+            run.log(log, window or ("stdin" if file == "-" else plan.name_of(Path(file))), about=file)
         return run.result()
 
 
@@ -134,16 +134,17 @@ class _Run:
         suffixes = dict(plan.files_in(folder))
         names = plan.names_in(folder, (path for path, suffix in suffixes.items() if suffix in plan.READABLE))
         for path, suffix in suffixes.items():
-            with self._noting(path.relative_to(folder).as_posix()):
+            with self._noting(file := path.relative_to(folder).as_posix()):
                 log = _read_in_a_folder(path, suffix)
                 for each in log.exchanges:
+                    each.file = file
                     placed = [(f"{path.name}, {place}", item) for place, item in each.request.items]
                     each.request = each.request._replace(place=f"{path.name}, {each.request.place}", items=placed)
                 if log.exchanges:
                     pools.setdefault(log.source, Log(log.source)).exchanges += log.exchanges
                     self.skipped += log.skipped
                 elif log.sessions or log.requests:
-                    self.log(log, f"{prefix}/" * bool(prefix) + names[path])
+                    self.log(log, f"{prefix}/" * bool(prefix) + names[path], [file])
                 else:
                     raise files.ForeignFileError(f"it is a log of {log.source} with no conversation")
         for pool in pools.values():
@@ -161,9 +162,14 @@ class _Run:
         except (InputError, RefusedError, PermissionError) as error:
             self.failed[file] = str(error)
 
-    def log(self, log: Log, name: str, file: str | None = None, first_is_named: bool = True) -> None:
-        """All of a file's conversations are checked before any is stored."""
-        with _about(file) if file else nullcontext():
+    def log(
+        self, log: Log, name: str, found_in: Sequence[str] = (), about: str = "", first_is_named: bool = True
+    ) -> None:
+        """All of a file's conversations are checked before any is stored.
+
+        Errors name the file that they are `about`. In a folder, each window names the files that it was `found_in`.
+        """
+        with _about(about) if about else nullcontext():
             jobs = plan.jobs(log, limits.check_name("a window id", name), self.observe, self.format, first_is_named)
             if not jobs:
                 found = f": it has only {_listed(log.skipped)}" * bool(+log.skipped)
@@ -186,7 +192,8 @@ class _Run:
                     self.skipped["reply beside a request, as the next request shows it"] += sum(map(bool, earlier))
                     if last and window.status().turns == len(given):
                         window.append(list(last), actor=self.actor, key=f"ingest reply {len(given)}")
-            self.windows[job.window] = self._outcome(window, job, before.messages, before.turns)
+            origin = found_in or sorted(job.session.files if job.session else ())
+            self.windows[job.window] = self._outcome(window, job, origin, before.messages, before.turns)
 
     def _checked(self, job: Job) -> tuple[Format, Policy | None, Session | list[Conversation]]:
         if job.window in self.windows:
@@ -206,12 +213,12 @@ class _Run:
     def _held(self, window: str) -> str | None:
         """The window's format, if it exists. Whatever else is wrong with the ledger shows on opening it to write."""
         try:
-            with nullcontext(self.store.window(window)) if self.store else opened(self.ledger, window, self.keys) as it:
-                return it.format
+            with nullcontext(self.store) if self.store else Ledger(self.ledger, self.keys, read_only=True) as store:
+                return store.window(window).format
         except ProvenanceError:
             return None
 
-    def _outcome(self, window: Window, job: Job, messages: int, turns: int) -> Result:
+    def _outcome(self, window: Window, job: Job, origin: Sequence[str], messages: int, turns: int) -> Result:
         status, budget = window.status(), window.policy.budget
         added = {"messages": status.messages - messages, "turns": status.turns - turns}
         data: dict[str, Any] = {"window": window.id, "source": job.source, "format": window.format}
@@ -219,6 +226,9 @@ class _Run:
         news = f"{counted(added['messages'], 'message')} and {counted(added['turns'], 'turn')}"
         kind = f"{job.source}, {window.format}" if job.source else window.format
         lines = [f"Added {news if any(added.values()) else 'nothing new'} to window {window.id!r} ({kind})."]
+        if origin:
+            data["files"] = list(origin)
+            lines.append(f"It is from {some(origin, 3)}.")
         if not status.observing:
             lines.append(
                 f"It holds {counted(status.messages, 'message')}, {counted(status.turns, 'turn')} and "
@@ -248,11 +258,9 @@ class _Run:
         place += ["--keys", str(self.keys)] * bool(self.keys)
         room = data["budget"] or max(turn.tokens for turn in turns)
         whatif = shlex.join(["provenance-es", "whatif", *place, "--budget", str(room)])
-        return [
-            *lines,
-            *(f"\n{part}" for part in described(found)),
-            f"\nTo see what a policy keeps in the same room:\n  {whatif}",
-        ]
+        size = "the same budget" if data["budget"] else "the room that the log's largest request took"
+        advice = f"\nTo see what a policy keeps in {size}:\n  {whatif}"
+        return [*lines, *(f"\n{part}" for part in described(found)), advice]
 
     def result(self) -> Result:
         windows, skipped = list(self.windows.values()), dict(sorted((+self.skipped).items()))

@@ -8,7 +8,7 @@ from provenance_es.evidence.claims import name_of
 def order(ledger: LedgerArgument, window: WindowArgument, keys: KeysOption = None) -> Result:
     """List the neighbouring prunes that would have left another view in the other order."""
     with opened(ledger, window, keys) as found:
-        conflicts, prunes = found.non_commuting(), found.status().prunes
+        window, conflicts, prunes = found.id, found.non_commuting(), found.status().prunes
     data, rows = [], list[tuple[str, str, str]]()
     for conflict in conflicts:
         names = [name_of(key) for key in conflict.segments]

@@ -1,5 +1,6 @@
 """`report`."""
 
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -7,10 +8,11 @@ import typer
 
 from provenance_es.audit.catalogue.selection import Selection
 from provenance_es.audit.report import MEGABYTES, report_page
-from provenance_es.cli.common import AnchorOption, KeysOption, Result, command, counted, progress
+from provenance_es.audit.source import source_at
+from provenance_es.cli.common import AnchorOption, KeysOption, Result, command, counted, id_among, progress
 from provenance_es.cli.selectors import DryRunOption, preview, require_one_of, search, selecting, to_read
 from provenance_es.domain.policy import Policy
-from provenance_es.errors import InputError
+from provenance_es.errors import CorruptLedgerError, InputError, LaterReleaseError
 from provenance_es.ledger import Ledger
 from provenance_es.store.files import publish
 
@@ -43,6 +45,11 @@ def report(
         if dry_run:
             return preview("report on", matches.whole())
         windows = to_read(matches)
+    elif window is not None:
+        # A record that cannot be listed is for the verdict to describe.
+        with suppress(CorruptLedgerError, LaterReleaseError), closing(source_at(location)) as source:
+            ids = source.windows()
+            windows = id_among(ids, window) if any(each.startswith(f"{window}@") for each in ids) else window
     authored = [Policy.load(path) for path in policy or ()]
     with progress("verifying") as step:
         html, found = report_page(

@@ -104,12 +104,15 @@ def described(entry: Entry) -> dict[str, Any]:
     }
 
 
+def state_of(entry: Entry) -> str:
+    return ", ".join(["held"] * entry.held + ["erased"] * entry.erased)
+
+
 def listing(entries: Iterable[Entry]) -> str:
     def row(entry: Entry) -> tuple[object, ...]:
         facts = described(entry)
         times = ((facts[name] or "-")[:16].replace("T", " ") for name in ("opened", "last_used", "last_loss"))
-        state = ", ".join(["held"] * entry.held + ["erased"] * entry.erased)
-        return entry.window, *times, facts["policy_hash"][:12], facts["turns"], state
+        return entry.window, *times, facts["policy_hash"][:12], facts["turns"], state_of(entry)
 
     return table([("window", "opened (UTC)", "last used", "last loss", "policy", "turns", ""), *map(row, entries)])
 

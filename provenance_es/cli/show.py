@@ -1,6 +1,7 @@
 """`show` and `explain`."""
 
 import json
+import re
 import shutil
 import sys
 import textwrap
@@ -11,33 +12,39 @@ from typing import Annotated, Any
 import typer
 
 from provenance_es.audit.catalogue.entry import Entry, facts_of
-from provenance_es.calls.record import ModelCall, calls_in
+from provenance_es.calls.record import calls_in
 from provenance_es.cli.common import (
     KeysOption,
     LedgerArgument,
     Result,
     WindowArgument,
+    budget_shown,
     command,
     counted,
+    numbered,
     opened,
     some,
     table,
     window_in,
 )
-from provenance_es.cli.selectors import search
+from provenance_es.cli.selectors import search, state_of
 from provenance_es.domain import events as ev
+from provenance_es.domain.history import ERASED
 from provenance_es.errors import InputError
 from provenance_es.evidence.claims import name_of
-from provenance_es.evidence.views import View
 from provenance_es.formats import FORMATS
 from provenance_es.formats.base import Block
 from provenance_es.formats.v2.parted import wire_text
 from provenance_es.jsontext import dumps
 from provenance_es.ledger import Ledger
+from provenance_es.limits import NO_BUDGET
 from provenance_es.record.streams import EVENTS
 from provenance_es.window import Window
+from provenance_es.writer.aggregate import Aggregate
 
 _LATEST = 10
+# What stands in a view for text that was erased.
+_TOMBSTONE = re.compile(r"(\[(text|messages? [0-9-]+) erased\]\s*)+")
 
 
 @command()
@@ -50,12 +57,12 @@ def show(
     """List the windows, or show one, or what the model was handed at a turn."""
     with Ledger(ledger, keys, read_only=True) as store:
         if window is None and turn is None:
-            return _listing([_listed_facts(store, entry) for entry in search(store, None).whole()])
+            return _listing(store, search(store, None).whole())
         names = store.windows() if window is None else [window]
         if len(names) != 1:
             raise InputError(f"the ledger has {counted(len(names), 'window')}: name the one whose turn to show")
-        found = window_in(store, names[0])
-        return _window(found) if turn is None else _view(found.id, found.view(turn), found.call(turn))
+        found = window_in(store, names[0], exact=False)
+        return _window(found) if turn is None else _view(found, turn)
 
 
 @command()
@@ -86,15 +93,24 @@ def _listed_facts(ledger: Ledger, entry: Entry) -> dict[str, Any]:
     return ledger.window(entry.window).writer.read(facts_of)
 
 
-def _listing(windows: list[dict[str, Any]]) -> Result:
+def _listing(ledger: Ledger, entries: list[Entry]) -> Result:
+    windows = [_listed_facts(ledger, entry) for entry in entries]
     columns = ("window", "format", "messages", "turns", "prunes", "tokens", "budget", "escalations")
-    rows = [[facts[column] for column in columns] for facts in windows]
-    return Result({"windows": windows}, table([columns, *rows]) if rows else "The ledger has no window.")
+    rows = [
+        [*map((facts | {"budget": budget_shown(facts["budget"])}).get, columns), state_of(entry)]
+        for facts, entry in zip(windows, entries, strict=True)
+    ]
+    return Result({"windows": windows}, table([(*columns, ""), *rows]) if rows else "The ledger has no window.")
+
+
+def _erased(aggregate: Aggregate) -> list[int]:
+    history = aggregate.state.history
+    return [number for number in range(len(history)) if history[number].traits & ERASED]
 
 
 def _window(window: Window) -> Result:
     facts, records = window.writer.read(facts_of), window.records()
-    limits = facts["provenance_budget"]
+    limits, erased = facts["provenance_budget"], window.writer.read(_erased)
     prunes: list[dict[str, Any]] = [
         {"event": version, "turn": event.turn, "cause": event.cause, "removed": [name_of(k) for k, _ in event.removed]}
         for _, version, event, _ in records
@@ -106,10 +122,12 @@ def _window(window: Window) -> Result:
         if isinstance(event, ev.Repeated)
     ]
     modes = ", observing another pruner" * facts["observing"] + ", under a legal hold" * facts["on_hold"]
+    modes += ", erased" * (0 < len(erased) == facts["messages"])
+    budget = "with no budget" if facts["budget"] == NO_BUDGET else f"of a budget of {facts['budget']:,}"
     rows = [
         ("policy", f"{facts['policy_hash']} (version {facts['policy_version']})"),
         ("history", ", ".join(counted(facts[f"{noun}s"], noun) for noun in ("message", "turn", "prune", "event"))),
-        ("in the window", f"{facts['tokens']:,} tokens, of a budget of {facts['budget']:,}"),
+        ("in the window", f"{facts['tokens']:,} tokens, {budget}"),
         ("pinned", some([f"message {number}" for number in facts["pins"]]) or "nothing"),
         ("removed, unanchored", f"{facts['unanchored']:,} tokens, of at most {limits['unanchored']:,}"),
         ("assertions in view", f"{facts['asserted']:,} tokens, of at most {limits['assertion']:,}"),
@@ -118,6 +136,8 @@ def _window(window: Window) -> Result:
     ]
     if (allowed := window.writer.read(lambda aggregate: aggregate.state.budget)) < facts["budget"]:
         rows.insert(3, ("next view", f"at most {allowed:,} tokens, by what the provider has reported"))
+    if erased:
+        rows.insert(2, ("erased", "every message" if len(erased) == facts["messages"] else numbered(erased)))
     parts = [f"Window {window.id!r} ({window.format}{modes})\n{table(rows, '  ')}"]
     if prunes:
         latest = [(p["turn"], p["event"], p["cause"], some(p["removed"])) for p in prunes[-_LATEST:]]
@@ -132,31 +152,32 @@ def _window(window: Window) -> Result:
         said = ("  message {message} repeats message {earlier} (call {count})".format(**r) for r in repeats[-_LATEST:])
         parts.append("\n".join(["Latest calls made again after their result had left", *said]))
     called = [call.to_dict() for call in calls]
-    return Result({**facts, "pruned": prunes, "repeated": repeats, "calls": called}, "\n\n".join(parts))
+    data = {**facts, "erased_messages": erased, "pruned": prunes, "repeated": repeats, "calls": called}
+    return Result(data, "\n\n".join(parts))
 
 
-def _view(window: str, view: View, call: ModelCall) -> Result:
-    form = FORMATS[view.format]
-    parts = [f"Window {window!r}, turn {view.turn}: {view.tokens:,} tokens, under policy {view.policy_hash[:12]}"]
+def _view(window: Window, turn: int) -> Result:
+    view, call, form = window.view(turn), window.call(turn), FORMATS[window.format]
+    parts = [f"Window {window.id!r}, turn {view.turn}: {view.tokens:,} tokens, under policy {view.policy_hash[:12]}"]
     if view.tools:
         parts[0] += f", with {counted(len(form.tool_list(view.tools)), 'tool')}"
+    readings = list(map(form.read, view.messages))
+    gone = [
+        n is None and bool(_TOMBSTONE.fullmatch(each.text())) for n, each in zip(view.numbers, readings, strict=True)
+    ]
+    if any(gone):
+        parts[0] += "\nSome of its text was erased. A marker stands in its place."
     if call.outcome or call.settings:
         facts = (pair for pair in call.to_dict().items() if pair[0] != "turn" and pair[1])
         said = [(name.replace("_", " "), value if isinstance(value, str) else dumps(value)) for name, value in facts]
         parts.append(f"The call\n{table(said, '  ')}")
     if view.system:
         parts.append(_entry("system", form.read_system(view.system)))
-    for number, message in zip(view.numbers, view.messages, strict=True):
-        reading = form.read(message)
-        parts.append(_entry(f"[{'-' if number is None else number}] {reading.role}", reading.blocks))
-    return Result(
-        {
-            "window": window,
-            "call": call.to_dict(),
-            **json.loads(wire_text({key: value for key, value in vars(view).items() if key != "fitted"})),
-        },
-        "\n\n".join(parts),
-    )
+    for number, reading, erased in zip(view.numbers, readings, gone, strict=True):
+        heading = f"[{'-' if number is None else number}] {'(erased)' if erased else reading.role}"
+        parts.append(_entry(heading, reading.blocks))
+    fields = json.loads(wire_text({key: value for key, value in vars(view).items() if key != "fitted"}))
+    return Result({"window": window.id, "call": call.to_dict(), **fields}, "\n\n".join(parts))
 
 
 def _entry(heading: str, blocks: list[Block]) -> str:

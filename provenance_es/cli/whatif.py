@@ -13,6 +13,7 @@ from provenance_es.cli.common import (
     LedgerArgument,
     Result,
     WindowArgument,
+    budget_shown,
     command,
     counted,
     opened,
@@ -23,7 +24,6 @@ from provenance_es.cli.common import (
 from provenance_es.domain.history import spans
 from provenance_es.domain.policy import Policy
 from provenance_es.errors import InputError
-from provenance_es.limits import NO_BUDGET
 
 
 @command()
@@ -66,8 +66,7 @@ def _described(result: trial.Comparison) -> str:
         parts[0] = f"Window {result.window!r}: over {turns}, the views first part at turn {at.turn}.\n"
         parts[0] += table(lacks, "  ")
     totals = [
-        (name, s.policy_hash[:12], "none" if s.budget == NO_BUDGET else s.budget, s.prunes, s.largest, s.sent)
-        for name, s in sides.items()
+        (name, s.policy_hash[:12], budget_shown(s.budget), s.prunes, s.largest, s.sent) for name, s in sides.items()
     ]
     parts.append(table([("", "policy", "budget", "prunes", "largest view", "tokens sent"), *totals], "  "))
     for name, side in sides.items():

@@ -320,12 +320,24 @@ class Policy(_Section):
         )
 
 
+# In place of Pydantic's words, which name Python's types.
+_EXPECTED = {
+    "tuple_type": "give a list, in square brackets",
+    "model_type": "give a section with fields of its own",
+    "dict_type": "give a table of names and values",
+    "int_type": "give a whole number, without quotes",
+    "float_type": "give a number, without quotes",
+    "bool_type": "give true or false, without quotes",
+    "string_type": "give text, in quotes",
+}
+
+
 def _cause(problem: Mapping[str, Any]) -> str:
     name = ".".join(map(str, problem["loc"]))
     if problem["type"] == "missing":
         return f"{name} must be given"
     if problem["type"] != "extra_forbidden":
-        return f"{name}: {problem['msg']}"
+        return f"{name}: {_EXPECTED.get(problem['type']) or problem['msg'].removeprefix('Value error, ')}"
     known = [*Policy.model_fields, *dict(_flat(Policy(budget=1).model_dump(mode="json")))]
     # In TOML, a key typed below a section's heading falls into that section.
     near = [each for each in known if each.split(".")[-1] == problem["loc"][-1]] or get_close_matches(name, known, 1)

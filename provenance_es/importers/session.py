@@ -78,6 +78,8 @@ class Session:
         self.said: list[Said] = []
         # Whether it is a bare list of messages, which can only grow at its end.
         self.plain = False
+        # The files of a folder that its logged calls came from.
+        self.files: set[str] = set()
         self._last: Said | None = None
 
     def say(self, message: Message, place: str, program: bool = False, **claims: Any) -> Said:

@@ -25,7 +25,7 @@ _SUMMARY = re.compile(r"(?s).{0,200}(summary|summari[sz]|state_snapshot)", re.IG
 
 @dataclass
 class Exchange:
-    """One call. `conversation` and `trace` are the log's ids, where it has them."""
+    """One call. `conversation` and `trace` are the log's ids, where it has them. `file` is set in a folder."""
 
     request: Request
     reply: Sequence[Any]
@@ -34,6 +34,7 @@ class Exchange:
     trace: str = ""
     format: str | None = None
     claims: dict[str, Any] = field(default_factory=dict)
+    file: str = ""
 
 
 def _key(reading: Reading) -> str:
@@ -135,6 +136,7 @@ class _Thread:
     def add(self, call: _Call) -> None:
         session, place, exchange = self.session, call.exchange.request.place, call.exchange
         session.format, self.trace = session.format or call.format, exchange.trace
+        session.files |= {exchange.file} - {""}
         session.system, session.tools = call.system, call.tools
         known, shown = self.line_up(call), session.at.shown()
         start = max((at + 1 for at, said in enumerate(known) if said), default=0)

@@ -12,13 +12,14 @@ from unittest import mock
 
 import pytest
 
-from provenance_es import InputError, Ledger, Policy
+from provenance_es import Entry, InputError, Ledger, Policy, Proposal
 from provenance_es.audit import catalogue
 from provenance_es.cli import bulk
 from tests.support.command import contents, run
 from tests.support.editing import WHY
 from tests.support.fleet import ago, chat, stored_bytes
 from tests.support.postgres import as_role
+from tests.support.talk import assistant, user
 from tests.test_docs import code_of
 
 BY = "--actor", "dpo", "--reason", "Asked for by Ann-4711"
@@ -84,7 +85,7 @@ def test_an_interrupted_erasure_is_finished_by_running_it_again(on, fleet):
     with mock.patch.object(bulk, "erase", once):
         assert on("erase", *ANN, *BY).status not in (0, None)
     assert ids(on("erase", *ANN, *BY, "--json")) == ["ann-2", "ann-3"]
-    assert (on("erase", *ANN, *BY).status, fleet.verify().verdict) == (0, "verified")
+    assert (on("erase", *ANN, *BY).status, fleet.verify().verdict) == (2, "verified")
 
 
 @pytest.mark.parametrize("location", ["sqlite"], indirect=True)
@@ -218,3 +219,57 @@ def test_erased_windows_do_not_let_a_selector_take_all_the_rest(on, fleet, tmp_p
         assert done.status == 2 and "every window that is not erased (3)" in done.err, slip
     chat(fleet, "cat-1", {"tenant": "us"})
     assert ids(on("erase", "--tag", "tenant=eu", *BY, "--json")) == ["ann-1", "ann-2", "ann-3"]
+
+
+def test_the_copy_for_a_subject_holds_the_conversation_and_nothing_written_about_it(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with Ledger("audit.db") as ledger:
+        window = ledger.window("w", Policy(budget=8000), tags={"customer": "c-4711", "risk": "fraud"})
+        window.advance(Entry(user("Where is my parcel?"), attachment={"flag": "fraud"}), user("Hello?"), system="Help.")
+        why = {"actor": "legal", "reason": "Suspected fraud"}
+        ledger.erase("w", 1, **why)
+        window.hold(**why)
+        window.justify("It is fraud.", [0])
+        window.recall("fraud")
+        window.propose(Proposal(policy_hash=window.policy.hash, turn=0, drop=[0], reason="fraud"))
+        window.draft(window.policy.changed(instructions="Look for fraud."), reason="fraud")
+        window.amend(window.policy.changed(budget=9000), **why)
+    page = (Path(__file__).parents[2] / "docs" / "requests.md").read_text()
+    for line in page.partition("## Export\n\n```sh\n")[2].partition("```")[0].splitlines():
+        assert run(*shlex.split(line)[1:]).status == 0
+    with zipfile.ZipFile("c-4711.zip") as bundle:
+        handed_over = [Path("c-4711.html").read_bytes(), b"".join(map(bundle.read, bundle.namelist()))]
+    for data in handed_over:
+        assert b"Where is my parcel?" in data and b"Help." in data and b"fraud" not in data
+
+
+@pytest.mark.parametrize("location", ["sqlite"], indirect=True)
+def test_a_selector_that_matches_nothing_fails_a_hold_and_an_erasure_and_no_expiry(on):
+    for command in (["hold"], ["hold", "--lift"], ["erase"]):
+        done = on(*command, "--tag", "customer=ann-471", *BY)
+        assert done.status == 2 and "no window matches" in done.err
+    assert on("expire", "--older-than", "999d", *BY).status == 0
+
+
+def test_the_name_in_a_gateways_id_serves_to_read_if_one_window_has_it(ledger, path, tmp_path):
+    for name in ("review@12ab", "chat@12ab", "chat@34cd"):
+        chat(ledger, name, {})
+    for command, *rest in (["show"], ["explain", 0], ["order"], ["report", "--out", tmp_path / "page.html"]):
+        assert run(command, path, "review", *rest).status == 0
+        assert "one of 'chat@12ab', 'chat@34cd'" in run(command, path, "chat", *rest).err
+    assert "give the whole id of 'review@12ab'" in run("erase", path, "review", "--all", *BY).err
+
+
+def test_what_was_erased_is_shown_as_erased(ledger, path):
+    ledger.window("w", Policy(budget=900)).advance(user("Never call me."), assistant("No."), user("Thanks."))
+    ledger.erase("w", 1, **WHY)
+    assert re.search("erased +message 1\n", run("show", path, "w").out)
+    assert "[-] (erased)\n    [message 1 erased]" in run("show", path, "w", "--turn", -1).out
+    ledger.erase("w", **WHY)
+    assert "(openai-chat, erased)" in run("show", path, "w").out and run("show", path).out.endswith("erased\n")
+    assert "Text was erased, including 2 protected messages that a view still held." in run("verify", path).out
+
+
+def test_a_bundle_in_the_wrong_place_is_told_where_it_goes(ledger, tmp_path):
+    chat(ledger, "w", {})
+    assert "use `verify` or `report`" in run("show", ledger.export("w", tmp_path / "w.zip").path).err

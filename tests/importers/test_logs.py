@@ -372,6 +372,7 @@ def test_a_folder_is_read_whole_and_each_file_is_accounted_for(path, tmp_path):
     (folder / "broken.jsonl").write_text("{oops\n")
     done = run("ingest", folder.parent, "--ledger", path, "--json")
     assert [(each["window"], each["turns"]) for each in done.json["windows"]] == [("a/run", 3), ("logs/s1", 3)]
+    assert [each["files"] for each in done.json["windows"]] == [["a/run.jsonl"], [f"a/{n}.json.gz" for n in range(3)]]
     assert (done.status, [*done.json["failed"]]) == (2, ["a/broken.jsonl"])
     assert [*done.json["left_out"]] == ["a/notes.md", "a/settings.json"]
 
