@@ -1,5 +1,6 @@
 """The `provenance-es` command. Each module here adds its subcommands to `common.app`."""
 
+import gc
 import importlib
 import io
 import os
@@ -17,16 +18,27 @@ _EVERYDAY = ("ingest", "show", "verify", "whatif", "escalations")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    arguments = sys.argv[1:] if arguments is None else arguments
+    """Without `arguments` it reads the command line, and takes the process for its own."""
+    is_own_process, arguments = arguments is None, sys.argv[1:] if arguments is None else arguments
     as_json = "--json" in arguments
     _prepare_streams()
     try:
         _load(arguments[0] if arguments else "")
+        if is_own_process:
+            _spare_the_collector(is_server=arguments[:1] == ["serve"])
         sys.exit(app(arguments, prog_name="provenance-es", standalone_mode=not as_json))
     except typer.TyperException as error:
         sys.exit(fail(InputError(error.format_message()), as_json))
     except Exception as error:
         sys.exit(fail(error, as_json))
+
+
+def _spare_the_collector(is_server: bool) -> None:
+    """Searching modules and records for cycles would take up to a fifth of a command's time, and find next to none."""
+    gc.freeze()
+    # A server keeps the usual threshold, whose pauses are shorter.
+    if not is_server:
+        gc.set_threshold(20_000)
 
 
 def _prepare_streams() -> None:

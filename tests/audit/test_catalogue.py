@@ -223,3 +223,14 @@ def test_following_gives_each_record_once_from_any_position(fleet, location, key
             assert list(reader.follow(record.position)) == records[place:]
         with pytest.raises(InputError, match="no position"):
             reader.follow(10 * records[-1].position)
+
+
+def test_a_search_reads_losses_off_the_turns_that_list_them_and_folds_for_the_rest(ledger):
+    with ago(days=10):
+        lose_a_rule(window := chat(ledger, "w"))
+    with mock.patch("provenance_es.audit.catalogue.entry.losses_in", side_effect=AssertionError):
+        assert (ledger.find(lost=True, until="5d"), ledger.find(lost=True, since="5d")) == (["w"], [])
+    ledger.erase("w", 0, **WHY)
+    assert (ledger.find(lost=True, until="5d"), ledger.find(lost=True, since="5d")) == (["w"], [])
+    lose_a_rule(window)
+    assert ledger.find(lost=True, until="5d") == ledger.find(lost=True, since="5d") == ["w"]

@@ -5,7 +5,8 @@ import json
 import pytest
 
 from provenance_es import Claim, InvalidPolicyError, Ledger, PluginError, Policy, PolicyDriftError, verify
-from provenance_es.audit.report.chronicle import chronicle
+from provenance_es.audit.report.chronicle import Chronicle
+from provenance_es.audit.report.outline import evidence, records
 from provenance_es.audit.source import open_source
 from provenance_es.domain import events as ev
 from tests.support.checker import check_request, quarter_tokens
@@ -190,7 +191,8 @@ def test_the_report_shows_each_turn_as_its_own_version_showed_it(ledger, path):
     work(window, 10, 100)
     window.advance(assistant("That is all."), user("Which port does billing_db7 listen on?"))
     with open_source(path) as (source, origin):
-        data, slots = chronicle(source, origin, "w", window.status().events, True), []
+        chronicle = Chronicle().read(records(source, origin, "w", window.status().events))
+        data, slots = chronicle.data("w", evidence(source, origin, "w", True)), []
     for turn, view in zip(data["turns"], views_of(window), strict=True):
         slots = [
             n for change in turn["view"] for n in (slots[slice(*change)] if isinstance(change, list) else [change])

@@ -1,12 +1,12 @@
 """What the catalogue knows of one window, and the index terms under which it is listed. It holds no text."""
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from provenance_es.audit.catalogue.selection import SHORT_HASH, Selection, microseconds
 from provenance_es.audit.losses import losses_in
 from provenance_es.domain import events as ev
-from provenance_es.record.chain import commits
+from provenance_es.record.chain import commits, parse
 from provenance_es.store.keys import Keys
 from provenance_es.writer import tags
 from provenance_es.writer.aggregate import Aggregate
@@ -85,17 +85,22 @@ def entry_of(aggregate: Aggregate, earlier: Entry | None) -> Entry:
     store, version = aggregate.store, earlier.version if earlier else 0
     times = [earlier.opened, earlier.active] if earlier else []
     lost_at, erased = ([*earlier.lost_at], earlier.erased) if earlier else ([], False)
+    listed: list[tuple[int, ev.Loss]] = []
     for commit in commits(store.database.rows(aggregate.stream, version, aggregate.state.version), b"", version):
         names = {row.name for row in commit.rows}
         if names - _UPKEEP:
             times.append(commit.stamp().at)
+        for row in commit.rows:
+            if row.name == ev.TurnTaken.name and b'"lost"' in row.data:
+                listed += ((commit.stamp().at, loss) for loss in cast(ev.TurnTaken, parse(*row)).lost)
         if names - _UPKEEP or ev.Tagged.name in names:
             erased = False
         elif ev.Erased.name in names:
             erased = erased or any(isinstance(e, ev.Erased) and e.messages is None for e in commit.events())
     losses = aggregate.state.lost
-    if losses != (earlier.losses if earlier else 0):
-        found = (lost for lost in losses_in(aggregate.records()) if lost.loss.kind not in _INTENDED)
-        lost_at = sorted({microseconds("a loss's time", lost.at) for lost in found})
+    # Not every loss is listed by a turn. Finding the others takes a fold of the whole chain.
+    if losses != (earlier.losses if earlier else 0) + sum(loss.count for _, loss in listed):
+        listed = [(microseconds("a loss's time", lost.at), lost.loss) for lost in losses_in(aggregate.records())]
+    lost_at = sorted({*lost_at, *(at for at, loss in listed if loss.kind not in _INTENDED)})
     terms = tag_terms(store.keys, tags.stored(aggregate))
     return Entry(facts_of(aggregate), terms, min(times), max(times), losses, lost_at, erased)

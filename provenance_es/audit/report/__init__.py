@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 from provenance_es.audit import verdict as words
 from provenance_es.audit.report import wording
-from provenance_es.audit.report.chronicle import chronicle
-from provenance_es.audit.report.outline import outline
+from provenance_es.audit.report.chronicle import Chronicle
+from provenance_es.audit.report.outline import Outline, evidence, records
 from provenance_es.audit.source import open_source
 from provenance_es.audit.verify import verify
 from provenance_es.errors import CorruptLedgerError, InputError, LaterReleaseError, NotFoundError
@@ -90,9 +90,16 @@ def _gather(
     source: Source, origin: str, report: Report, windows: Sequence[str], text: bool, megabytes: float
 ) -> tuple[list[Row], list[str]]:
     """A row for each window, the gravest first, and the whole of as many as fit, in that order and as JSON."""
+
+    def chronicle(window: str) -> Chronicle:
+        return Chronicle().read(records(source, origin, window, report.windows[window]))
+
+    # A window on its own is sure to be held in full, so one fold serves for its row too.
+    only = chronicle(windows[0]) if len(windows) == 1 else None
     faulty, rows = {finding.window for finding in report.findings}, []
     for window in windows:
-        row = outline(source, origin, window, report.windows[window], text)
+        outline = only or Outline().read(records(source, origin, window, report.windows[window]))
+        row = outline.row(window, evidence(source, origin, window, text))
         broken = window in faulty or None in faulty
         rows.append(row | {"verdict": "broken" if broken else "incomplete" if report.incomplete else "verified"})
     rows.sort(key=lambda row: (row["id"] in faulty, *_concern(row)), reverse=True)
@@ -100,7 +107,7 @@ def _gather(
     for row in rows:
         if size > megabytes * 10**6:
             break
-        details.append(_data(chronicle(source, origin, row["id"], report.windows[row["id"]], text)))
+        details.append(_data((only or chronicle(row["id"])).data(row["id"], evidence(source, origin, row["id"], text))))
         size += len(details[-1])
     return rows, details
 

@@ -9,33 +9,19 @@ from collections.abc import Iterable, Sequence
 from itertools import chain
 from typing import Any
 
-from provenance_es.audit.losses import apply_for_losses
 from provenance_es.audit.report.acts import Acts
 from provenance_es.audit.report.contents import MISFITS, Contents
 from provenance_es.audit.report.lives import Lives
-from provenance_es.audit.report.outline import Departure, departures, evidence, gravest_first, records
+from provenance_es.audit.report.outline import Outline, gravest_first
 from provenance_es.calls.record import ModelCall, calls_in
 from provenance_es.domain import events as ev
 from provenance_es.domain import history as h
-from provenance_es.domain.state import ANNOTATION, SUMMARY, Frame, Slot, State, Turn
+from provenance_es.domain.state import ANNOTATION, SUMMARY, Frame, Slot, Turn
 from provenance_es.errors import CorruptLedgerError
 from provenance_es.evidence.claims import name_of
+from provenance_es.evidence.texts import Fetch
 from provenance_es.formats import FORMATS
-from provenance_es.verifier.source import Source
 from provenance_es.writer.aggregate import Record
-
-
-def chronicle(source: Source, origin: str, window: str, version: int, text: bool) -> dict[str, Any]:
-    """A window up to a version, or up to the first event that cannot be read. Nothing here verifies it."""
-    fold = _Fold()
-    try:
-        for record in records(source, origin, window, version):
-            fold.take(record)
-        fold.lives.settle(tuple(fold.state.slots.values()))
-    except MISFITS:
-        fold.readable = False
-    contents = Contents(fold.state, evidence(source, origin, window, text))
-    return {"id": window, **fold.data(contents)}
 
 
 def _call(call: ModelCall) -> dict[str, Any]:
@@ -56,16 +42,17 @@ def _annotated(slots: Sequence[Slot]) -> list[list[Slot]]:
     return groups
 
 
-class _Fold:
+class Chronicle(Outline):
+    """A window in full. Nothing here verifies it."""
+
     def __init__(self) -> None:
-        self.state, self.readable = State(), True
+        super().__init__()
         self.lives = Lives(self.state)
         self._acts = Acts(self.state, self.lives)
         self._version = 0
         self._appended: list[ev.Appended] = []
         self._said_by_user: set[int] = set()
         self._of_calls: list[ev.Event] = []
-        self._losses: list[Departure] = []
         self._turns: list[dict[str, Any]] = []
         # Each turn without its slots, which can be had again from its changes.
         self._taken: list[Turn] = []
@@ -81,7 +68,7 @@ class _Fold:
         if isinstance(event, ev.Opened) and event.format not in FORMATS:
             raise CorruptLedgerError("the window's format is unknown")
         self._acts.before(record)
-        self._losses += departures(state, apply_for_losses(state, record))
+        super().take(record)
         if isinstance(event, ev.Appended):
             self._appended.append(event)
             if state.history[event.number].traits & h.PRESUMED and event.label != "program":
@@ -155,8 +142,13 @@ class _Fold:
         acts = [self._acts.erasures[piece] for piece in pieces if piece in self._acts.erasures]
         return {"erasure": max(acts)} if acts else {}
 
-    def data(self, contents: Contents) -> dict[str, Any]:
-        state, form = self.state, FORMATS.get(self.state.format)
+    def data(self, window: str, fetch: Fetch) -> dict[str, Any]:
+        state, form, contents = self.state, FORMATS.get(self.state.format), Contents(self.state, fetch)
+        try:
+            if self.readable:
+                self.lives.settle(tuple(state.slots.values()))
+        except MISFITS:
+            self.readable = False
         messages = [
             {
                 "role": event.role,
@@ -185,6 +177,7 @@ class _Fold:
         ]
         self._add_sent(contents, frames, slots)
         return {
+            "id": window,
             "version": self._version,
             "readable": self.readable,
             "format": form and {"name": form.name, "messages": form.messages_key, "system": form.system_key},
@@ -193,7 +186,7 @@ class _Fold:
             "messages": messages,
             "turns": self._turns,
             "calls": list(map(_call, calls_in(self._of_calls, contents.value))),
-            "losses": gravest_first(self._losses),
+            "losses": gravest_first(self.losses),
             "frames": frames,
             "slots": slots,
             "summaries": self._summaries,

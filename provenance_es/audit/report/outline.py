@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from provenance_es.audit.losses import Lost, apply_for_losses
 from provenance_es.audit.report.contents import MISFITS, Contents
@@ -60,33 +60,54 @@ def records(source: Source, origin: str, window: str, version: int) -> Iterator[
         yield from records_of(window, commit)
 
 
-def outline(source: Source, origin: str, window: str, version: int, text: bool) -> dict[str, Any]:
-    """As far as the window can be read. What is empty or false is left out, since there may be many rows."""
-    state, found, events = State(), list[Departure](), list[ev.Event]()
-    row: dict[str, Any] = {"id": window}
-    try:
-        for record in records(source, origin, window, version):
-            found += departures(state, apply_for_losses(state, record))
-            events.append(record.event)
-            if isinstance(record.event, ev.Opened | ev.Appended | ev.TurnTaken | ev.Observed):
-                row["used"] = int(record.at.timestamp())
-                row.setdefault("opened", row["used"])
-        row |= _labels(state, events, Contents(state, evidence(source, origin, window, text)).value)
-    except MISFITS:
-        row["unreadable"] = True
-    if state.lineage:
-        row |= {"policy": state.policy.hash[:12], "budget": state.policy.budget}
-    row |= {
-        "turns": state.turn,
-        "held": state.on_hold,
-        "erased": any(isinstance(event, ev.Erased) for event in events),
-        "escalations": len(state.escalations),
-        "violations": sum(len(event.violations) for event in events if isinstance(event, ev.Observed)),
-        "lost": Counter(each.group for each in found),
-        "kinds": Counter(each.kind for each in found),
-        "losses": gravest_first(found)[:LISTED],
-    }
-    return {name: value for name, value in row.items() if value}
+class Outline:
+    """Folds a window's records into its `state` and its `losses`."""
+
+    def __init__(self) -> None:
+        self.state, self.readable = State(), True
+        self.losses: list[Departure] = []
+        self._events: list[ev.Event] = []
+        self._uses: list[Record] = []
+
+    def read(self, records: Iterable[Record]) -> Self:
+        """Goes up to the first record that cannot be read."""
+        try:
+            for record in records:
+                self.take(record)
+        except MISFITS:
+            self.readable = False
+        return self
+
+    def take(self, record: Record) -> None:
+        self.losses += departures(self.state, apply_for_losses(self.state, record))
+        self._events.append(record.event)
+        if isinstance(record.event, ev.Opened | ev.Appended | ev.TurnTaken | ev.Observed):
+            self._uses.append(record)
+
+    def row(self, window: str, fetch: Fetch) -> dict[str, Any]:
+        """What is empty or false is left out, since there may be many rows."""
+        state, events = self.state, self._events
+        row: dict[str, Any] = {"id": window, "unreadable": not self.readable}
+        try:
+            if self._uses:
+                row["opened"], row["used"] = (int(self._uses[end].at.timestamp()) for end in (0, -1))
+            if self.readable:
+                row |= _labels(state, events, Contents(state, fetch).value)
+        except MISFITS:
+            row["unreadable"] = True
+        if state.lineage:
+            row |= {"policy": state.policy.hash[:12], "budget": state.policy.budget}
+        row |= {
+            "turns": state.turn,
+            "held": state.on_hold,
+            "erased": any(isinstance(event, ev.Erased) for event in events),
+            "escalations": len(state.escalations),
+            "violations": sum(len(event.violations) for event in events if isinstance(event, ev.Observed)),
+            "lost": Counter(each.group for each in self.losses),
+            "kinds": Counter(each.kind for each in self.losses),
+            "losses": gravest_first(self.losses)[:LISTED],
+        }
+        return {name: value for name, value in row.items() if value}
 
 
 def _labels(state: State, events: list[ev.Event], value: Callable[[int], Any]) -> dict[str, list[str]]:
