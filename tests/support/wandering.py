@@ -202,7 +202,6 @@ def comparable(window):
     def look(loaded):
         loaded.reader.text_index.catch_up()
         memory = loaded.reader.text_index
-        memory.index.sweep()
         return loaded.state, loaded.state.arrays, memory.seen, dict(memory.index.postings)
 
     return window.writer.read(look)

@@ -89,7 +89,6 @@ def memory(window):
     def look(loaded):
         index = loaded.reader.text_index
         index.catch_up()
-        index.index.sweep()
         return loaded.head, loaded.state, loaded.state.arrays, index.seen, dict(index.index.postings)
 
     return window.writer.read(look)
@@ -165,7 +164,7 @@ def test_a_bad_snapshot_that_release_1_left_is_ignored_and_replaced(path, keys, 
         with Ledger(path, keys) as ledger:
             window = ledger.window("w", POLICY)
             window.advance(*exchange(0))
-            window.writer.read(lambda loaded: loaded.reader.text_index.index.add(2, {b"crate1"}, False))
+            window.writer.read(lambda loaded: loaded.reader.text_index.index.add(2, {b"crate1"}))
     with Ledger(path, keys) as ledger:
         bad = ledger._database.snapshot("w")
         ledger.window("w").advance(*exchange(1))

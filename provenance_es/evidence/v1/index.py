@@ -1,63 +1,59 @@
-"""Which segments hold which terms. Only a term's newest postings are read, so a query's cost is bounded."""
+"""Which segments hold which terms. Only a term's newest postings are kept, so a query's cost is bounded."""
 
 from array import array
-from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from io import BytesIO
-from itertools import accumulate, chain, pairwise
+from itertools import accumulate, pairwise
+from operator import itemgetter
+from struct import Struct
 
 from provenance_es.evidence.v1.terms import is_identifier
 
 POSTINGS = 32
 # The weight of each term of a query.
 Weights = dict[bytes, int]
+_CELL = Struct("i")
 
 
 class Index:
-    # How many of a term's newest postings are read.
+    """A posting says that a segment holds a term."""
+
+    # How many of a term's postings are kept.
     newest = POSTINGS
 
     def __init__(self) -> None:
-        # Most terms come once. Those of one segment share an array, so an array of one is never changed.
-        self.postings: dict[bytes, array[int]] = {}
+        # Each term's segments, as packed numbers. The garbage collector would have to visit a list or an array.
+        self.postings: dict[bytes, bytes] = {}
 
-    def add(self, segment: int, terms: Collection[bytes], joins: bool) -> Collection[bytes]:
-        """Returns the terms that are new to the segment."""
-        postings = self.postings
-        if joins:
-            terms = [term for term in terms if term not in postings or postings[term][-1] != segment]
-        alone = array("i", [segment])
-        for term in terms:
-            if len(earlier := postings.setdefault(term, alone)) > 1:
-                earlier.append(segment)
-            elif earlier is not alone:
-                postings[term] = earlier + alone
-        return terms
+    def add(self, segment: int, terms: Iterable[bytes]) -> dict[bytes, bytes]:
+        """Returns what `restore` needs to undo it."""
+        postings, cell, kept = self.postings, _CELL.pack(segment), _CELL.size * (1 - self.newest)
+        earlier = {term: old for term in terms if not (old := postings.get(term, b"")).endswith(cell)}
+        for term, old in earlier.items():
+            postings[term] = old[kept:] + cell
+        return earlier
 
-    def remove(self, terms: Iterable[bytes]) -> None:
-        """Undoes the last `add`."""
-        for term in terms:
-            if len(self.postings[term]) > 1:
-                self.postings[term].pop()
+    def restore(self, earlier: Mapping[bytes, bytes]) -> None:
+        for term, old in earlier.items():
+            if old:
+                self.postings[term] = old
             else:
                 del self.postings[term]
 
-    def sweep(self) -> None:
-        """Forgets postings that will never be read again. No result depends on when this is done."""
-        for postings in self.postings.values():
-            del postings[: -self.newest]
+    def holding(self, term: bytes, most: int = 2**16) -> Sequence[int]:
+        """The newest segments that hold a term, the oldest first."""
+        cells = self.postings.get(term) if most > 0 else None
+        return array("i", cells[-most * _CELL.size :]) if cells else ()
 
     def dump(self) -> list[bytes]:
-        self.sweep()
         # `bytes.join` would take 80 bytes for each term, which is more than they hold.
-        words, cells = BytesIO(), array("i")
-        for term, postings in self.postings.items():
-            words.write(term + b" ")
-            cells += postings
-        return [words.getvalue(), bytes(map(len, self.postings.values())), cells.tobytes()]
+        words, cells = BytesIO(), BytesIO()
+        words.writelines(term + b" " for term in self.postings)
+        cells.writelines(self.postings.values())
+        return [words.getvalue(), array("H", map(len, self.postings.values())).tobytes(), cells.getvalue()]
 
-    def load(self, words: bytes, lengths: bytes, postings: bytes) -> None:
-        cells, bounds = array("i", postings), pairwise(accumulate(lengths, initial=0))
+    def load(self, words: bytes, lengths: bytes, cells: bytes) -> None:
+        bounds = pairwise(accumulate(array("H", lengths), initial=0))
         self.postings.update(zip(words.split(), (cells[first:last] for first, last in bounds), strict=True))
 
     def weights(self, query: Iterable[bytes], own: int, messages: int, most: int) -> Weights:
@@ -65,11 +61,12 @@ class Index:
 
         A common term's rate is taken over the stretch that its newest postings cover. An identifier counts double.
         """
-        get, before, newest = self.postings.get, -messages - 1, self.newest
+        get, before, newest, alone = self.postings.get, -messages - 1, self.newest, _CELL.pack(own)
+        size, oldest = _CELL.size, _CELL.unpack_from
         gaps = [
-            (16 * before // count if count < newest else 16 * (before + postings[-newest]) // newest, term)
+            (16 * (before + (oldest(cells)[0] if (count := len(cells) // size) == newest else 0)) // count, term)
             for term in query
-            if (postings := get(term)) and ((count := len(postings)) > 1 or postings[0] != own)
+            if (cells := get(term, alone)) != alone
         ]
         gaps.sort()
         return {term: max((gap**4).bit_length() - 16, 0) << is_identifier(term) for gap, term in gaps[:most]}
@@ -78,23 +75,25 @@ class Index:
         """The least and the most that a term can weigh, if some messages could not be indexed."""
         weights = []
         for holding in (min(unread, self.newest), 0):
-            supposed = type(self)()
-            known = self.postings.get(term, ())[-self.newest :]
-            supposed.postings[term] = array("i", [*known, *[messages] * holding] or [0])
+            supposed, segments = type(self)(), [*self.holding(term), *[messages] * holding] or [0]
+            supposed.postings[term] = array("i", segments[-self.newest :]).tobytes()
             weights.append(supposed.weights([term], -1, messages, 1)[term])
         return weights[0], weights[1]
 
-    def holders(self, weights: Mapping[bytes, int], least: int) -> dict[int, int]:
-        """The segments whose terms weigh at least `least`, with that weight."""
-        newest = [self.postings[term][-self.newest :] for term in weights]
-        # Counting is far cheaper than weighing, and rules out every segment that holds too few terms.
-        fewest = total = 0
-        for weight in sorted(weights.values(), reverse=True):
-            if total < least:
-                fewest, total = fewest + 1, total + weight
-        found = {key: 0 for key, count in Counter(chain.from_iterable(newest)).items() if count >= fewest}
-        keys = set(found)
-        for postings, weight in zip(newest, weights.values(), strict=True) if found else ():
-            for key in keys.intersection(postings):
-                found[key] += weight
+    def holders(self, weights: Mapping[bytes, int], least: int, most: int = 2**16) -> dict[int, int]:
+        """The segments whose terms weigh at least `least`, with that weight. It reads `most` postings of each term.
+
+        The heaviest terms come first. Once those that are left weigh too little, only what was found is followed up.
+        """
+        found, left = dict[int, int](), sum(weights.values())
+        for term, weight in sorted(weights.items(), key=itemgetter(1), reverse=True):
+            if 8 * left >= 7 * least:
+                for key in self.holding(term, most):
+                    found[key] = found.get(key, 0) + weight
+            elif found := {key: so_far for key, so_far in found.items() if so_far + left >= least}:
+                for key in found.keys() & self.holding(term, most):
+                    found[key] += weight
+            else:
+                break
+            left -= weight
         return {key: weight for key, weight in found.items() if weight >= least}

@@ -2,7 +2,7 @@
 
 import hashlib
 from array import array
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from heapq import nlargest
 from itertools import islice
 from typing import Any, NamedTuple
@@ -20,7 +20,6 @@ from provenance_es.evidence.v1.index import Index
 from provenance_es.evidence.v1.terms import terms
 from provenance_es.formats.base import Block, Reading, SoFar
 
-_SWEEP_EVERY = 4096
 _READ_AHEAD = 256
 # How far back in the view a message looks for a rule that it changes.
 _REVISABLE_SLOTS = 1024
@@ -30,9 +29,8 @@ _NO_RULE = {b""}
 
 
 class Prints(NamedTuple):
-    """A message's terms, and fingerprints of its content, its call ids, and the call behind each result."""
+    """The fingerprints of a message's content, its call ids, and the call behind each result."""
 
-    terms: set[bytes]
     content: int
     ids: list[int]
     calls: list[int | None]
@@ -52,11 +50,13 @@ def _call_print(call: Block) -> int:
 class TextIndex:
     """Derived from the text alone, so it is built when first needed, and again after an erasure."""
 
-    terms_in = staticmethod(terms)
+    terms_in, index_type = staticmethod(terms), Index
 
     def __init__(self, texts: Texts) -> None:
         self._texts, self._state = texts, texts.state
-        self.index = Index()
+        # The index and how many messages it holds; and how to take out those that a commit in hand brought.
+        self._index, self._indexed = self.index_type(), 0
+        self._uncommitted: dict[int, dict[bytes, bytes]] = {}
         # A fingerprint, and the first message or result that had it; or a call id's, and the message that holds it.
         self.seen: dict[int, int] = {}
         # The terms of messages in or near the view.
@@ -65,40 +65,50 @@ class TextIndex:
         self._rules: dict[bytes, set[bytes]] = {}
         # How many messages were met, and how many of them had no text.
         self.messages = self.unread = 0
-        self._swept = self._terms_kept = self._terms_added = 0
+        self._terms_kept = self._terms_added = 0
         # The bytes of the messages met since the last `dump` or `load`, which a reopening would have to read again.
         self.unsaved_bytes = 0
         # The messages of the segment that was last joined, and what they add up to.
         self._open = range(0), SoFar()
         self.lookalikes = Lookalikes(texts)
 
+    @property
+    def index(self) -> Index:
+        """It catches up only when asked for, since a conversation that fits its budget is never searched."""
+        if self._indexed < self.messages:
+            self.index_all()
+        return self._index
+
+    def index_all(self) -> None:
+        for number in range(self._indexed, self.messages):
+            reading = self._texts.reading(number, _READ_AHEAD)
+            earlier = self._index.add(self._state.history.first(number), self.terms(number) if reading else ())
+            if number in self._uncommitted:
+                self._uncommitted[number] = earlier
+            self._indexed = number + 1
+
     def catch_up(self, upto: int | None = None) -> None:
         history = self._state.history
-        while True:
-            if self.messages - self._swept >= _SWEEP_EVERY:
-                self._sweep()
-                self._swept = self.messages
-            if self.messages == (len(history) if upto is None else upto):
-                return
-            row = history[self.messages]
-            if reading := self._texts.reading(row.last, _READ_AHEAD):
-                before = row._replace(last=row.last - 1) if row.first < row.last else None
-                self.remember(row, self.prints(reading, self._texts.message(row.last), before))
+        if self._state.undo is None:
+            self._uncommitted.clear()
+        for number in range(self.messages, len(history) if upto is None else upto):
+            row = history[number]
+            if reading := self._texts.reading(number, _READ_AHEAD):
+                before = row._replace(last=number - 1) if row.first < number else None
+                self.remember(row, self.prints(reading, self._texts.message(number), before))
             else:
-                self.messages, self.unread = self.messages + 1, self.unread + 1
-
-    def _sweep(self) -> None:
-        self.index.sweep()
+                self.messages, self.unread = number + 1, self.unread + 1
 
     def dump(self) -> list[bytes]:
-        """What a snapshot keeps. The index has caught up."""
+        """What a snapshot keeps, once every message has been met."""
         self.unsaved_bytes = 0
-        return [*self.index.dump(), array("q", self.seen).tobytes(), array("q", self.seen.values()).tobytes()]
+        numbers = ([self._indexed], self.seen, self.seen.values())
+        return [*self._index.dump(), *(array("q", each).tobytes() for each in numbers)]
 
     def load(self, sections: Sequence[bytes]) -> None:
-        *postings, fingerprints, firsts = sections
-        self.index.load(*postings)
-        self.seen.update(zip(array("q", fingerprints), array("q", firsts), strict=True))
+        self._index.load(*sections[:3])
+        (self._indexed,), fingerprints, firsts = (array("q", each) for each in sections[3:])
+        self.seen.update(zip(fingerprints, firsts, strict=True))
         self.messages = len(self._state.history)
 
     def so_far(self, segment: Segment | None) -> SoFar:
@@ -118,7 +128,7 @@ class TextIndex:
         """`before` is the part of its segment that precedes the message."""
         text = reading.text()
         if len(reading.blocks) == 1 and reading.blocks[0].kind == "text" and before is None:
-            return Prints(self.terms_in(text), fingerprint_of(reading.role, text), [], [])
+            return Prints(fingerprint_of(reading.role, text), [], [])
         earlier = self.so_far(before)
         calls = [_call_print(call) if call else None for call in earlier.answered_by(reading)]
         # A segment is a duplicate only if all its results and user's words are, so a print covers the one before.
@@ -131,11 +141,10 @@ class TextIndex:
             call for call, known in zip(reading.ids("result"), calls, strict=True) if not known
         ]
         ids = [fingerprint_of("id", call) for call in named] if self._texts.format.unique_ids else []
-        return Prints(self.terms_in(text), content, ids, calls)
+        return Prints(content, ids, calls)
 
     def remember(self, row: Segment, prints: Prints) -> None:
         state, number = self._state, row.last
-        added = self.index.add(row.first, prints.terms, row.first < number)
         # A segment with a clash is shown under other ids, so it holds none of its own.
         for fingerprint in () if row.traits & h.CLASH else prints.ids:
             if not state.known(self.seen.get(fingerprint, -1)):
@@ -145,15 +154,15 @@ class TextIndex:
         for fingerprint, first in firsts:
             if fingerprint not in self.seen:
                 state.put(self.seen, fingerprint, first)
-        if row.first in state.slots:
-            self._cache(number, prints.terms)
         self.messages = number + 1
         self.unsaved_bytes += self._texts.size(number)
         if state.undo is not None:
-            state.undo.append(lambda: self._forget(number, added))
+            self._uncommitted[number] = {}
+            state.undo.append(lambda: self._forget(number))
 
-    def _forget(self, number: int, added: Collection[bytes]) -> None:
-        self.index.remove(added)
+    def _forget(self, number: int) -> None:
+        self._index.restore(self._uncommitted.pop(number))
+        self._indexed = min(self._indexed, number)
         self._terms.pop(number, None)
         self.messages, self._open = number, (range(0), SoFar())
 
@@ -173,6 +182,11 @@ class TextIndex:
             reading = self._texts.reading(number)
             self._cache(number, found := self.terms_in(reading.text()) if reading else set())
         return found
+
+    def terms_within(self, number: int, text: str) -> set[bytes]:
+        """Of some text of a message, which is mostly all of it. The set must not be changed."""
+        reading = self._texts.reading(number) if number >= 0 else None
+        return self.terms(number) if reading and reading.text() == text else self.terms_in(text)
 
     def possible_tokens(self, reading: Reading, meter: Meter) -> set[int]:
         """What `describe` may have counted for a message, whatever came before it."""
@@ -196,7 +210,7 @@ class TextIndex:
             alone = len(reading.blocks) == 1
             facts.update(words=max(1, tokens - meter.note("") if alone else meter.text(words)), rank=rank)
             if rank > h.ACKNOWLEDGEMENT and "result" not in kinds:
-                facts["revises"] = self._revised(words, prints.terms)
+                facts["revises"] = self._revised(words, terms(reading.text()))
         elif reading.role == "assistant" and (words := reading.text("assistant")):
             traits |= assistant_traits(words)
         if "thinking" in kinds:

@@ -45,12 +45,14 @@ class Scores(scores.Scores):
 
     def score(self, keys: Numbers, kept: frozenset[int]) -> Scoring:
         state, horizon = self.state, relevance.horizon(self.state)
+        # What leaves the view is indexed while its text is at hand, or a search would have to read it all again.
+        self.text_index.index_all()
         if state.policy.scorer != BUILT_IN_SCORER:
             return super().score(keys, kept)
         weights: dict[bytes, int] = {}
         expected: list[set[bytes]] = []
         for number, say in horizon:
-            words = self._telling(number, terms(self.query_text(number)))
+            words = self._telling(number, self.text_index.terms_within(number, self.query_text(number)))
             if number < 0 and words:
                 expected.append(words)
             total = _PRIOR + _WORD * len(words) + (_IDENTIFIER - _WORD) * sum(map(is_identifier, words))

@@ -10,7 +10,7 @@ from provenance_es.domain.events import Denominator, Scoring
 from provenance_es.domain.rules.v2.recall import recall_room, staying
 from provenance_es.evidence.texts import Texts
 from provenance_es.evidence.v1.cues import statements
-from provenance_es.evidence.v1.index import Weights
+from provenance_es.evidence.v1.index import Index, Weights
 from provenance_es.evidence.v1.relevance import last_replies, superseded
 from provenance_es.evidence.v1.scores import named_queries
 from provenance_es.evidence.v1.terms import is_identifier
@@ -58,13 +58,17 @@ _UNWANTED = h.ERASED | h.RETRACTED | h.INJECTED | h.SYSTEM
 
 class Search:
     def __init__(self, texts: Texts, text_index: TextIndex) -> None:
-        self._state, self._texts, self._text_index, self._index = texts.state, texts, text_index, text_index.index
+        self._state, self._text_index = texts.state, text_index
+
+    @property
+    def _index(self) -> Index:
+        return self._text_index.index
 
     def _query(self) -> tuple[list[int], set[bytes], _Bars]:
         """The messages that make the query, its terms, and how well a segment must match."""
         state, number = self._state, self._state.queries[0]
         row, words = state.history[number], self._text_index.words_of(number)
-        own = terms(words) - _ASKING
+        own = self._text_index.terms_within(number, words) - _ASKING
         if row.words <= _QUESTION and speech.is_question(words) and not row.traits & h.REPLY and len(own) > 1:
             remarks = "?" in words and any(map(terms, statements(words)))
             return [number], own, _OTHER if self._in_a_tool_loop() else _AFTER_REMARKS if remarks else _BARE
@@ -88,9 +92,9 @@ class Search:
     def _holders(self, weights: Weights, newest: int) -> tuple[dict[int, int], dict[int, int]]:
         """For each segment that holds a term: their weight, and which they are, as bits."""
         hits, held = dict[int, int](), dict[int, int]()
-        for place, (term, weight) in enumerate(weights.items() if newest > 0 else ()):
+        for place, (term, weight) in enumerate(weights.items()):
             bit = 1 << place
-            for key in self._index.postings[term][-newest:]:
+            for key in self._index.holding(term, newest):
                 if key in hits:
                     hits[key] += weight
                     held[key] |= bit

@@ -1,9 +1,7 @@
 """What version 2 reads off a new message: whose words they are, and which earlier messages it bears on."""
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import chain
 from typing import Any
 
 from provenance_es import jsontext
@@ -70,11 +68,11 @@ def _touching(kind: str, folder: str, file: str) -> set[bytes]:
 
 
 class TextIndex(text_index.TextIndex):
-    terms_in = staticmethod(terms)
+    terms_in, index_type = staticmethod(terms), Index
 
     def __init__(self, texts: Texts) -> None:
         super().__init__(texts)
-        self.index, self.trails = Index(), Index()
+        self.trails = Index()
         self._survey = Survey()
         # The `rule_terms` of the messages that were met or compared lately.
         self._rule_terms: dict[int, tuple[bytes, ...]] = {}
@@ -88,10 +86,6 @@ class TextIndex(text_index.TextIndex):
                 self._calls.clear()
             self._calls[key] = calls.read_call(block, self._state.policy.tools)
         return self._calls[key]
-
-    def _sweep(self) -> None:
-        self.index.sweep()
-        self.trails.sweep()
 
     def dump(self) -> list[bytes]:
         return [*self.trails.dump(), *super().dump()]
@@ -123,9 +117,9 @@ class TextIndex(text_index.TextIndex):
         if self._survey.rule is not None and self._survey.words == self.words_of(row.last):
             self._keep_rule(row.last, self._survey.rule)
         if joins := self._survey.joins:
-            self.trails.add(row.last, joins, joins=False)
+            earlier = self.trails.add(row.last, joins)
             if self._state.undo is not None:
-                self._state.undo.append(lambda: self.trails.remove(joins))
+                self._state.undo.append(lambda: self.trails.restore(earlier))
 
     def _survey_bonds(self, survey: Survey, bonds: Bonds) -> None:
         """A call that is left open is working state, and each message about it is tied to the one before."""
@@ -219,8 +213,7 @@ class TextIndex(text_index.TextIndex):
 
     def along(self, trail: bytes, most: int = Index.newest) -> list[int]:
         """The newest messages of a trail that are still part of the conversation, the oldest first."""
-        postings = self.trails.postings.get(trail)
-        return list(filter(self._state.known, postings[-most:])) if postings and most > 0 else []
+        return list(filter(self._state.known, self.trails.holding(trail, most)))
 
     def possible_tokens(self, reading: Reading, meter: Meter) -> set[int]:
         rounded = (answers.as_counted(reading, asked, meter) for asked in (False, True))
@@ -320,9 +313,11 @@ class TextIndex(text_index.TextIndex):
 
     def rules_sharing(self, words: Iterable[bytes], least: int, most: int = Index.newest) -> list[int]:
         """The rules that hold at least so many of some terms, the newest first."""
-        get = self.trails.postings.get
-        found = Counter(chain.from_iterable([get(b"r" + term, ())[-most:] for term in words])) if most > 0 else {}
-        return sorted([n for n, shared in found.items() if shared >= least and self._state.known(n)], reverse=True)
+        postings = self.trails.postings
+        # A short trail rules out more, and costs less to read.
+        trails = sorted([trail for term in words if (trail := b"r" + term) in postings], key=lambda t: len(postings[t]))
+        found = self.trails.holders(dict.fromkeys(trails, 1), least, most) if len(trails) >= least else {}
+        return sorted(filter(self._state.known, found), reverse=True)
 
     def words_of(self, number: int) -> str:
         reading = self._texts.reading(number)

@@ -3,7 +3,7 @@
 Erased text has a say in how rare each term is, and so in its weight and in which terms of a long query are used.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from heapq import nlargest
 from typing import NamedTuple
 
@@ -116,17 +116,8 @@ class Bounds:
             weights = query.high or {}
             total = sum(nlargest(query.most, weights.values()))
             least = relevance.least_hits(total, max(0, len(weights) - state.policy.recall.terms))
-            for key, hits in _hits(index.postings, query.low, newest).items():
-                if hits >= least:
-                    low[key] = low.get(key, 0) + relevance.share(hits, total)
-            for key, hits in _hits(index.postings, weights, index.newest).items():
+            for key, hits in index.holders(query.low, least, newest).items():
+                low[key] = low.get(key, 0) + relevance.share(hits, total)
+            for key, hits in index.holders(weights, 0).items():
                 high[key] = high.get(key, 0) + relevance.share(hits, max(hits, sum(query.low.values())))
         return low, high
-
-
-def _hits(postings: Mapping[bytes, Sequence[int]], weights: Weights, newest: int) -> dict[int, int]:
-    hits: dict[int, int] = {}
-    for term, weight in weights.items() if newest > 0 else ():
-        for key in postings.get(term, ())[-newest:]:
-            hits[key] = hits.get(key, 0) + weight
-    return hits
