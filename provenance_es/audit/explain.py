@@ -102,7 +102,7 @@ def _label(state: State, row: h.Segment) -> str:
 
 
 def _status(state: State, number: int, last_reason: str | None) -> str:
-    traits = state.history[number].traits if number >= 0 else 0
+    traits = state.history.traits(number) if number >= 0 else 0
     if traits & h.ERASED or ev.piece_of_key(number) in state.destroyed:
         return "erased"
     if traits & h.RETRACTED:
@@ -287,7 +287,7 @@ class _Teller:
             case ev.Amended() if self._rests_on(event.cites):
                 grounds = self._grounds(event.cites)
                 yield f"The policy was amended because of {grounds}; reason: {self._quoted(event.reason)}"
-            case ev.Rewound() if self._sent and event.to <= number and self._state.history[number].traits & h.RETRACTED:
+            case ev.Rewound() if self._sent and event.to <= number and self._state.history.traits(number) & h.RETRACTED:
                 self._sent = False
                 yield f"It was withdrawn by a rewind; reason: {self._quoted(event.reason)}"
             case ev.Observed() if self._sent != (number in event.sent) and self.tokens:

@@ -328,7 +328,7 @@ def _erased(state: State, event: ev.Erased) -> None:
     numbers = range(len(state.history)) if event.messages is None else event.messages
     _count(state, losses.erased(state, numbers, with_prompt=event.messages is None))
     for number in numbers:
-        kept = state.history[number].traits & (h.RETRACTED | h.SYSTEM | h.USER | h.ASSISTANT | h.TOOL)
+        kept = state.history.traits(number) & (h.RETRACTED | h.SYSTEM | h.USER | h.ASSISTANT | h.TOOL)
         for name, value in (("traits", kept | h.ERASED), ("tokens", 0), ("thinking", 0), ("words", 0), ("brief", 0)):
             state.put(state.history.cells, History.cell(number, name), value)
     touched = {state.key(number) for number in numbers}

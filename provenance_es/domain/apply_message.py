@@ -146,7 +146,7 @@ def _link(state: State, event: ev.Appended) -> None:
         state.put(state.outdated, earlier, later[-_MOST_OUTDATING:])
     for earlier in (n for n in event.replaces if 0 <= n < number and event.label != "once"):
         state.put(state.replaced, earlier, number)
-        if state.history[earlier].traits & (h.SYSTEM | h.PINNED) == h.SYSTEM and event.role == "system":
+        if state.history.traits(earlier) & (h.SYSTEM | h.PINNED) == h.SYSTEM and event.role == "system":
             state.pins -= {earlier}
     _bind(state, event)
     if event.like is not None:
@@ -160,13 +160,13 @@ def _bind(state: State, event: ev.Appended) -> None:
     """What the provider demands. What is in force is pinned, until a later message replaces it."""
     row, history = state.history[event.number], state.history
     if row.traits & (h.IN_FORCE | h.ONCE) == h.IN_FORCE:
-        ended = (n for n in event.replaces if 0 <= n < row.first and history[n].traits & h.IN_FORCE)
+        ended = (n for n in event.replaces if 0 <= n < row.first and history.traits(n) & h.IN_FORCE)
         state.pins -= {state.key(n) for n in ended if not history.segment(n).traits & h.PINNED}
         state.pins |= {row.first} & state.slots.keys()
     if needs := {state.key(n) for n in event.needs if 0 <= n < row.first}:
         state.put(state.needs, row.first, tuple(sorted(needs.union(state.needs.get(row.first, ())))))
     state.met |= row.traits & (h.LATE | h.REASONED | h.SIGNED)
-    if event.role == "system" and row.prev >= 0 and not history[row.prev].traits & h.SYSTEM:
+    if event.role == "system" and row.prev >= 0 and not history.traits(row.prev) & h.SYSTEM:
         state.met |= h.INTERJECTED
 
 

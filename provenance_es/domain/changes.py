@@ -65,4 +65,4 @@ def lay_out(state: State, layout: ev.Layout, extra: dict[int, Slot] | None = Non
 
 
 def add_trait(state: State, number: int, trait: int) -> None:
-    state.put(state.history.cells, History.cell(number, "traits"), state.history[number].traits | trait)
+    state.put(state.history.cells, History.cell(number, "traits"), state.history.traits(number) | trait)

@@ -2,6 +2,7 @@
 
 from array import array
 from collections.abc import Iterable
+from struct import Struct
 from typing import NamedTuple
 
 # Traits of a message. Those in FROM_TEXT are read off its text, and are the bits of `Appended.traits`.
@@ -81,6 +82,7 @@ class Segment(NamedTuple):
 
 WIDTH = len(Segment._fields)
 _TRAITS = Segment._fields.index("traits")
+_ROW = Struct(f"{WIDTH}i")
 
 
 class History:
@@ -93,10 +95,13 @@ class History:
         return len(self.cells) // WIDTH
 
     def __getitem__(self, number: int) -> Segment:
-        return tuple.__new__(Segment, self.cells[number * WIDTH : (number + 1) * WIDTH])
+        return tuple.__new__(Segment, _ROW.unpack_from(self.cells, number * _ROW.size))
 
     def first(self, number: int) -> int:
         return self.cells[number * WIDTH]
+
+    def traits(self, number: int) -> int:
+        return self.cells[number * WIDTH + _TRAITS]
 
     def has_without(self, number: int, traits: int) -> bool:
         """Whether there is such a message, and it lacks all of some traits."""

@@ -50,7 +50,7 @@ def kind_of(state: State, number: int) -> LossKind | None:
     row = state.history[number]
     if row.traits & h.ERASED:
         return None
-    if state.history[row.first].traits & h.PINNED or row.traits & h.PINNED:
+    if state.history.traits(row.first) & h.PINNED or row.traits & h.PINNED:
         return "pin"
     replaced = state.known(state.replaced.get(number, -1))
     if row.traits & (h.SYSTEM | h.ONCE) == h.SYSTEM:
@@ -120,7 +120,7 @@ def compare(state: State, slots: tuple[Slot, ...], look: Look) -> Comparison:
 
 def _was_in_play(state: State, number: int, kind: LossKind) -> bool:
     """An answer or a step that was withdrawn before any view held it is a retry."""
-    withdrawn_unseen = number >= state.viewed and state.history[number].traits & h.RETRACTED
+    withdrawn_unseen = number >= state.viewed and state.history.traits(number) & h.RETRACTED
     return not (withdrawn_unseen and kind in ("commitment", "failure", "working-state"))
 
 
@@ -154,7 +154,7 @@ def _may_live_on(state: State, number: int) -> bool:
     """The text is not searched for what a plain prune removed."""
     if number == PROMPT or state.key(number) in state.slots or number in dict(state.lingering):
         return True
-    return _way(state, number) in ("rewind", "summary") or bool(state.history[number].traits & h.SYSTEM)
+    return _way(state, number) in ("rewind", "summary") or bool(state.history.traits(number) & h.SYSTEM)
 
 
 def _places(state: State, slots: Iterable[Slot]) -> Numbers:
@@ -173,15 +173,15 @@ def _edited_request(state: State, lost: Mapping[int, LossKind], holders: Collect
     It is -1 if there is none.
     """
     history = state.history
-    withdrawn = [n for n, kind in lost.items() if kind in WORDS and history[n].traits & h.RETRACTED]
+    withdrawn = [n for n, kind in lost.items() if kind in WORDS and history.traits(n) & h.RETRACTED]
     if len(withdrawn) != 1 or lost[withdrawn[0]] not in ("request", "acknowledgement"):
         return -1
     fork, distance = withdrawn[0], 0
-    while fork >= 0 and history[fork].traits & h.RETRACTED:
+    while fork >= 0 and history.traits(fork) & h.RETRACTED:
         fork, distance = history[fork].prev, distance + 1
-    since = [n for n in range(withdrawn[0] + 1, len(history)) if not history[n].traits & h.RETRACTED]
+    since = [n for n in range(withdrawn[0] + 1, len(history)) if not history.traits(n) & h.RETRACTED]
     successor = since[distance - 1] if len(since) >= distance else None
-    is_new = successor is not None and successor not in holders and history[successor].traits & h.PRESUMED
+    is_new = successor is not None and successor not in holders and history.traits(successor) & h.PRESUMED
     return withdrawn[0] if is_new else -1
 
 
@@ -195,7 +195,7 @@ def _way(state: State, number: int) -> Way:
         return "label"
     if row.traits & h.SYSTEM and state.known(state.replaced.get(number, -1)):
         return "new-prompt"
-    if state.history[row.first].traits & (h.PINNED | h.SYSTEM):
+    if state.history.traits(row.first) & (h.PINNED | h.SYSTEM):
         return "release"
     return _WAYS.get(REASONS[state.left[2 * number + 1]], "prune")
 
@@ -209,7 +209,7 @@ def prompt_key(state: State) -> int:
 def _grouped(state: State, lost: Mapping[int, LossKind], whole: set[int]) -> tuple[Loss, ...]:
     """A system prompt that left is reworded if another came in the same turn."""
     groups: dict[tuple[LossKind, Way, bool], list[int]] = {}
-    new = (state.history[n].traits for n in whole if n >= state.viewed)
+    new = (state.history.traits(n) for n in whole if n >= state.viewed)
     new_prompt = bool(lost) and (
         any(traits & (h.SYSTEM | h.ONCE) == h.SYSTEM for traits in new)
         or bool(state.frame.system and state.last_turn and state.frame.system != state.last_turn.frame.system)

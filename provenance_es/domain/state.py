@@ -394,7 +394,7 @@ class State:
         if calls and age and self.turn - row.turn > age:
             return False
         successes = (self.calls[call].success for call in calls or ())
-        still_fails = calls is None or any(n < row.last or self.history[n].traits & RETRACTED for n in successes)
+        still_fails = calls is None or any(n < row.last or self.history.traits(n) & RETRACTED for n in successes)
         return bool(row.traits & NEGATIVE) and still_fails
 
     def slot(self, key: int, kind: int, segment: Segment, tokens: int, piece: int = -1, bare: bool = False) -> Slot:

@@ -105,7 +105,7 @@ class Acts:
                 lives.put_in(numbers, self._other(record, "A pin was released", event.reason, "On", numbers))
             case ev.Rewound():
                 later = range(max(event.to, 0), len(state.history))
-                numbers = [n for n in later if not state.history[n].traits & h.RETRACTED]
+                numbers = [n for n in later if not state.history.traits(n) & h.RETRACTED]
                 index = self._other(record, "The conversation was rewound", event.reason, "Withdrawn", numbers)
                 self.all[index]["cause"] = "a rewind"
                 lives.took_out(filter(state.known, numbers), index)

@@ -71,7 +71,7 @@ class Chronicle(Outline):
         super().take(record)
         if isinstance(event, ev.Appended):
             self._appended.append(event)
-            if state.history[event.number].traits & h.PRESUMED and event.label != "program":
+            if state.history.traits(event.number) & h.PRESUMED and event.label != "program":
                 self._said_by_user.add(event.number)
         elif isinstance(event, ev.Asked | ev.Answered):
             self._of_calls.append(event)

@@ -98,7 +98,7 @@ class Lives:
                     yield number, "pinned" if pinned else self._in.get(number, (0, "kept"))[1]
 
     def _step(self, number: int) -> Step:
-        traits = self._state.history[number].traits
+        traits = self._state.history.traits(number)
         status = "erased" if traits & h.ERASED else "withdrawn" if traits & h.RETRACTED else None
         status = status or self._present.get(number, "pruned")
         if status == "copied":

@@ -43,7 +43,7 @@ def departures(state: State, losses: Iterable[Lost]) -> Iterator[Departure]:
     for lost in losses:
         loss, at = lost.loss, int(lost.at.timestamp())
         for number in (*loss.messages, *[None] * loss.prompt):
-            said = number is not None and bool(state.history[number].traits & h.PRESUMED)
+            said = number is not None and bool(state.history.traits(number) & h.PRESUMED)
             own = loss.kind in WORDS or (said and loss.kind in ("pin", "cited"))
             yield Departure(loss.kind, loss.way, lost.turn, at, number, own, loss.asked)
 

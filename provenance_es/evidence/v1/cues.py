@@ -110,7 +110,8 @@ _ERROR = re.compile(
     re.ASCII | re.IGNORECASE | re.MULTILINE,
 )
 _ERROR_LINE = re.compile(r"error|exception|fail|fatal|denied|not found|panic", re.ASCII | re.IGNORECASE)
-_SENTENCE_END = re.compile(r"[.!?][ \t\r\n]+|[。！？]+|\n+")
+# It opens with one set of characters, which is far quicker to search for than three alternatives.
+_SENTENCE_END = re.compile(r"[.!?。！？\n](?:(?<=[.!?])[ \t\r\n]+|(?<=[。！？])[。！？]*|(?<=\n)\n*)")
 _LITERAL = re.compile(r"""(['"`])(?<![A-Za-z0-9].)[^'"` ]{1,40}\1""")
 _PASTED_BYTES = 1024
 # The highest rank that brevity alone gives.

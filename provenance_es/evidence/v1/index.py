@@ -3,8 +3,8 @@
 from array import array
 from collections.abc import Iterable, Mapping, Sequence
 from io import BytesIO
-from itertools import accumulate, pairwise
-from operator import itemgetter
+from itertools import accumulate, compress, pairwise
+from operator import eq, itemgetter
 from struct import Struct
 
 from provenance_es.evidence.v1.terms import is_identifier
@@ -27,10 +27,12 @@ class Index:
 
     def add(self, segment: int, terms: Iterable[bytes]) -> dict[bytes, bytes]:
         """Returns what `restore` needs to undo it."""
-        postings, cell, kept = self.postings, _CELL.pack(segment), _CELL.size * (1 - self.newest)
-        earlier = {term: old for term in terms if not (old := postings.get(term, b"")).endswith(cell)}
-        for term, old in earlier.items():
-            postings[term] = old[kept:] + cell
+        postings, cell = self.postings, _CELL.pack(segment)
+        last, kept = -_CELL.size, _CELL.size * (1 - self.newest)
+        earlier = {}
+        for term in terms:
+            if (old := postings.get(term, b""))[last:] != cell:
+                earlier[term], postings[term] = old, old[kept:] + cell
         return earlier
 
     def restore(self, earlier: Mapping[bytes, bytes]) -> None:
@@ -79,6 +81,12 @@ class Index:
             supposed.postings[term] = array("i", segments[-self.newest :]).tobytes()
             weights.append(supposed.weights([term], -1, messages, 1)[term])
         return weights[0], weights[1]
+
+    def sharing(self, terms: Iterable[bytes], least: int, most: int) -> set[int]:
+        """The segments that hold at least so many of some terms, by the newest `most` postings of each."""
+        cells = [each[-most * _CELL.size :] for each in map(self.postings.get, terms) if each] if most > 0 else []
+        keys = sorted(array("i", b"".join(cells))) if len(cells) >= least else []
+        return set(compress(keys, map(eq, keys, keys[least - 1 :])))
 
     def holders(self, weights: Mapping[bytes, int], least: int, most: int = 2**16) -> dict[int, int]:
         """The segments whose terms weigh at least `least`, with that weight. It reads `most` postings of each term.

@@ -131,7 +131,7 @@ class Reader:
         """Text drawn from some messages, in no more trusted a role than the least trusted of them."""
         traits = 0
         for number in numbers:
-            traits |= self.state.history[number].traits
+            traits |= self.state.history.traits(number)
         text = _LONE_SURROGATE.sub("\ufffd", text)
         if traits & (h.TOOL | h.FROM_TOOL):
             return self.texts.format.exchange(f"call_{name}_{self.texts.next}", name, text)

@@ -44,7 +44,7 @@ class Scores:
     def query(self, number: int, say: int, asked: str | None = None) -> Query:
         """A query with less of a say is allowed fewer terms."""
         state = self.state
-        if number >= 0 and not state.history[number].traits & h.FROM_TOOL:
+        if number >= 0 and not state.history.traits(number) & h.FROM_TOOL:
             words = self.text_index.terms(number)
         else:
             words = terms(self.query_text(number) if asked is None else asked)

@@ -5,6 +5,7 @@ least squares to the Tekken tokenizer, with too few tokens weighing more than to
 samples hardly held were set by hand: symbols, and a letter after a separator.
 """
 
+from binascii import unhexlify
 from string import digits
 from zlib import adler32
 
@@ -117,13 +118,13 @@ class _Pairs:
 
     def __init__(self, groups: list[str], grid: str) -> None:
         group_of = {ord(member): number for number, group in enumerate(groups) for member in group}
-        self._groups = bytes(group_of.get(byte, 15) for byte in range(256))
+        self._groups = b"".join(b"%x" % group_of.get(byte, 15) for byte in range(256))
         self._prices = bytes(int(price) for row in grid.strip().splitlines() for price in row.split()[:16])
 
     def prices(self, data: bytes) -> bytes:
-        # A group takes four bits, so the shift puts each byte's group in the free half of the next byte.
-        groups = int.from_bytes(data.translate(self._groups))
-        return (groups | groups >> 4).to_bytes(len(data))[1:].translate(self._prices)
+        # A group is a hexadecimal digit, so a pair reads as one byte: first the even pairs, and then the odd ones.
+        groups, size = data.translate(self._groups), len(data)
+        return unhexlify(groups[: size - size % 2] + groups[1 : size - 1 + size % 2]).translate(self._prices)
 
 
 def _character_prices() -> bytes:
@@ -154,9 +155,9 @@ def estimate(text: str) -> int:
         # Characters of four bytes lie past the table's end, so they stay as they are, and the encoding drops them.
         listed = rest.translate(_BY_CHARACTER).encode("latin-1", "ignore")
         prices, beyond = prices + listed, len(rest) - len(listed)
+    tokens = max((_sum(prices) + _FOUR_BYTES * beyond + _UNIT - 1) // _UNIT, 1 if text else 0)
     # However cheap its letters are, no token holds two words. Spaces that stand in pairs are indentation.
-    words = max(text.count(" ") - 2 * text.count("  "), 1 if text else 0)
-    return max((_sum(prices) + _FOUR_BYTES * beyond + _UNIT - 1) // _UNIT, words)
+    return tokens if (spaces := text.count(" ")) <= tokens else max(tokens, spaces - 2 * text.count("  "))
 
 
 BUILT_IN = {**counters.BUILT_IN, "estimate": counters.Counter(estimate)}

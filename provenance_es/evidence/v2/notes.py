@@ -93,7 +93,7 @@ class Notes:
             return False
         for segment in kept:
             slot, before = state.slots.get(segment.first), segment.prev
-            while before > last and state.history[before].traits & h.ONCE:
+            while before > last and state.history.traits(before) & h.ONCE:
                 before = state.history[before].prev
             if before != last or (slot and slot.kind > REPAIRED and slot.key not in layout.whole):
                 return False
@@ -173,7 +173,7 @@ class Notes:
         state, texts, worth = self._state, self._texts, dict[str, int]()
         for number in range(state.tip, max(-1, state.tip - HORIZON), -1):
             weight = 10**6 // (10 + (state.tip - number) // 2)
-            weight *= 1 if state.history[number].traits & (h.FROM_TOOL | h.INJECTED) else _SAID
+            weight *= 1 if state.history.traits(number) & (h.FROM_TOOL | h.INJECTED) else _SAID
             for name in self.names_in(number):
                 worth[name] = worth.get(name, 0) + weight
         pieces = {

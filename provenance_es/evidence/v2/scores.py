@@ -38,7 +38,7 @@ class Scores(scores.Scores):
         return numbers
 
     def _files(self, numbers: Sequence[int]) -> list[tuple[str, str]]:
-        readings = (self.texts.reading(n) for n in numbers if self.state.history[n].traits & h.CALLS)
+        readings = (self.texts.reading(n) for n in numbers if self.state.history.traits(n) & h.CALLS)
         made = (block for reading in readings if reading for block in reading.blocks if block.kind == "call")
         named = (target for block in made for target in self.text_index.call(block).targets)
         return [place for place in map(calls.place, named) if "." in place[1]]

@@ -80,7 +80,7 @@ class Search:
     def _in_a_tool_loop(self) -> bool:
         """An agent that is at work with tools looks things up itself, and needs the room for their results."""
         state, number = self._state, self._state.queries[0]
-        return any(state.history[n].traits & h.FROM_TOOL for n in range(max(0, number - 8), number + 1))
+        return any(state.history.traits(n) & h.FROM_TOOL for n in range(max(0, number - 8), number + 1))
 
     def sources(self) -> list[int]:
         """The messages whose text decides what is searched for."""

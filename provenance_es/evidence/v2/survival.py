@@ -44,7 +44,7 @@ def still_shown(texts: Texts, doubtful: Sequence[tuple[int, LossKind]], places: 
 
     for number, kind in doubtful:
         own = PROMPT if number == PROMPT else state.key(number)
-        withdrawn = number == PROMPT or bool(state.history[number].traits & h.RETRACTED)
+        withdrawn = number == PROMPT or bool(state.history.traits(number) & h.RETRACTED)
         trust, said = _protected(texts, number, kind, withdrawn, own in state.slots)
         telling = sum(map(len, said)) < _SHORTEST and kind != "rule"
         wanted, before = list(map(_spaced, said)), dict(state.lingering).get(number)

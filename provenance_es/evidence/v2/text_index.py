@@ -268,7 +268,7 @@ class TextIndex(text_index.TextIndex):
 
     def _opens(self, number: int) -> bool:
         history = self._state.history
-        return number < _OPENING_MESSAGES and not any(history[n].traits & h.ASSISTANT for n in range(number))
+        return number < _OPENING_MESSAGES and not any(history.traits(n) & h.ASSISTANT for n in range(number))
 
     def _links(self, survey: Survey, role: str) -> dict[str, Any]:
         state, alike = self._state, self.along(survey.pattern, 2 * MANY)
@@ -313,10 +313,7 @@ class TextIndex(text_index.TextIndex):
 
     def rules_sharing(self, words: Iterable[bytes], least: int, most: int = Index.newest) -> list[int]:
         """The rules that hold at least so many of some terms, the newest first."""
-        postings = self.trails.postings
-        # A short trail rules out more, and costs less to read.
-        trails = sorted([trail for term in words if (trail := b"r" + term) in postings], key=lambda t: len(postings[t]))
-        found = self.trails.holders(dict.fromkeys(trails, 1), least, most) if len(trails) >= least else {}
+        found = self.trails.sharing([b"r" + term for term in words], least, most)
         return sorted(filter(self._state.known, found), reverse=True)
 
     def words_of(self, number: int) -> str:

@@ -56,7 +56,7 @@ class Rescoring:
     def rescore(self, keys: ev.Numbers, kept: frozenset[int]) -> ev.Scoring:
         """A score rests on its own segment, on the queries, and on the last few calls."""
         ours, theirs = self._reader.score(keys, kept), self._recorded.score(keys, kept)
-        calls = (n for n in self._reader.scores.lately() if self._state.history[n].traits & h.CALLS)
+        calls = (n for n in self._reader.scores.lately() if self._state.history.traits(n) & h.CALLS)
         queries = (number for number, _ in horizon(self._state) if number >= 0)
         in_context, scores = self._texts.readable([*calls, *queries]), list(ours.scores)
         for place, key in enumerate(keys):

@@ -174,7 +174,7 @@ def _before(state: State, slots: Mapping[int, Slot], slot: Slot) -> Slot | None:
 def _standing(state: State, slot: Slot) -> int:
     """A rule gives way sooner once a later rule has been about the same thing."""
     rank, later = slot.segment.rank, state.revised.get(slot.key)
-    return rank - 10 if later is not None and rank < h.TASK and state.history[later].traits & h.CUED else rank
+    return rank - 10 if later is not None and rank < h.TASK and state.history.traits(later) & h.CUED else rank
 
 
 def _outlives_revision(

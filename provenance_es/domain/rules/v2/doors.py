@@ -38,7 +38,7 @@ def hidden_doors(state: State, slot: Slot) -> list[Door]:
     found: list[Door] = []
     for number in slot.segment.numbers if state.policy.halt_on and slot.key >= 0 else ():
         kind, asked = state.demoted.get(number, (None, False))
-        if state.history[number].traits & h.COMMITMENT:
+        if state.history.traits(number) & h.COMMITMENT:
             kind = "commitment"
         door = None if asked else door_of(state.policy, kind)
         found += [door] if door and door in state.policy.halt_on else []

@@ -156,7 +156,7 @@ class _Planner:
         """A rule that was brought back lately stays. One gives way sooner once a later one has changed it."""
         rank = h.TASK if slot.key in self.state.restored else slot.segment.rank
         return rank - _CHANGED * (
-            rank < h.TASK and any(self.state.history[key].traits & h.CUED for key in outdating(self.state, slot.key))
+            rank < h.TASK and any(self.state.history.traits(key) & h.CUED for key in outdating(self.state, slot.key))
         ), slot.key
 
     def _persons_words(self) -> tuple[list[Slot], list[Slot]]:
