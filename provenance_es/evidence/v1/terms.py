@@ -28,6 +28,7 @@ _COMMON = frozenset(
 # Only the two ends of a longer text are searched.
 _LONGEST = 200_000
 _STEM = 7
+_ENDINGS = b"ing", b"ed", b"es", b"s", b"e"
 _LONGEST_WORD = 64
 _CACHED_NAMES = 2**16
 # Opens an identifier's term. No word holds it, and it sorts before every word.
@@ -50,7 +51,7 @@ def _stem(word: bytes) -> tuple[bytes, ...]:
         return ()
     if not word.isalpha():
         return (word[: 2 * _STEM],)
-    for ending in (b"ing", b"ed", b"es", b"s", b"e"):
+    for ending in _ENDINGS if word.endswith(_ENDINGS) else ():
         if word.endswith(ending) and len(word) > len(ending) + 2:
             return (word[: -len(ending)][:_STEM],)
     return (word[:_STEM],)
@@ -62,17 +63,25 @@ def _word_terms(word: bytes) -> tuple[bytes, ...]:
         return _stem(word.lower())
     word = word[:_LONGEST_WORD]
     parts = () if word.isdigit() else _PARTS.findall(word)
-    return _IDENTIFIER + word.lower(), *(stem for part in parts for stem in _stem(part.lower()))
+    return _IDENTIFIER + word.lower(), *chain.from_iterable(map(_stem, map(bytes.lower, parts)))
 
 
-class Names(dict[bytes, tuple[bytes, ...]]):
-    """The terms of each name, which is one word or several with joints. A dict is the cheapest cache to look in."""
+def terms_of_name(name: bytes) -> tuple[bytes, ...]:
+    """A name is one word, or several with joints."""
+    if (whole := name.strip(_JOINTS)).isalnum():
+        return _word_terms(whole)
+    words = name.translate(_TO_WORDS).split()
+    found = tuple(chain.from_iterable(map(_word_terms, words)))
+    if len(words) > 1 and len(whole) > 4 and not whole.replace(b"-", b"").isalpha():
+        return *found, _IDENTIFIER + whole[:_LONGEST_WORD].lower()
+    return found
+
+
+class _Names(dict[bytes, tuple[bytes, ...]]):
+    """The terms of each name. A dict is the cheapest cache to look in."""
 
     def __missing__(self, name: bytes) -> tuple[bytes, ...]:
-        words, whole = name.translate(_TO_WORDS).split(), name.strip(_JOINTS)
-        found = tuple(chain.from_iterable(map(_word_terms, words)))
-        if len(words) > 1 and len(whole) > 4 and not whole.replace(b"-", b"").isalpha():
-            found += (_IDENTIFIER + whole[:_LONGEST_WORD].lower(),)
+        found = terms_of_name(name)
         if len(self) >= _CACHED_NAMES:
             self.clear()
         if len(name) <= _LONGEST_WORD:
@@ -80,7 +89,7 @@ class Names(dict[bytes, tuple[bytes, ...]]):
         return found
 
 
-_terms_of = Names().__getitem__
+_terms_of = _Names().__getitem__
 
 
 def terms(text: str) -> set[bytes]:

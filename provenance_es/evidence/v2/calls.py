@@ -64,14 +64,14 @@ _LONGEST_COMMAND = 20_000
 
 
 class Call(NamedTuple):
-    """`arguments` is None if they are no JSON object. `targets` are the paths and ids that it names."""
+    """`arguments` is None if they are no JSON object. `places` are the paths and ids that it names, as by `place`."""
 
     name: str
     purpose: Purpose
     arguments: dict[str, Any] | None
-    targets: list[str]
+    places: list[tuple[str, str]]
     searches: bool
-    # The targets that are files, if working on those is all that it does.
+    # The files that it names, if working on those is all that it does.
     files: list[str]
 
 
@@ -105,7 +105,7 @@ def read_call(block: Block, roles: ToolRoles) -> Call:
         block.name,
         purpose,
         arguments,
-        targets[:_MOST_PATHS],
+        list(map(place, targets[:_MOST_PATHS])),
         searches,
         [] if is_shell else [each for each in targets if _PATH.fullmatch(each[-200:])],
     )
@@ -187,5 +187,5 @@ def topic(call: Call, result: str) -> Topic | None:
 
 def place(target: str) -> tuple[str, str]:
     """A path's last folder, if it names one, and its file: agents write one path now in full and now in part."""
-    *_, folder, file = (part for part in ("", "", *target.replace("\\", "/").split("/")) if part != ".")
+    *_, folder, file = [part for part in ("", "", *target.replace("\\", "/").split("/")) if part != "."]
     return folder, file

@@ -1,6 +1,7 @@
 """Scores segments for a prune. A score rests on the segment and the last few messages, and on nothing else."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from provenance_es.domain import history as h
 from provenance_es.domain.events import Numbers, Scoring
@@ -9,7 +10,7 @@ from provenance_es.domain.policy import BUILT_IN_SCORER
 from provenance_es.domain.rules.v2.ties import outdating
 from provenance_es.evidence.v1 import relevance, scores
 from provenance_es.evidence.v1.terms import is_identifier
-from provenance_es.evidence.v2 import answers, calls
+from provenance_es.evidence.v2 import answers
 from provenance_es.evidence.v2.terms import terms
 from provenance_es.evidence.v2.text_index import TextIndex
 
@@ -26,6 +27,15 @@ _WORD, _IDENTIFIER, _PRIOR = 1, 4, 8
 _PROSE, _NO_FILE = 60, 40
 
 
+class _Focus(NamedTuple):
+    """The terms of the horizon with their weights, those of each of the policy's queries, and the files in hand."""
+
+    terms: set[bytes]
+    weights: dict[bytes, int]
+    expected: list[set[bytes]]
+    heat: dict[tuple[str, str], int]
+
+
 class Scores(scores.Scores):
     text_index: TextIndex
 
@@ -37,11 +47,11 @@ class Scores(scores.Scores):
             number = self.state.history[number].prev
         return numbers
 
-    def _files(self, numbers: Sequence[int]) -> list[tuple[str, str]]:
-        readings = (self.texts.reading(n) for n in numbers if self.state.history.traits(n) & h.CALLS)
-        made = (block for reading in readings if reading for block in reading.blocks if block.kind == "call")
-        named = (target for block in made for target in self.text_index.call(block).targets)
-        return [place for place in map(calls.place, named) if "." in place[1]]
+    def _files(self, number: int) -> list[tuple[str, str]]:
+        """Those that a message's calls name."""
+        reading = self.texts.reading(number) if self.state.history.traits(number) & h.CALLS else None
+        made = [self.text_index.call(block) for block in reading.blocks if block.kind == "call"] if reading else []
+        return [place for call in made for place in call.places if "." in place[1]]
 
     def score(self, keys: Numbers, kept: frozenset[int]) -> Scoring:
         state, horizon = self.state, relevance.horizon(self.state)
@@ -49,30 +59,32 @@ class Scores(scores.Scores):
         self.text_index.index_all()
         if state.policy.scorer != BUILT_IN_SCORER:
             return super().score(keys, kept)
+        focus = self._focus(horizon)
+        found = [self._score(key, focus) for key in keys]
+        return Scoring(scores=tuple(found), matches=scores.named_queries(number for number, _ in horizon))
+
+    def _focus(self, horizon: Sequence[tuple[int, int]]) -> _Focus:
         weights: dict[bytes, int] = {}
         expected: list[set[bytes]] = []
         for number, say in horizon:
             words = self._telling(number, self.text_index.terms_within(number, self.query_text(number)))
             if number < 0 and words:
                 expected.append(words)
-            total = _PRIOR + _WORD * len(words) + (_IDENTIFIER - _WORD) * sum(map(is_identifier, words))
+            names = set(filter(is_identifier, words))
+            total = _PRIOR + _WORD * len(words) + (_IDENTIFIER - _WORD) * len(names)
+            plain, named = (_RELEVANCE * say * worth // total for worth in (_WORD, _IDENTIFIER))
             for term in words:
-                weights[term] = (
-                    weights.get(term, 0) + _RELEVANCE * say * (_IDENTIFIER if is_identifier(term) else _WORD) // total
-                )
-        heat: dict[tuple[str, str], int] = {}
+                weights[term] = weights.get(term, 0) + (named if term in names else plain)
+        return _Focus(set(weights), weights, expected, self._heat())
+
+    def _heat(self) -> dict[tuple[str, str], int]:
+        state, heat = self.state, dict[tuple[str, str], int]()
         for number in self.lately():
-            edits = number < state.tip and state.history.segment(number).traits & h.EFFECT
-            for file in set(self._files([number])):
+            for file in set(self._files(number)):
+                edits = number < state.tip and state.history.segment(number).traits & h.EFFECT
                 worth = (_EDITED if edits else _READ) * _FILE_LIFE // (_FILE_LIFE + (state.tip - number) // 2)
                 heat[file] = max(heat.get(file, 0), worth) + min(heat.get(file, 0), worth) // 4
-        found = (
-            self._score(
-                key, state.history.segment(key) if key >= 0 else state.slots[key].segment, weights, heat, expected
-            )
-            for key in keys
-        )
-        return Scoring(scores=tuple(found), matches=scores.named_queries(number for number, _ in horizon))
+        return heat
 
     def _telling(self, number: int, words: set[bytes]) -> set[bytes]:
         """Of a short answer only identifiers count, or the scores would tell which other messages hold its words."""
@@ -82,42 +94,38 @@ class Scores(scores.Scores):
 
     def _is_superseded(self, key: int, segment: Segment) -> bool:
         """Whether the same content came again, or its one call was made again."""
-        later = map(self.state.history.segment, outdating(self.state, key))
         only_read = segment.traits & (h.FROM_TOOL | h.EFFECT) == h.FROM_TOOL
-        again = only_read and any(segment.traits & h.NEGATIVE or not s.traits & h.EFFECT for s in later)
+        later = map(self.state.history.segment, outdating(self.state, key)) if only_read else None
+        again = later and any(segment.traits & h.NEGATIVE or not s.traits & h.EFFECT for s in later)
         one = again and sum(len(reading.ids("call")) for reading in self.texts.readings(segment)) == 1
         return bool(one) or relevance.superseded(self.state, segment)
 
-    def _score(
-        self,
-        key: int,
-        segment: Segment,
-        weights: dict[bytes, int],
-        heat: dict[tuple[str, str], int],
-        expected: Sequence[set[bytes]],
-    ) -> int:
+    def _score(self, key: int, focus: _Focus) -> int:
+        state = self.state
+        segment = state.history.segment(key) if key >= 0 else state.slots[key].segment
         failed = segment.traits & (h.NEGATIVE | h.FROM_TOOL) == h.NEGATIVE | h.FROM_TOOL
-        stale_failure = failed and 0 < self.state.policy.failure_age < self.state.turn - segment.turn
+        stale_failure = failed and 0 < state.policy.failure_age < state.turn - segment.turn
         if segment.traits & h.ERASED or stale_failure or self._is_superseded(key, segment):
             return 0
-        if key < 0:
-            held = weights.keys() & terms(self.texts.transcript(key))
-        else:
-            held = set[bytes]().union(
-                *(self._telling(n, weights.keys() & self.text_index.terms(n)) for n in segment.numbers)
-            )
-        size = max(segment.tokens, 200)
-        score = _faded(_RECENCY, (self.state.tip - segment.last) // 2) + 50 * sum(map(weights.__getitem__, held)) // (
-            600 + size
+        held, files = focus.terms & terms(self.texts.transcript(key)) if key < 0 else set(), []
+        for number in segment.numbers if key >= 0 else ():
+            shared = focus.terms & self.text_index.terms(number)
+            held |= self._telling(number, shared) if segment.words else shared
+            files += self._files(number) if segment.traits & h.CALLS else ()
+        size = 600 + max(segment.tokens, 200)
+        score = (
+            _faded(_RECENCY, (state.tip - segment.last) // 2) + 50 * sum(map(focus.weights.__getitem__, held)) // size
         )
         percent = cost = self.cost(key, segment)
-        # Squared, so that one word in common counts for little.
-        answer = max((_EXPECTED * len(held & words) ** 2 // len(words) ** 2 for words in expected), default=0)
-        if files := self._files(segment.numbers if key >= 0 else ()):
-            score += max(heat.get(file, 0) for file in files)
+        answer = 0
+        for words in focus.expected:
+            # Squared, so that one word in common counts for little.
+            answer = max(answer, _EXPECTED * len(held & words) ** 2 // len(words) ** 2)
+        if files:
+            score += max([focus.heat.get(file, 0) for file in files])
         elif not segment.traits & (h.PRESUMED | h.COMMITMENT | h.NEGATIVE):
             percent = percent * (_NO_FILE if segment.traits & h.FROM_TOOL else _PROSE) // 100
-        return (score * percent + 800 * answer // (600 + size) * cost) // 100
+        return (score * percent + 800 * answer // size * cost) // 100
 
 
 def _faded(worth: int, age: int) -> int:

@@ -3,7 +3,7 @@
 import re
 from itertools import chain
 
-from provenance_es.evidence.v1.terms import Names, all_terms
+from provenance_es.evidence.v1.terms import all_terms, terms_of_name
 from provenance_es.jsontext import utf8
 
 _RANDOM_ID = re.compile(rb"(?=[a-f-]*[0-9])[0-9a-f-]{16,}")
@@ -16,8 +16,7 @@ class _Terms(dict[bytes, tuple[bytes, ...]]):
         """A random id is one term, since nobody asks for its parts. "Study", "studies" and "studied" are one too."""
         if len(name) >= 16 and _RANDOM_ID.fullmatch(whole := name.strip(b".-").lower()):
             return (b"#" + whole[:_LONGEST_NAME],)
-        # Version 1's terms never enter this cache, where another thread could read them before they are folded.
-        found = tuple(map(_folded, Names()[name]))
+        found = tuple(map(_folded, terms_of_name(name)))
         if len(self) >= 2 * _CACHED:
             self.clear()
         if len(name) <= _LONGEST_NAME:
@@ -47,15 +46,15 @@ _IDENTIFIER = re.compile(rb"[A-Za-z0-9]_\w|[a-z][A-Z]|\A(?=[a-f]*[0-9])(?=[0-9]*
 
 class _Identifiers(dict[bytes, tuple[str, ...]]):
     def __missing__(self, token: bytes) -> tuple[str, ...]:
-        path = b"/".join(token.strip(b"./-").split(b"/")[-2:])[-2 * _LONGEST_NAME :]
+        path = b"/".join(token.strip(b"./-").split(b"/")[-2:])[-2 * _LONGEST_NAME :] if b"/" in token else b""
         if b"/" in path and _FILE.fullmatch(path):
             found = [path]
         else:
-            found = [word for word in _PART.findall(token[: 4 * _LONGEST_NAME]) if _IDENTIFIER.search(word)]
+            found = list(filter(_IDENTIFIER.search, _PART.findall(token, 0, 4 * _LONGEST_NAME)))
         if len(self) >= _CACHED:
             self.clear()
-        names = tuple(name.decode() for name in found if len(name) <= _LONGEST_NAME)
-        if len(token) <= 4 * _LONGEST_NAME and not _RANDOM_ID.fullmatch(token):
+        names = tuple([name.decode() for name in found if len(name) <= _LONGEST_NAME]) if found else ()
+        if len(token) <= 4 * _LONGEST_NAME and not (len(token) >= 16 and _RANDOM_ID.fullmatch(token)):
             self[token] = names
         return names
 
@@ -66,4 +65,4 @@ _names_of = _Identifiers().__getitem__
 def names(text: str) -> list[str]:
     """Paths, by their last folder and file, and identifiers such as `parseHeader`: each once, in order."""
     tokens = utf8(text.replace("\\n", " ").replace("\\t", " ")).translate(_TO_TOKENS).split()
-    return list(dict.fromkeys(chain.from_iterable(map(_names_of, dict.fromkeys(tokens)))))
+    return list(dict.fromkeys(chain.from_iterable(filter(None, map(_names_of, tokens)))))

@@ -207,7 +207,7 @@ class TextIndex(text_index.TextIndex):
         else:
             writes = call.purpose == "effects"
             survey.traits |= h.EFFECT if writes else 0
-            for folder, file in map(calls.place, call.targets):
+            for folder, file in call.places:
                 survey.joins |= _touching("write" if writes else "read", folder, file)
                 survey.writes += [(folder, file)] * writes
 
