@@ -65,8 +65,8 @@ class Match(Value):
     """How well each scored segment matches one query.
 
     `query` is a message number, or from -1 down a query of the policy or of the caller. `terms` holds the
-    corpus statistics of each term used: its place among the query's sorted terms, and its weight. From format 2 on,
-    only the query is named: the rest would tell which words a text holds.
+    corpus statistics of each term used: its place among the query's sorted terms, and its weight. Only format 1 has
+    matches, since they tell which words a text holds.
     """
 
     query: int
@@ -76,10 +76,11 @@ class Match(Value):
 
 
 class Scoring(Value):
-    """One pass of a scorer over some segments."""
+    """One pass of a scorer over some segments. Format 2 has `queries`, numbered as in `Match`, and no matches."""
 
     scores: Numbers
     matches: tuple[Match, ...] = ()
+    queries: Numbers = ()
 
 
 class Denominator(Value):
@@ -102,7 +103,7 @@ class Denominator(Value):
 
     @property
     def queries(self) -> Numbers:
-        return tuple(match.query for match in self.applied.matches)
+        return *(match.query for match in self.applied.matches), *self.applied.queries
 
 
 class Note(Value):

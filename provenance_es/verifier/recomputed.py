@@ -149,7 +149,7 @@ class Recomputed:
         if self._state.policy.scorer != BUILT_IN_SCORER:
             self._skipped[USER_SCORER] += len(keys)
             scores = tuple([max(score, 0) for score in self._recorded.score(keys, kept).scores])
-            return ev.Scoring(scores=scores, matches=self.reader.score(keys, kept).matches)
+            return self.reader.score(keys, kept).model_copy(update={"scores": scores})
         if not self._texts.gone:
             return self.reader.score(keys, kept)
         return self._rescoring.rescore(keys, kept)

@@ -1,12 +1,10 @@
 """One window in memory: loads it from its chain, and commits decisions to it."""
 
-import hashlib
 import logging
 import random
-import sys
 import threading
 import time
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -15,55 +13,35 @@ from typing import Any, NamedTuple, TypeVar, cast
 from provenance_es.domain.apply import apply
 from provenance_es.domain.commands import declare_format
 from provenance_es.domain.decide import decide
-from provenance_es.domain.events import (
-    Amended,
-    Answered,
-    Appended,
-    Asked,
-    Erased,
-    Event,
-    Piece,
-    Pruned,
-    Recalled,
-    TurnRefused,
-)
+from provenance_es.domain.events import Amended, Appended, Erased, Event, Piece, Pruned, Recalled, TurnRefused
 from provenance_es.domain.inputs import Decision
 from provenance_es.domain.state import State, Turn
 from provenance_es.errors import (
     ConflictError,
     CorruptLedgerError,
     InputError,
-    LaterReleaseError,
     ProvenanceError,
     RollbackError,
     StoreError,
 )
 from provenance_es.evidence.plugins import Plugins
 from provenance_es.evidence.readers import reader_of
-from provenance_es.evidence.releases import known_events
 from provenance_es.evidence.texts import MissingEvidenceError, Texts
 from provenance_es.evidence.v1.reader import Reader
 from provenance_es.evidence.views import View, Views
-from provenance_es.record.chain import Commit, Row, Stamp, commits, parse
+from provenance_es.record.chain import Commit, Stamp, commits
 from provenance_es.record.log import Leaf, salted_id
 from provenance_es.record.streams import EVENTS
 from provenance_es.store.keyring import now
 from provenance_es.store.store import Store
-from provenance_es.writer import snapshot
 from provenance_es.writer.arguments import stated
-from provenance_es.writer.idempotency import Call, Idempotency, tag_of
+from provenance_es.writer.idempotency import Call, Idempotency
+from provenance_es.writer.past import Past, fold
+from provenance_es.writer.snapshot import Snapshots
 
 logger = logging.getLogger("provenance_es")
 T = TypeVar("T")
 _CONFLICT_SECONDS = 120
-# A snapshot is due after this many events, or a sixteenth of the history if that is more; on closing, sooner.
-_SNAPSHOT_EVENTS = 1500
-_CLOSING_SNAPSHOT_EVENTS = 150
-# It is also due after this much text, or four times the last snapshot's size if that is more.
-_SNAPSHOT_BYTES = 8 * 2**20
-_CLOSING_SNAPSHOT_BYTES = 2**18
-# A snapshot holds the search index, and in a small one a few words would show in the size.
-_SMALLEST_SNAPSHOT = 2**15
 _CHANGE_TEXT = {Erased, Amended}
 
 
@@ -148,8 +126,7 @@ class Aggregate:
         # Where the commit in hand began. A command may find an event before its own.
         self.stored_version = 0
         self._wrote = False
-        self._snapshot_at, self._snapshot_bytes = self.state.version, 0
-        self._calls: tuple[int, bytes, dict[tuple[int, str], Row]] | None = None
+        self.past, self.snapshots = Past(self.store, self.id), Snapshots(self.store, self.id, self.state.version)
         self._forget_text()
 
     def _forget_text(self) -> None:
@@ -158,7 +135,6 @@ class Aggregate:
         self.views = Views(self.texts)
         self._reader: Reader | None = None
         self.kept: dict[type, Any] = {}
-        self._past: tuple[State, bytes] | None = None
 
     def _new_texts(self) -> Texts:
         return Texts(self.state, partial(self.store.evidence, self.id), partial(self.store.picked_evidence, self.id))
@@ -189,7 +165,7 @@ class Aggregate:
             self._open_snapshot()
         try:
             for commit in self.store.read(self.stream, self.state.version, self.head):
-                if not _CHANGE_TEXT.isdisjoint(map(type, _fold(self.store, self.state, commit))):
+                if not _CHANGE_TEXT.isdisjoint(map(type, fold(self.store, self.state, commit))):
                     self._forget_text()
                 self.head = commit.head
                 if mark and mark.version == commit.version and mark.head != commit.head:
@@ -339,17 +315,6 @@ class Aggregate:
         stored = self.store.read(self.stream, 0, self.store.genesis(self.stream), self.state.version)
         return [record for commit in list(stored) for record in records_of(self.id, commit)]
 
-    def call_rows(self) -> dict[tuple[int, str], Row]:
-        """The last `Asked` and `Answered` of each turn, by turn and name. It reads on from where it last ended."""
-        version, head, rows = self._calls or (0, self.store.genesis(self.stream), {})
-        self._calls = None
-        for commit in self.store.read(self.stream, version, head, self.state.version):
-            for row in commit.rows:
-                if row.name in (Asked.name, Answered.name):
-                    rows[cast(Asked | Answered, parse(*row)).turn, row.name] = row
-        self._calls = self.state.version, self.head, rows
-        return rows
-
     def commit_at(self, version: int) -> list[Record]:
         """The records from a version to the end of its commit."""
         return records_of(self.id, next(commits(self.store.database.rows(self.stream, version - 1), b"", version - 1)))
@@ -358,46 +323,14 @@ class Aggregate:
         return self.views.view(self.turn(turn))
 
     def turn(self, number: int) -> Turn:
-        """Folds the chain up to a turn. It goes on from the last turn asked for, so reading in order is cheap."""
-        if self.state.last_turn and self.state.last_turn.number == number:
-            return self.state.last_turn
-        past, self._past = self._past, None
-        state, head = past if past and past[0].turn <= number + 1 else (State(), self.store.genesis(self.stream))
-        if state.turn <= number:
-            for commit in commits(self._rows_after(state.version), head, state.version):
-                _fold(self.store, state, commit)
-                if state.turn > number:
-                    self.store.keyring.authenticate(commit)
-                    head = commit.head
-                    break
-        if state.last_turn is None or state.last_turn.number != number:
-            raise CorruptLedgerError(f"the events of turn {number} of window {self.id!r} are missing")
-        self._past = state, head
-        return state.last_turn
-
-    def _rows_after(self, version: int) -> Iterator[Row]:
-        near = self.store.database.select(self.stream, version, 16)
-        yield from near
-        yield from self.store.database.rows(self.stream, version + len(near))
-
-    def _snapshot_place(self, version: object) -> str:
-        return f"{self.store.origin}\nsnapshot {snapshot.schema()} {sys.byteorder}\n{self.id}\n{version}"
-
-    def _row_digest(self, version: int) -> bytes:
-        row = self.store.database.row(self.stream, version)
-        return hashlib.sha256(row.data).digest() if row else b""
+        last = self.state.last_turn
+        return last if last and last.number == number else self.past.turn(number)
 
     def _open_snapshot(self) -> None:
         try:
-            row = self.store.database.snapshot(self.id)
-            if row is None:
-                return
-            data = self.store.keys.cipher.decrypt(self._snapshot_place(row.version), row.name, row.data)
-            head, last_row, state, sections = snapshot.unpack(data)
-            if last_row != self._row_digest(state.version):
-                raise CorruptLedgerError("it is of another history")
-            self._reset(state, head)
-            snapshot.load_index(self.reader.text_index, sections)
+            if saved := self.snapshots.open():
+                self._reset(saved.state, saved.head)
+                saved.load_index(self.reader.text_index)
         except (ProvenanceError, LookupError, ValueError, TypeError) as error:
             logger.info("the snapshot of window %r is ignored: %s", self.id, type(error).__name__)
             self._reset()
@@ -408,21 +341,9 @@ class Aggregate:
             self.locked(lambda: self.snapshot_if_due(closing=True))
 
     def snapshot_if_due(self, closing: bool = False) -> None:
-        version, unsaved = self.state.version, self._reader.text_index.unsaved_bytes if self._reader else 0
-        events = _CLOSING_SNAPSHOT_EVENTS if closing else max(_SNAPSHOT_EVENTS, version // 16)
-        text = _CLOSING_SNAPSHOT_BYTES if closing else max(_SNAPSHOT_BYTES, 4 * self._snapshot_bytes)
-        if not self._wrote or (version - self._snapshot_at < events and unsaved < text):
-            return
-        self._snapshot_at = version
-        try:
-            self.reader.text_index.catch_up()
-            data = snapshot.pack(self.head, self._row_digest(version), self.state, self.reader.text_index)
-            self._snapshot_bytes = len(data)
-            self.store.keyring.follow()
-            encrypted = self.store.keys.cipher.encrypt(self._snapshot_place(version), data, _SMALLEST_SNAPSHOT)
-            self.store.database.put_snapshot(self.id, Row(version, *encrypted))
-        except ProvenanceError as error:
-            logger.warning("no snapshot of window %r was saved: %s", self.id, error)
+        unsaved = self._reader.text_index.unsaved_bytes if self._reader else 0
+        if self._wrote and self.snapshots.is_due(self.state.version, unsaved, closing):
+            self.snapshots.save(self.head, self.state, self.reader.text_index)
 
 
 def _tells_of_words(event: Event) -> bool:
@@ -434,25 +355,3 @@ def _tells_of_words(event: Event) -> bool:
 def _in_format_2(command: Command, aggregate: Aggregate) -> Generator[Event, None, object]:
     yield from declare_format(aggregate.state)
     return (yield from cast(Generator[Event, None, object], command(aggregate)))
-
-
-def _fold(store: Store, state: State, commit: Commit) -> list[Event]:
-    """A commit's signature is checked later, so an event that does not fit means damage."""
-    try:
-        events, stamp = known_events(commit), commit.stamp()
-    except LaterReleaseError:
-        # Only its signature tells a later release's commit from an altered one.
-        store.keyring.authenticate(commit)
-        raise
-    try:
-        for event in events:
-            apply(state, event)
-    except MemoryError:
-        raise
-    except Exception as error:
-        raise CorruptLedgerError(
-            f"event {state.version} does not follow from those before it", version=state.version
-        ) from error
-    if key := stamp.key:
-        state.keys[tag_of(key)] = commit.rows[0].version
-    return events

@@ -152,7 +152,7 @@ def failed(
 
 def read(aggregate: Aggregate, turn: int) -> ModelCall:
     turn = numbered(aggregate.state, turn)
-    found = aggregate.call_rows()
+    found = aggregate.past.call_rows(aggregate.state.version)
     asked, answered = (
         row and parse(*row) for row in (found.get((turn, kind.name)) for kind in (ev.Asked, ev.Answered))
     )

@@ -1,17 +1,33 @@
 """Snapshots, for fast reopening. They are a cache: encrypted, authenticated, and never read by replay."""
 
 import hashlib
+import logging
+import sys
 from array import array
 from collections.abc import Sequence
 from dataclasses import is_dataclass
 from functools import cache
 from itertools import accumulate, pairwise
-from typing import Annotated, Any, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, NamedTuple, get_args, get_origin, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, TypeAdapter
 
 from provenance_es.domain.state import State
+from provenance_es.errors import CorruptLedgerError, ProvenanceError
 from provenance_es.evidence.v1.text_index import TextIndex
+from provenance_es.record.chain import Row
+from provenance_es.record.streams import EVENTS
+from provenance_es.store.store import Store
+
+logger = logging.getLogger("provenance_es")
+# A snapshot is due after this many events, or a sixteenth of the history if that is more; on closing, sooner.
+_DUE_EVENTS = 1500
+_CLOSING_EVENTS = 150
+# It is also due after this much text, or four times the last snapshot's size if that is more.
+_DUE_BYTES = 8 * 2**20
+_CLOSING_BYTES = 2**18
+# A snapshot holds the search index, and in a small one a few words would show in the size.
+_SMALLEST = 2**15
 
 
 @cache
@@ -54,18 +70,66 @@ def pack(head: bytes, last_row: bytes, state: State, text_index: TextIndex) -> b
     return b"".join([bytes([len(sections)]), array("q", map(len, sections)).tobytes(), *sections])
 
 
-def unpack(data: bytes) -> tuple[bytes, bytes, State, Sequence[bytes]]:
-    """The head, the last row's digest, the state, and what `load_index` takes."""
+class Saved(NamedTuple):
+    """A snapshot that was opened. It has the digest of the row that it follows."""
+
+    head: bytes
+    last_row: bytes
+    state: State
+    index_sections: Sequence[bytes]
+
+    def load_index(self, text_index: TextIndex) -> None:
+        if self.index_sections[0] != _index_shape(text_index):
+            raise ValueError("the snapshot holds another kind of index")
+        text_index.load(self.index_sections[1:])
+
+
+def unpack(data: bytes) -> Saved:
     start = 1 + 8 * data[0]
     ends = accumulate(array("q", data[1:start]), initial=start)
     head, last_row, fields, *sections = (data[first:last] for first, last in pairwise(ends))
     (state,) = _adapter().validate_json(fields)
     for table, cells in zip(state.arrays, sections, strict=False):
         table.frombytes(cells)
-    return head, last_row, state, sections[len(state.arrays) :]
+    return Saved(head, last_row, state, sections[len(state.arrays) :])
 
 
-def load_index(text_index: TextIndex, sections: Sequence[bytes]) -> None:
-    if sections[0] != _index_shape(text_index):
-        raise ValueError("the snapshot holds another kind of index")
-    text_index.load(sections[1:])
+class Snapshots:
+    """Opens and saves one window's snapshot. `version` is that of the last one."""
+
+    def __init__(self, store: Store, window: str, version: int) -> None:
+        self._store, self._window, self._version, self._size = store, window, version, 0
+
+    def place(self, version: object) -> str:
+        """What its encryption binds it to."""
+        return f"{self._store.origin}\nsnapshot {schema()} {sys.byteorder}\n{self._window}\n{version}"
+
+    def _row_digest(self, version: int) -> bytes:
+        row = self._store.database.row(EVENTS + self._window, version)
+        return hashlib.sha256(row.data).digest() if row else b""
+
+    def open(self) -> Saved | None:
+        row = self._store.database.snapshot(self._window)
+        if row is None:
+            return None
+        saved = unpack(self._store.keys.cipher.decrypt(self.place(row.version), row.name, row.data))
+        if saved.last_row != self._row_digest(saved.state.version):
+            raise CorruptLedgerError("it is of another history")
+        return saved
+
+    def is_due(self, version: int, unsaved_bytes: int, closing: bool) -> bool:
+        events = _CLOSING_EVENTS if closing else max(_DUE_EVENTS, version // 16)
+        text = _CLOSING_BYTES if closing else max(_DUE_BYTES, 4 * self._size)
+        return version - self._version >= events or unsaved_bytes >= text
+
+    def save(self, head: bytes, state: State, text_index: TextIndex) -> None:
+        store, self._version = self._store, state.version
+        try:
+            text_index.catch_up()
+            data = pack(head, self._row_digest(state.version), state, text_index)
+            self._size = len(data)
+            store.keyring.follow()
+            encrypted = store.keys.cipher.encrypt(self.place(state.version), data, _SMALLEST)
+            store.database.put_snapshot(self._window, Row(state.version, *encrypted))
+        except ProvenanceError as error:
+            logger.warning("no snapshot of window %r was saved: %s", self._window, error)

@@ -67,7 +67,7 @@ VALUES = {
     "Piece": "n commitment:str tokens=0 of:[int]=[]",
     "Outcome": "call failed:bool=false",
     "Denominator": "segments:[int]=[] passes:[Scoring]=[] stable:bool=true before=0 after=0",
-    "Scoring": "scores:[int] matches:[Match]=[]",
+    "Scoring": "scores:[int] matches:[Match]=[] queries:[int]=[]",
     "Match": "query terms:[int] total hits:[int]",
     "Layout": """kept:[int] excerpts:[(int,Piece)]=[] gaps:[int]?=[] receipt:Piece=null openings:[int]=[]
         whole:[int]=[] notes:[Note]=[]""",

@@ -159,8 +159,8 @@ class Window:
         state = self.state
         if name == "pruned.1":
             scoring, slots = applied(event.denominator), state.keyed
-            queries = [match.query for match in scoring.matches if match.query >= 0] if scoring else []
-            pieces = [state.messages[query].text for query in queries]
+            queries = [*(match.query for match in scoring.matches), *scoring.queries] if scoring else []
+            pieces = [state.messages[query].text for query in queries if query >= 0]
             if event.cause == "proposal" and state.request.reason:
                 pieces.append(state.request.reason)
             parts = [slots[key].identity for key, _ in event.removed] + [raw(piece.commitment) for piece in pieces]

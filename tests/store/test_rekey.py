@@ -11,7 +11,7 @@ from provenance_es.record.sealed import Cipher
 from provenance_es.store import rotation
 from provenance_es.store.keyring import Keyring
 from provenance_es.store.sqlite import SQLite
-from provenance_es.writer import aggregate
+from provenance_es.writer import snapshot
 from tests.support.command import run
 from tests.support.talk import assistant, user
 
@@ -30,7 +30,7 @@ def keys_in_use(ledger):
 
 
 def test_an_old_backup_cannot_be_read_with_the_keys_that_are_left(location, keys, tmp_path, monkeypatch):
-    monkeypatch.setattr(aggregate, "_SNAPSHOT_EVENTS", 1)
+    monkeypatch.setattr(snapshot, "_DUE_EVENTS", 1)
     with Ledger(location, keys) as ledger:
         window = ledger.window("w", POLICY, tags={"customer": "c1"})
         window.append(user("My card ends in 7731."), assistant("Noted."), key="first")

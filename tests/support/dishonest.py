@@ -10,7 +10,6 @@ from typing import NamedTuple
 from unittest import mock
 
 from provenance_es import Ledger, verify
-from provenance_es.domain import events as ev
 from provenance_es.domain.rules import RULES
 from provenance_es.record.chain import Stamp
 from provenance_es.record.log import Leaf, salted_id
@@ -91,7 +90,7 @@ def first_version(window, kind, after=0):
 
 def rescored(scoring, place, score):
     scores = (*scoring.scores[:place], score, *scoring.scores[place + 1 :])
-    return ev.Scoring(scores=scores, matches=scoring.matches)
+    return scoring.model_copy(update={"scores": scores})
 
 
 def caught(path, kind, version, depth="decisions", **options):

@@ -451,7 +451,7 @@ def erase(w):
 def reopen(w):
     """With a snapshot of the last state, or else from an earlier one and the events since."""
     live = comparable(w.window)
-    with mock.patch("provenance_es.writer.aggregate._CLOSING_SNAPSHOT_EVENTS", w.rng.choice([1, 10**9])):
+    with mock.patch("provenance_es.writer.snapshot._CLOSING_EVENTS", w.rng.choice([1, 10**9])):
         w.ledger.close()
     w.open()
     assert comparable(w.window) == live

@@ -10,7 +10,7 @@ import pytest
 
 from provenance_es import CorruptLedgerError, Entry, Keys, Ledger, NotFoundError, StoreError, verify
 from provenance_es.record.streams import marks_of
-from provenance_es.writer import aggregate
+from provenance_es.writer import snapshot
 from tests.support.command import run
 from tests.support.evidence import POLICY, SECRET, WHY, converse, written
 from tests.support.talk import filler, user
@@ -25,7 +25,7 @@ def original(tmp_path_factory):
     path = tmp_path_factory.mktemp("original") / "audit.db"
     with pytest.MonkeyPatch.context() as patch, Ledger(path) as ledger:
         patch.setattr("provenance_es.store.rotation.GRACE_SECONDS", 0)
-        patch.setattr(aggregate, "_CLOSING_SNAPSHOT_EVENTS", 1)
+        patch.setattr(snapshot, "_CLOSING_EVENTS", 1)
         window = ledger.window("case", POLICY)
         converse(window, 2)
         ledger.erase("case", 1, **WHY)
@@ -195,7 +195,7 @@ def test_after_a_failed_save_memory_and_store_agree(ledger, path, monkeypatch, w
 
 
 def test_no_text_is_in_the_bytes_of_any_file(path, tmp_path, monkeypatch):
-    monkeypatch.setattr(aggregate, "_CLOSING_SNAPSHOT_EVENTS", 1)
+    monkeypatch.setattr(snapshot, "_CLOSING_EVENTS", 1)
     said = {place: f"{place}canary" for place in ("system", "tool", "query", "reason", "decision", "key", "attached")}
 
     def leaked():

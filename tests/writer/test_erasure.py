@@ -12,7 +12,7 @@ from provenance_es.record.sealed import SALT
 from provenance_es.store import sqlite
 from provenance_es.tools import ALL, Tools
 from provenance_es.verifier.source import LedgerSource
-from provenance_es.writer import aggregate
+from provenance_es.writer import snapshot
 from tests.support.checker import check_request
 from tests.support.command import run
 from tests.support.evidence import POLICY, SECRET, WHY, converse, written
@@ -32,15 +32,15 @@ def stored(ledger):
     own, database = ledger._windows.store, ledger._database
     plain = own.evidence("case", 0, 10**6)
     rows = [(row.data, plain[row.version - 1]) for row in database.rows("e/case")]
-    if snapshot := database.snapshot("case"):
-        place = ledger._windows["case"]._snapshot_place(snapshot.version)
-        rows.append((snapshot.data, own.keys.cipher.decrypt(place, snapshot.name, snapshot.data)))
+    if saved := database.snapshot("case"):
+        place = ledger._windows["case"].snapshots.place(saved.version)
+        rows.append((saved.data, own.keys.cipher.decrypt(place, saved.name, saved.data)))
     return rows
 
 
 @pytest.mark.parametrize("whole", [False, True])
 def test_erased_text_and_its_salt_cannot_be_recovered_even_with_the_keys(path, monkeypatch, whole):
-    monkeypatch.setattr(aggregate, "_SNAPSHOT_EVENTS", 1)
+    monkeypatch.setattr(snapshot, "_DUE_EVENTS", 1)
     with Ledger(path) as ledger, Ledger(path) as bystander:
         window = ledger.window("case", POLICY.changed(budget=900))
         window.append(user("Settle the claim."))

@@ -9,7 +9,7 @@ import pytest
 
 import provenance_es
 from provenance_es import Ledger, Policy, Proposal, verify
-from provenance_es.writer import aggregate, snapshot
+from provenance_es.writer import snapshot
 from tests.support.talk import filler, user
 
 PACKAGE = str(Path(provenance_es.__file__).parent)
@@ -106,7 +106,7 @@ def require_sound(location, keys):
 
 @pytest.fixture(autouse=True)
 def eager_snapshots(monkeypatch):
-    monkeypatch.setattr(aggregate, "_CLOSING_SNAPSHOT_EVENTS", 1)
+    monkeypatch.setattr(snapshot, "_CLOSING_EVENTS", 1)
     # An interrupt that comes while a generator is being discarded has nowhere to go.
     monkeypatch.setattr(sys, "unraisablehook", lambda _: None)
 
@@ -145,8 +145,8 @@ def test_an_opening_that_is_interrupted_in_any_function_makes_one_window(locatio
 
 
 def test_ctrl_c_in_the_middle_of_indexing_reaches_no_snapshot(path, keys):
-    def half(segment, terms, joins):
-        add(segment, sorted(terms)[:2], joins)
+    def half(segment, terms):
+        add(segment, sorted(terms)[:2])
         raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt), Ledger(path, keys) as ledger:
@@ -155,6 +155,7 @@ def test_ctrl_c_in_the_middle_of_indexing_reaches_no_snapshot(path, keys):
         index = window.writer.read(lambda loaded: loaded.reader.text_index.index)
         add, index.add = index.add, half
         window.advance(*exchange(1))
+        window.recall("crate1")
     require_sound(path, keys)
 
 

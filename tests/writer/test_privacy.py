@@ -11,7 +11,7 @@ from provenance_es import ErasedError, Ledger, Policy, verify
 from provenance_es.domain import events as ev
 from provenance_es.record.sealed import Cipher
 from provenance_es.tools import Tools
-from provenance_es.writer import aggregate
+from provenance_es.writer import snapshot
 from tests.support.command import run
 from tests.support.dishonest import forge, past_of
 from tests.support.talk import assistant, exchange, filler, user
@@ -47,14 +47,14 @@ def without_keys(ledger, out):
     database, bundle = ledger._database, zipfile.ZipFile(ledger.export("w", out).path)
     rows = [(row.name, RANDOM.sub("", row.data.decode())) for row in database.rows("w/w")]
     sizes = [(row.version, len(row.data)) for row in database.rows("e/w")]
-    snapshot = database.snapshot("w")
+    saved = database.snapshot("w")
     members = [(each.filename, each.file_size) for each in bundle.infolist() if each.filename.endswith("tsv")]
-    return rows, sizes, snapshot and len(snapshot.data), members
+    return rows, sizes, saved and len(saved.data), members
 
 
 @pytest.mark.parametrize("kind", ANSWERS)
 def test_conversations_that_differ_in_one_answer_leave_the_same_public_record(tmp_path, monkeypatch, kind):
-    monkeypatch.setattr(aggregate, "_SNAPSHOT_EVENTS", 12)
+    monkeypatch.setattr(snapshot, "_DUE_EVENTS", 12)
     (question, answers), seen = ANSWERS[kind], []
     for place, answer in enumerate(answers):
         with Ledger(tmp_path / f"{place}.db") as ledger:
@@ -113,8 +113,8 @@ def test_no_event_names_terms_or_hits_and_an_old_window_first_declares_the_forma
     window.recall("mortgage overdraft")
     events = [record.event for record in window.records()]
     scored = [event for event in events if isinstance(event, ev.Pruned | ev.Recalled) and event.denominator.passes]
-    matches = [match for event in scored for match in event.denominator.applied.matches]
-    assert matches and not any(match.terms or match.hits or match.total for match in matches)
+    scorings = [event.denominator.applied for event in scored]
+    assert scorings and all(scoring.queries and not scoring.matches for scoring in scorings)
     (declared,) = (place for place, event in enumerate(events) if isinstance(event, ev.FormatDeclared))
     assert (version == 1) == (declared > 1) and declared < events.index(scored[0])
     report = ledger.verify()

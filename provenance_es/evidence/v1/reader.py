@@ -250,6 +250,8 @@ class Reader:
         return self.meter.note(wording.marker(GAP, widest - 1, widest))
 
     def score(self, keys: Numbers, kept: frozenset[int]) -> Scoring:
+        # What may leave the view is indexed while its text is at hand, or a search would have to read it all again.
+        self.text_index.index_all()
         return self.scores.score(keys, kept)
 
     def search(self, query: Piece | None) -> Denominator | None:

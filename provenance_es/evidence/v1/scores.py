@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from heapq import nlargest
 from typing import NamedTuple
 
@@ -95,7 +95,7 @@ class Scores:
             for key, segment, total in zip(keys, segments, sums, strict=True)
         ]
         if state.stored_format > 1:
-            matches = named_queries(query.number for query in queries)
+            return Scoring(scores=tuple(scores), queries=tuple(query.number for query in queries))
         return Scoring(scores=tuple(scores), matches=matches)
 
     def _by_the_user(
@@ -118,7 +118,9 @@ class Scores:
             round(max(score, 0) * 10**6) * self.cost(key, segment) // 100
             for key, segment, score in zip(keys, segments, raw, strict=True)
         )
-        return Scoring(scores=tuple(scores), matches=named_queries(queries))
+        if state.stored_format > 1:
+            return Scoring(scores=tuple(scores), queries=tuple(queries))
+        return Scoring(scores=tuple(scores), matches=tuple(Match(query=n, terms=(), total=0, hits=()) for n in queries))
 
     def search(self, asked: Piece | None) -> Denominator | None:
         state = self.state
@@ -153,11 +155,6 @@ class Scores:
             return ()
         shown = ((share, key) for key, share in shares.items() if key in state.slots and key not in state.pins)
         return tuple(sorted(absent + [key for _, key in nlargest(RUNNERS_UP, shown)]))
-
-
-def named_queries(numbers: Iterable[int]) -> tuple[Match, ...]:
-    """From format 2 on, the record names the queries, and nothing about their words."""
-    return tuple(Match(query=number, terms=(), total=0, hits=()) for number in numbers)
 
 
 def _statistics(query: Query) -> Numbers:

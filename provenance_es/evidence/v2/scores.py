@@ -55,13 +55,11 @@ class Scores(scores.Scores):
 
     def score(self, keys: Numbers, kept: frozenset[int]) -> Scoring:
         state, horizon = self.state, relevance.horizon(self.state)
-        # What leaves the view is indexed while its text is at hand, or a search would have to read it all again.
-        self.text_index.index_all()
         if state.policy.scorer != BUILT_IN_SCORER:
             return super().score(keys, kept)
         focus = self._focus(horizon)
         found = [self._score(key, focus) for key in keys]
-        return Scoring(scores=tuple(found), matches=scores.named_queries(number for number, _ in horizon))
+        return Scoring(scores=tuple(found), queries=tuple(number for number, _ in horizon))
 
     def _focus(self, horizon: Sequence[tuple[int, int]]) -> _Focus:
         weights: dict[bytes, int] = {}
@@ -107,7 +105,8 @@ class Scores(scores.Scores):
         stale_failure = failed and 0 < state.policy.failure_age < state.turn - segment.turn
         if segment.traits & h.ERASED or stale_failure or self._is_superseded(key, segment):
             return 0
-        held, files = focus.terms & terms(self.texts.transcript(key)) if key < 0 else set(), []
+        held = focus.terms & terms(self.texts.transcript(key)) if key < 0 else set()
+        files: list[tuple[str, str]] = []
         for number in segment.numbers if key >= 0 else ():
             shared = focus.terms & self.text_index.terms(number)
             held |= self._telling(number, shared) if segment.words else shared

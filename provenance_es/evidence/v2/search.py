@@ -12,7 +12,6 @@ from provenance_es.evidence.texts import Texts
 from provenance_es.evidence.v1.cues import statements
 from provenance_es.evidence.v1.index import Index, Weights
 from provenance_es.evidence.v1.relevance import last_replies, superseded
-from provenance_es.evidence.v1.scores import named_queries
 from provenance_es.evidence.v1.terms import is_identifier
 from provenance_es.evidence.v2 import speech
 from provenance_es.evidence.v2.terms import terms
@@ -213,5 +212,5 @@ def _by_score(item: tuple[int, int]) -> tuple[int, int]:
 
 def _denominator(found: dict[int, int], queries: Iterable[int]) -> Denominator | None:
     keys, total = tuple(sorted(found)), sum(found.values())
-    scoring = Scoring(scores=tuple(found[key] for key in keys), matches=named_queries(queries))
+    scoring = Scoring(scores=tuple(found[key] for key in keys), queries=tuple(queries))
     return Denominator(segments=keys, passes=(scoring,), before=total, after=total) if keys else None

@@ -12,7 +12,7 @@ from provenance_es.domain.history import Segment
 from provenance_es.evidence.plugins import Plugins
 from provenance_es.evidence.v1 import relevance
 from provenance_es.evidence.v1.reader import Reader
-from provenance_es.evidence.v1.scores import Query, Scores, named_queries
+from provenance_es.evidence.v1.scores import Query, Scores
 from provenance_es.evidence.v1.terms import is_identifier
 from provenance_es.verifier.recorded import Divergence, Recorded
 from provenance_es.verifier.stored_texts import StoredTexts
@@ -44,7 +44,7 @@ class Rescoring(Scores):
             if least < most:
                 self._count_skipped()
             scores.append(min(max(theirs, least), most))
-        return Scoring(scores=tuple(scores), matches=named_queries(query.number for query in queries))
+        return Scoring(scores=tuple(scores), queries=tuple(query.number for query in queries))
 
     def research(self, query: Piece | None) -> Denominator | None:
         """Which segments were nominated cannot be worked out again, but their scores can."""

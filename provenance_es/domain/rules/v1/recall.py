@@ -52,18 +52,12 @@ def recall(
 
     Where no part is asked for, `locate` chooses one. Its choice is recorded, and replays as the caller's.
     """
-    query, found = (wanted, inputs.search(wanted)) if isinstance(wanted, ev.Piece) else (None, None)
-    best = [state.surviving(wanted)] if isinstance(wanted, int) else _best(found or ev.Denominator(), 0)
-    if query:
-        query = query.model_copy(update={"of": spans(state.originals(best))})
-    if cause == "request":
-        state.require_managed()
-        best = [key for key in best if key not in state.slots or state.slots[key].kind > REPAIRED]
+    event, best = looked_up(state, inputs, wanted, cause, lambda found: _best(found, 0))
     whole = _fitting(state, [key for key in best if key != state.newest])
     keys = whole if best and best[0] in whole else tuple(best[:1])
-    event = ev.Recalled(cause=cause, segments=keys, query=query, denominator=found or ev.Denominator())
+    event = event.model_copy(update={"segments": keys})
     if not keys:
-        yield from [event] if query else []
+        yield from [event] if event.query else []
     elif cause == "request" and keys == whole and index is None:
         yield event.model_copy(update={"markers": _markers(state, inputs, keys)})
     else:
@@ -75,6 +69,27 @@ def recall(
         span = (RECALL_START, text.of[0], text.of[-1])
         markers = inputs.markers([span, (RECALL_END, -1, -1)]) if cause == "request" else ()
         yield event.model_copy(update={"part": (index, count), "text": text, "markers": markers})
+
+
+def looked_up(
+    state: State,
+    inputs: Inputs,
+    wanted: int | ev.Piece,
+    cause: Literal["request", "read"],
+    rank: Callable[[ev.Denominator], list[int]],
+) -> tuple[ev.Recalled, list[int]]:
+    """The event of a caller's recall before any segment is chosen, and the segments to choose from, the best first."""
+    if isinstance(wanted, ev.Piece):
+        found = inputs.search(wanted) or ev.Denominator()
+        best = rank(found)
+        query = wanted.model_copy(update={"of": spans(state.originals(best))})
+        event = ev.Recalled(cause=cause, segments=(), query=query, denominator=found)
+    else:
+        event, best = ev.Recalled(cause=cause, segments=()), [state.surviving(wanted)]
+    if cause == "request":
+        state.require_managed()
+        best = [key for key in best if key not in state.slots or state.slots[key].kind > REPAIRED]
+    return event, best
 
 
 def _best(found: ev.Denominator, bar: int) -> list[int]:

@@ -6,13 +6,14 @@ from typing import Literal
 from provenance_es.domain import events as ev
 from provenance_es.domain import history as h
 from provenance_es.domain.apply_recall import part_slot
-from provenance_es.domain.history import is_prose, spans
+from provenance_es.domain.history import is_prose
 from provenance_es.domain.inputs import Decision, Inputs
 from provenance_es.domain.layout import gather, in_order
 from provenance_es.domain.policy import part
+from provenance_es.domain.rules.v1.recall import looked_up
 from provenance_es.domain.rules.v2.notes import lay_out
 from provenance_es.domain.rules.v2.ties import least, outdating
-from provenance_es.domain.state import RECALL_END, RECALL_START, REPAIRED, Slot, State
+from provenance_es.domain.state import RECALL_END, RECALL_START, Slot, State
 from provenance_es.errors import NotFoundError
 
 # How many messages after a request its answer is looked for, and the most segments that come back for the sake of one.
@@ -162,22 +163,13 @@ def recall(
     cause: Literal["request", "read"],
     locate: Callable[[ev.Numbers, int], int],
 ) -> Decision:
-    """Recalls a message's segment, or what matches a query. What is too large comes back in parts.
-
-    Where no part is asked for, `locate` chooses one. Its choice is recorded, and replays as the caller's.
-    """
-    query, found = (wanted, inputs.search(wanted)) if isinstance(wanted, ev.Piece) else (None, None)
-    best = [state.surviving(wanted)] if isinstance(wanted, int) else _ranking(found or ev.Denominator())
-    if query:
-        query = query.model_copy(update={"of": spans(state.originals(best))})
-    if cause == "request":
-        state.require_managed()
-        best = [key for key in best if key not in state.slots or state.slots[key].kind > REPAIRED]
+    """As in version 1, but segments go back to their own places, and a rule brings whatever later changed it."""
+    event, best = looked_up(state, inputs, wanted, cause, _ranking)
     whole = _fitting(state, (key for key in best if key != state.newest))
     keys = whole if best and best[0] in whole else tuple(best[:1])
-    event = ev.Recalled(cause=cause, segments=keys, query=query, denominator=found or ev.Denominator())
+    event = event.model_copy(update={"segments": keys})
     if not keys:
-        yield from [event] if query else []
+        yield from [event] if event.query else []
     elif cause == "request" and keys == whole and index is None:
         yield event.model_copy(update={"layout": _restoring(state, inputs, keys)})
     else:
