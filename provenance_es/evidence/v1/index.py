@@ -1,6 +1,7 @@
 """Which segments hold which terms. Only a term's newest postings are kept, so a query's cost is bounded."""
 
 from array import array
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Mapping, Sequence
 from io import BytesIO
 from itertools import accumulate, compress, pairwise
@@ -82,11 +83,13 @@ class Index:
             weights.append(supposed.weights([term], -1, messages, 1)[term])
         return weights[0], weights[1]
 
-    def sharing(self, terms: Iterable[bytes], least: int, most: int) -> set[int]:
-        """The segments that hold at least so many of some terms, by the newest `most` postings of each."""
+    def sharing(self, terms: Iterable[bytes], least: int, most: int) -> dict[int, int]:
+        """The segments that hold at least so many of some terms, with how many. It reads `most` postings of each."""
         cells = [each[-most * _CELL.size :] for each in map(self.postings.get, terms) if each] if most > 0 else []
+        # Sorting runs that are in order already is quicker than counting them.
         keys = sorted(array("i", b"".join(cells))) if len(cells) >= least else []
-        return set(compress(keys, map(eq, keys, keys[least - 1 :])))
+        found = set(compress(keys, map(eq, keys, keys[least - 1 :])))
+        return {key: bisect_right(keys, key) - bisect_left(keys, key) for key in found}
 
     def holders(self, weights: Mapping[bytes, int], least: int, most: int = 2**16) -> dict[int, int]:
         """The segments whose terms weigh at least `least`, with that weight. It reads `most` postings of each term.

@@ -40,6 +40,15 @@ def fingerprint_of(*parts: str) -> int:
     return int.from_bytes(hashlib.sha256(jsontext.utf8("\0".join(parts))).digest()[:8], "big", signed=True)
 
 
+def packed(table: dict[int, int]) -> bytes:
+    return (array("q", table) + array("q", table.values())).tobytes()
+
+
+def unpacked(data: bytes) -> dict[int, int]:
+    cells = array("q", data)
+    return dict(zip(cells[: len(cells) // 2], cells[len(cells) // 2 :], strict=True))
+
+
 def _call_print(call: Block) -> int:
     try:
         return fingerprint_of("call", call.name, jsontext.canonical(jsontext.arguments(call.text)))
@@ -102,14 +111,12 @@ class TextIndex:
     def dump(self) -> list[bytes]:
         """What a snapshot keeps, once every message has been met."""
         self.unsaved_bytes = 0
-        numbers = ([self._indexed], self.seen, self.seen.values())
-        return [*self._index.dump(), *(array("q", each).tobytes() for each in numbers)]
+        return [*self._index.dump(), b"%d" % self._indexed, packed(self.seen)]
 
     def load(self, sections: Sequence[bytes]) -> None:
-        self._index.load(*sections[:3])
-        (self._indexed,), fingerprints, firsts = (array("q", each) for each in sections[3:])
-        self.seen.update(zip(fingerprints, firsts, strict=True))
-        self.messages = len(self._state.history)
+        *postings, indexed, seen = sections
+        self._index.load(*postings)
+        self._indexed, self.seen, self.messages = int(indexed), unpacked(seen), len(self._state.history)
 
     def so_far(self, segment: Segment | None) -> SoFar:
         """What a segment's messages add up to. While it grows, each is read once. The result must not be changed."""

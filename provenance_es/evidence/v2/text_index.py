@@ -1,7 +1,9 @@
 """What version 2 reads off a new message: whose words they are, and which earlier messages it bears on."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import islice
 from typing import Any
 
 from provenance_es import jsontext
@@ -12,7 +14,7 @@ from provenance_es.evidence.plugins import Meter
 from provenance_es.evidence.texts import Texts
 from provenance_es.evidence.v1 import index, text_index
 from provenance_es.evidence.v1.cues import assistant_traits, rule_sentences, statements, user_cues
-from provenance_es.evidence.v1.text_index import Prints, fingerprint_of
+from provenance_es.evidence.v1.text_index import Prints, fingerprint_of, packed, unpacked
 from provenance_es.evidence.v2 import answers, calls, speech
 from provenance_es.evidence.v2.excerpt import brief_tokens
 from provenance_es.evidence.v2.terms import terms
@@ -27,7 +29,7 @@ _RULES_COMPARED = 8
 _NEAR = 40
 _CUE_TERMS = terms("never always must don mustn shouldn dont avoid make sure remember only stop going forward ever")
 _EVERY_RULE = b"rules"
-_CACHED_RULES, _CACHED_CALLS = 4096, 256
+_CACHED_CALLS = 256
 
 
 class Index(index.Index):
@@ -45,7 +47,7 @@ class Survey:
     traits: int = 0
     words: str = ""
     rank: int = 0
-    rule: tuple[bytes, ...] | None = None
+    rule: Collection[bytes] = ()
     failures: list[bool] = field(default_factory=list)
     pattern: bytes = b""
     joins: set[bytes] = field(default_factory=set)
@@ -73,9 +75,9 @@ class TextIndex(text_index.TextIndex):
     def __init__(self, texts: Texts) -> None:
         super().__init__(texts)
         self.trails = Index()
+        # The terms of the person's rules and statements, and how many each of those messages has.
+        self._rule_index, self._rule_sizes = Index(), dict[int, int]()
         self._survey = Survey()
-        # The `rule_terms` of the messages that were met or compared lately.
-        self._rule_terms: dict[int, tuple[bytes, ...]] = {}
         self._calls: dict[tuple[str, str], calls.Call] = {}
 
     def call(self, block: Block) -> calls.Call:
@@ -88,11 +90,13 @@ class TextIndex(text_index.TextIndex):
         return self._calls[key]
 
     def dump(self) -> list[bytes]:
-        return [*self.trails.dump(), *super().dump()]
+        return [*self.trails.dump(), *self._rule_index.dump(), packed(self._rule_sizes), *super().dump()]
 
     def load(self, sections: Sequence[bytes]) -> None:
         self.trails.load(*sections[:3])
-        super().load(sections[3:])
+        self._rule_index.load(*sections[3:6])
+        self._rule_sizes = unpacked(sections[6])
+        super().load(sections[7:])
 
     def prints(self, reading: Reading, message: Any, before: Segment | None) -> Prints:
         prints, survey = super().prints(reading, message, before), Survey()
@@ -112,14 +116,12 @@ class TextIndex(text_index.TextIndex):
     def remember(self, row: Segment, prints: Prints) -> None:
         """It comes straight after `prints`, whose survey it uses."""
         super().remember(row, prints)
-        # A message that was only previewed gives its number to this one.
-        self._rule_terms.pop(row.last, None)
-        if self._survey.rule is not None and self._survey.words == self.words_of(row.last):
-            self._keep_rule(row.last, self._survey.rule)
-        if joins := self._survey.joins:
-            earlier = self.trails.add(row.last, joins)
-            if self._state.undo is not None:
-                self._state.undo.append(lambda: self.trails.restore(earlier))
+        state, survey = self._state, self._survey
+        if survey.rule:
+            state.put(self._rule_sizes, row.last, len(survey.rule))
+        for lists, joined in ((self.trails, survey.joins), (self._rule_index, survey.rule)):
+            if joined and (earlier := lists.add(row.last, joined)) and state.undo is not None:
+                state.undo.append(partial(lists.restore, earlier))
 
     def _survey_bonds(self, survey: Survey, bonds: Bonds) -> None:
         """A call that is left open is working state, and each message about it is tied to the one before."""
@@ -170,8 +172,7 @@ class TextIndex(text_index.TextIndex):
                 survey.traits | traits,
             )
             if rank >= h.STATEMENT or traits & h.CUED:
-                survey.rule = tuple(rule_terms(words))
-                survey.joins.update([b"r" + term for term in survey.rule])
+                survey.rule = rule_terms(words)
                 survey.joins.update([_EVERY_RULE] if traits & h.CUED else [])
         elif any(block.kind == "media" and block.trust == "user" for block in reading.blocks):
             survey.words, survey.rank = survey.words or " ", max(survey.rank, h.ONE_OFF)
@@ -311,41 +312,32 @@ class TextIndex(text_index.TextIndex):
         read = (n for each in folders for n in self.along(_trail("read", each, file)) if n >= written)
         return [*read, *[written] * (written >= 0)]
 
-    def rules_sharing(self, words: Iterable[bytes], least: int, most: int = Index.newest) -> list[int]:
-        """The rules that hold at least so many of some terms, the newest first."""
-        found = self.trails.sharing([b"r" + term for term in words], least, most)
-        return sorted(filter(self._state.known, found), reverse=True)
+    def rules_sharing(self, words: Iterable[bytes], least: int, most: int = Index.newest) -> dict[int, int]:
+        """The rules that hold at least so many of some terms, the newest first, each with how many it holds."""
+        found = self._rule_index.sharing(words, least, most)
+        return {number: found[number] for number in sorted(filter(self._state.known, found), reverse=True)}
 
     def words_of(self, number: int) -> str:
         reading = self._texts.reading(number)
         return speech.persons_part(reading.text("user")) if reading else ""
 
-    def _keep_rule(self, number: int, rule: tuple[bytes, ...]) -> None:
-        if len(self._rule_terms) >= _CACHED_RULES:
-            self._rule_terms = dict(sorted(self._rule_terms.items())[_CACHED_RULES // 2 :])
-        self._rule_terms[number] = rule
-
-    def _is_about(self, words: set[bytes], number: int) -> bool:
-        """Whether some terms hold at least half of a rule's."""
-        if number not in self._rule_terms:
-            self._keep_rule(number, tuple(rule_terms(self.words_of(number))))
-        rule = self._rule_terms[number]
-        return 2 * len(words.intersection(rule)) >= len(rule)
-
     def _rules_changed(self, text: str) -> list[int]:
-        """Those that one sentence is mostly about. A lift that names none may mean the last ones stated."""
+        """Those that share half of their terms, and half of its own, with one sentence.
+
+        A lift needs only two terms in common, and one that names no rule may mean the last ones stated.
+        """
         lifts = speech.lifts(text)
         if not (lifts or len(text) <= 5 * _BRIEF):
             return []
         said = [terms(sentence) - _CUE_TERMS for sentence in dict.fromkeys(statements(text))][:64]
         found: list[int] = []
         for words in said:
-            near = self.rules_sharing(words, 2 if lifts else max(2, (len(words) + 1) // 2))[:_RULES_COMPARED]
-            found += (n for n in near if lifts or self._is_about(words, n))
+            near = self.rules_sharing(words, 2 if lifts else max(2, (len(words) + 1) // 2))
+            found += [n for n in islice(near, _RULES_COMPARED) if lifts or 2 * near[n] >= self._rule_sizes[n]]
         if found or not lifts:
             return found
         last = self.along(_EVERY_RULE, 4)[-2:]
-        named = self.rules_sharing(set[bytes]().union(*said), 1)[:2]
+        named = islice(self.rules_sharing(set[bytes]().union(*said), 1), 2)
         return [*named, *last[-1:], *(n for n in last if self.messages - n <= _NEAR)]
 
 
