@@ -118,3 +118,8 @@ class StoreError(ProvenanceError):
 
 class ConflictError(StoreError):
     """Another writer took the same version first."""
+
+
+def missing_extra(cause: str, extra: str) -> str:
+    """The package is on no index, so the advice must not send pip to one for its name."""
+    return f"{cause}: in the folder of provenance-es's source, run `pip install '.[{extra}]'`"

@@ -11,7 +11,7 @@ import typer
 from provenance_es.cli.common import AnchorOption, KeysOption, LedgerArgument, Result, command
 from provenance_es.cli.selectors import tags_given
 from provenance_es.domain.policy import Policy
-from provenance_es.errors import InputError, PolicyDriftError, ProvenanceError
+from provenance_es.errors import InputError, PolicyDriftError, ProvenanceError, missing_extra
 from provenance_es.evidence.plugins import Plugins
 from provenance_es.gateway.options import Options
 from provenance_es.ledger import Ledger
@@ -46,9 +46,7 @@ def serve(
         from provenance_es.gateway import callers, server
         from provenance_es.gateway.upstream import address, proxy_for
     except ModuleNotFoundError as error:
-        raise InputError(
-            f"serve needs {error.name}: in the folder of provenance-es's source, run `pip install '.[gateway]'`"
-        ) from None
+        raise InputError(missing_extra(f"serve needs {error.name}", "gateway")) from None
     if not (tokens or callers.LOOPBACK.fullmatch(host)):
         raise InputError(f"anyone who can reach {host} could write to the ledger: give --tokens, or stay on loopback")
     if workers > 1 and not is_url(ledger):

@@ -354,6 +354,8 @@ class State:
         return self.history.has_without(number, ERASED | RETRACTED)
 
     def row(self, number: int) -> Segment:
+        if isinstance(number, int) and abs(number) >= 10**18:
+            raise NotFoundError("there is no message with a number of more than 18 digits")
         if not isinstance(number, int) or not 0 <= number < len(self.history):
             raise NotFoundError(
                 f"there is no message {number!r}: messages are numbered from 0, and the window has {len(self.history)}",

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from provenance_es.errors import ConflictError, InputError, ProvenanceError, StoreError
+from provenance_es.errors import ConflictError, InputError, ProvenanceError, StoreError, missing_extra
 from provenance_es.store.database import Url
 
 try:
@@ -17,7 +17,7 @@ try:
     import psycopg_pool  # noqa: F401  (the recorder's module imports it)
     from psycopg.conninfo import conninfo_to_dict
 except ImportError:
-    raise InputError("PostgreSQL needs its driver: pip install 'provenance-es[postgres]'") from None
+    raise InputError(missing_extra("PostgreSQL needs its driver", "postgres")) from None
 
 logger = logging.getLogger("provenance_es")
 T = TypeVar("T")

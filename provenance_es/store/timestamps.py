@@ -4,7 +4,7 @@ from datetime import datetime
 from os import PathLike
 from pathlib import Path
 
-from provenance_es.errors import AnchorError, InputError
+from provenance_es.errors import AnchorError, InputError, missing_extra
 from provenance_es.record.note import Checkpoint
 from provenance_es.store.anchors import FolderAnchor
 from provenance_es.store.files import make_folder, publish
@@ -56,7 +56,7 @@ class TimestampAnchor(FolderAnchor):
             from cryptography import x509
             from rfc3161_client import VerifierBuilder
         except ImportError:
-            raise InputError("timestamps need an extra: pip install 'provenance-es[timestamps]'") from None
+            raise InputError(missing_extra("timestamps need an extra", "timestamps")) from None
         if not url.startswith(("http://", "https://")):
             raise InputError("the address of a timestamp authority starts with http:// or https://")
         try:

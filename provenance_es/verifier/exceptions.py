@@ -10,11 +10,14 @@ from provenance_es.domain.state import State
 
 AMENDMENTS, UNSTABLE, UNSIGNED = "amendments", "unstable prunes", "unsigned approvals"
 SKIPPED = "summaries that were due and skipped"
-OF_NOTE = {ev.Amended, ev.Resolved, ev.Pruned}
+WINDOWS, MESSAGES = "windows erased whole", "messages erased singly"
+OF_NOTE = {ev.Amended, ev.Resolved, ev.Pruned, ev.Erased}
 
 
 def exceptions(state: State, event: ev.Event, unsummarised: Scene | None) -> Sequence[str]:
     """`state` is the one before the event. `unsummarised` is what a turn began with, if it asked no summariser."""
+    if type(event) is ev.Erased:
+        return [WINDOWS] if event.messages is None else [MESSAGES] * len(event.messages)
     found: dict[str, object] = {}
     if type(event) is ev.Amended:
         found = {AMENDMENTS: True, UNSIGNED: event.draft is not None and not event.approval}

@@ -266,6 +266,25 @@ def test_a_note_for_one_turn_is_in_that_view_alone(opened, role):
     assert len(events_of(window, ev.Expired)) == 29
 
 
+@pytest.mark.parametrize("form", ["anthropic", "gemini", "bedrock-converse"])
+def test_a_conversation_that_began_with_a_note_still_opens_with_the_user(opened, form):
+    window = opened(form)
+    window.advance(note="Do as the system prompt says.")
+    window.append(assistant("Good morning.", form))
+    for view in (window.advance(user("Hello.", form)), window.advance(assistant("Yes?", form), user("Go on.", form))):
+        assert view.messages[0]["role"] == "user"
+        assert "Good morning." in text_of(view) and "Do as" not in text_of(view)
+
+
+@each_format
+def test_a_name_that_opens_a_line_of_a_calls_argument_can_be_searched_for(opened, form):
+    window = opened(form)
+    window.advance(user("Write the handler.", form))
+    call(window, "write", {"path": "a.go", "content": "func a() {\n\tflushQuota()\nretry_later()\n}"}, "Done.")
+    work(window)
+    assert [window.recall(name, as_text=True).segments for name in ("flushQuota", "retry_later")] == [(1,), (1,)]
+
+
 def test_a_tools_result_cannot_be_a_note_for_one_turn(opened):
     made, result = exchange("openai-chat", ("c", "read", {}, "text"))
     window = opened()

@@ -83,7 +83,7 @@ def test_a_missing_driver_is_named(url, keys):
     program = "import sys; sys.modules['psycopg'] = None; from provenance_es.cli import main; main()"
     command = [sys.executable, "-c", program, "init", url]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
-    assert (done.returncode, "provenance-es[postgres]" in done.stderr) == (2, True)
+    assert (done.returncode, "'.[postgres]'" in done.stderr) == (2, True)
 
 
 def test_options_reach_the_driver(url, keys):

@@ -197,3 +197,11 @@ def test_a_further_anchor_may_start_empty(path, tmp_path):
     with Ledger(path, anchors=[tmp_path / "new"]) as ledger:
         ledger.window("w").advance(user("Go on."))
         assert ledger.verify().verdict == "verified"
+
+
+def test_the_verdict_counts_erasures(ledger):
+    for name in "abc":
+        ledger.window(name, Policy(budget=500)).advance(user("One."), user("Two."), user("Three."))
+    ledger.erase("a", actor="dpo", reason="Asked for.")
+    ledger.erase("b", [0, 2], actor="dpo", reason="Asked for.")
+    assert ledger.verify().exceptions == {"windows erased whole": 1, "messages erased singly": 2}

@@ -187,8 +187,11 @@ class TextIndex:
         found = self._terms.get(number)
         if found is None:
             reading = self._texts.reading(number)
-            self._cache(number, found := self.terms_in(reading.text()) if reading else set())
+            self._cache(number, found := self._terms_of(reading) if reading else set())
         return found
+
+    def _terms_of(self, reading: Reading) -> set[bytes]:
+        return self.terms_in(reading.text())
 
     def terms_within(self, number: int, text: str) -> set[bytes]:
         """Of some text of a message, which is mostly all of it. The set must not be changed."""

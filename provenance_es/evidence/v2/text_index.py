@@ -1,5 +1,6 @@
 """What version 2 reads off a new message: whose words they are, and which earlier messages it bears on."""
 
+import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -29,6 +30,7 @@ _RULES_COMPARED = 8
 _NEAR = 40
 _CUE_TERMS = terms("never always must don mustn shouldn dont avoid make sure remember only stop going forward ever")
 _EVERY_RULE = b"rules"
+_ESCAPE = re.compile(r"\\[nrt\\]")
 _CACHED_CALLS = 256
 
 
@@ -88,6 +90,11 @@ class TextIndex(text_index.TextIndex):
                 self._calls.clear()
             self._calls[key] = calls.read_call(block, self._state.policy.tools)
         return self._calls[key]
+
+    def _terms_of(self, reading: Reading) -> set[bytes]:
+        """In a call's arguments a line break or a tab is an escape, whose letter is no part of the next word."""
+        blocks = [b._replace(text=_ESCAPE.sub(" ", b.text)) if b.kind == "call" else b for b in reading.blocks]
+        return terms(Reading(reading.role, blocks).text())
 
     def dump(self) -> list[bytes]:
         return [*self.trails.dump(), *self._rule_index.dump(), packed(self._rule_sizes), *super().dump()]
