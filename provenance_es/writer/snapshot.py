@@ -1,6 +1,7 @@
 """Snapshots, for fast reopening. They are a cache: encrypted, authenticated, and never read by replay."""
 
 import hashlib
+import json
 import logging
 import sys
 from array import array
@@ -12,6 +13,7 @@ from typing import Annotated, Any, NamedTuple, get_args, get_origin, get_type_hi
 
 from pydantic import BaseModel, ConfigDict, TypeAdapter
 
+from provenance_es.domain.policy import Policy
 from provenance_es.domain.state import State
 from provenance_es.errors import CorruptLedgerError, ProvenanceError
 from provenance_es.evidence.v1.text_index import TextIndex
@@ -62,7 +64,9 @@ def pack(head: bytes, last_row: bytes, state: State, text_index: TextIndex) -> b
     sections = [
         head,
         last_row,
-        _adapter().dump_json((state,)),
+        # A policy is serialised in Python, and an interrupt in there would come out of this call as a ValueError.
+        _adapter().dump_json((state,), exclude={0: {"lineage"}}),
+        "\n".join(policy.canonical() for policy in state.lineage).encode(),
         *(table.tobytes() for table in state.arrays),
         _index_shape(text_index),
         *text_index.dump(),
@@ -87,8 +91,9 @@ class Saved(NamedTuple):
 def unpack(data: bytes) -> Saved:
     start = 1 + 8 * data[0]
     ends = accumulate(array("q", data[1:start]), initial=start)
-    head, last_row, fields, *sections = (data[first:last] for first, last in pairwise(ends))
+    head, last_row, fields, policies, *sections = (data[first:last] for first, last in pairwise(ends))
     (state,) = _adapter().validate_json(fields)
+    state.lineage = tuple(Policy(**json.loads(text)) for text in policies.split(b"\n"))
     for table, cells in zip(state.arrays, sections, strict=False):
         table.frombytes(cells)
     return Saved(head, last_row, state, sections[len(state.arrays) :])
