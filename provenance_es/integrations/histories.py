@@ -142,7 +142,7 @@ class _Follower:
 
 
 def _is_system(aggregate: Aggregate, number: int) -> bool:
-    return bool(aggregate.state.history.traits(number) & h.SYSTEM)
+    return bool(aggregate.state.history[number].traits & h.SYSTEM)
 
 
 def _holds_prompt(aggregate: Aggregate) -> bool:

@@ -91,7 +91,7 @@ class Mirror:
     def seen(self, number: int) -> _Seen:
         if number not in self._seen:
             message, attachment = self.stored(number)
-            traits = self._aggregate.state.history.traits(number)
+            traits = self._aggregate.state.history[number].traits
             own = not traits & h.ONCE and (message is None or self._codec.owns(traits, attachment))
             role = next(role for trait, role in _ROLES.items() if traits & trait)
             notes = attachment if self._codec.wrote(attachment) else {}
