@@ -14,6 +14,7 @@ from provenance_es.audit.catalogue import Catalogue
 from provenance_es.audit.catalogue.selection import Selection, When
 from provenance_es.audit.export import Bundle, Choice, export
 from provenance_es.audit.follow import Followed, Follower
+from provenance_es.audit.report import report_page
 from provenance_es.audit.verify import verify, verify_alone
 from provenance_es.domain.policy import Policy
 from provenance_es.errors import CorruptLedgerError, InputError, KeysError, LaterReleaseError, ProvenanceError
@@ -107,7 +108,7 @@ class Ledger:
         else:
             self._opened = self._serve(store)
             self._catalogue, self._follower = Catalogue(self._opened), Follower(store)
-            # Each `Window` keeps these alive, so this waits for the last of them, or for the program's end.
+            # Anchors a ledger that nobody closes, once it and all its `Window`s are gone, or at the program's end.
             weakref.finalize(self._opened, store.checkpointer.checkpoint_or_warn)
 
     @property
@@ -166,8 +167,8 @@ class Ledger:
 
     @property
     def catalogue(self) -> Catalogue:
-        """It serves the library's other modules, and may change in any release."""
-        _ = self._windows
+        """The cache that searches read. It serves the library's other modules, and may change in any release."""
+        _ = self._windows  # Raises if the ledger could not be opened.
         return self._catalogue
 
     def follow(self, after: int | None = None) -> Iterator[Followed]:
@@ -175,7 +176,7 @@ class Ledger:
 
         A ledger that was opened read-only sees a record only once a checkpoint covers it.
         """
-        _ = self._windows
+        _ = self._windows  # Raises if the ledger could not be opened.
         return self._follower.follow(0 if after is None else whole("after", after))
 
     def roll_out(self, old: Policy, new: Policy, *, actor: str, reason: str, approver: Signer | None = None) -> int:
@@ -191,8 +192,6 @@ class Ledger:
 
     def report(self, window: str | None = None, **options: Any) -> str:
         """Verifies the ledger, or one window, and draws it as one HTML page. It takes the options of `verify`."""
-        from provenance_es.audit.report import report_page
-
         return report_page(self._database.location, _id(window), **self._with_own(**options)).html
 
     def _with_own(self, keys: KeysGiven = None, anchors: AnchorsGiven = (), **options: Any) -> dict[str, Any]:

@@ -181,6 +181,7 @@ class Tools:
 
 
 def definition(format: str, name: str, description: str | None, schema: dict[str, Any]) -> Message:
+    """Any one tool, as a provider takes it."""
     return format_named(format).definitions([(name, description, schema)])[0]
 
 

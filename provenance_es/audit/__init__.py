@@ -1,1 +1,1 @@
-"""Reading the record: replay, verification, explanations, bundles and reports. Nothing here writes to it."""
+"""What people ask of a record: verify, find, follow, explain, export, report and what if. None changes a window."""

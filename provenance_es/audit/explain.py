@@ -201,8 +201,10 @@ def _claims(texts: Texts, summary: int) -> str:
 
 
 class _Teller:
+    """Is given a window's events in order, and words what each did to one message or summary."""
+
     def __init__(self, texts: Texts, number: int) -> None:
-        self._texts, self._state, self._number, self._key = (texts, texts.state, number, texts.state.key(number))
+        self._texts, self._state, self._number, self._key = texts, texts.state, number, texts.state.key(number)
         self._request: ev.Request | None = None
         self._requests: dict[int, ev.Request | None] = {}
         self._sent = self._placed = False
@@ -368,12 +370,10 @@ def missing_premise(state: State, records: Sequence[Record], number: int) -> Pre
         how = f"was {_verb(reason)} at turn {prune.turn} (event {version}): {REASONS[reason]}. Recall or pin it"
     elif expired:
         how = f"was a note for one turn, and has left (event {version}). Recall or pin it"
+    elif state.known(number):
+        how = "was left out by the observed pruner"
     else:
-        how = (
-            "was left out by the observed pruner"
-            if state.known(number)
-            else f"was erased or withdrawn (event {version})"
-        )
+        how = f"was erased or withdrawn (event {version})"
     denominator = prune.denominator if prune else ev.Denominator()
     return PremiseRemovedError(
         f"message {number} {how}",

@@ -16,6 +16,7 @@ from typing import Literal, get_args
 
 from provenance_es import limits
 from provenance_es.audit import calls_csv, decisions_csv
+from provenance_es.audit.report import render
 from provenance_es.audit.verify import verify_draft
 from provenance_es.domain import events as ev
 from provenance_es.domain.history import spans
@@ -38,7 +39,7 @@ Log = tuple[list[Leaf], Tree, Checkpoint | None]
 Choice = Literal["none", "conversation", "all"]
 Content = Literal["none", "some", "all"]
 _PAGE = 64
-# The most leaves that go into a bundle for the sake of a checkpoint that nobody gave.
+# A bundle proves itself complete up to its own checkpoint only if that takes at most this many entries of the log.
 _LONGEST_RUN = 100_000
 _README = """\
 This is a provenance-es bundle: a signed record of what a language model was handed, and of why.
@@ -82,8 +83,8 @@ class Extract:
 class _Writer:
     """Adds members to a zip file, and keeps their hashes."""
 
-    def __init__(self, path: Path) -> None:
-        self.path, self.files, self._size = path, dict[str, str](), 0
+    def __init__(self) -> None:
+        self.files, self._size = dict[str, str](), 0
 
     def add(self, archive: zipfile.ZipFile, name: str, chunks: Iterable[bytes]) -> None:
         entry = zipfile.ZipInfo(name, time.gmtime()[:6])
@@ -98,6 +99,7 @@ class _Writer:
 
 
 def _joined(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """Fewer and larger chunks, since each write to a zip file has a cost of its own."""
     buffer = bytearray()
     for chunk in chunks:
         buffer += chunk
@@ -123,7 +125,7 @@ def export(
     if out.exists() and not (out.suffix == ".zip" and out.is_file()):
         raise InputError(f"{out} exists, and only a .zip file is replaced: give another name")
     if not out.parent.is_dir():
-        raise InputError(f"there is no folder {out.parent}")
+        raise InputError(f"there is no folder {out.parent} to write the bundle in: create it")
 
     def extract(aggregate: Aggregate) -> Extract:
         state = aggregate.state
@@ -168,12 +170,10 @@ def _asides(event: ev.Event) -> list[ev.Piece | None]:
 def _write(
     store: Store, log: Log, extracts: Sequence[Extract], content: Content, out: Path, since: Sequence[Checkpoint]
 ) -> Bundle:
-    from provenance_es.audit.report import render
-
     checkpoint, chains, extends = _proofs(store, log, extracts, since)
     held, run = _run(log, chains, checkpoint, since)
     with staged(out) as temporary:
-        writer = _Writer(temporary)
+        writer = _Writer()
         with zipfile.ZipFile(temporary, "w") as archive:
             writer.add(archive, "README.txt", [_README.encode()])
             writer.add(archive, bundle.CHECKPOINT, [str(checkpoint).encode()])
@@ -206,7 +206,7 @@ def _write(
                 writer.add(archive, f"policies/{digest}.json", [policy.encode()])
             listing = manifest.model_copy(update={"files": writer.files}).model_dump_json(indent=1).encode()
             if len(listing) > limits.BUNDLE_INDEX_BYTES:
-                raise InputError(f"the manifest is past {limits.BUNDLE_INDEX_BYTES:,} bytes: export fewer windows")
+                raise InputError(f"a manifest holds at most {limits.BUNDLE_INDEX_BYTES:,} bytes: export fewer windows")
             signature = Note.sign(bundle.statement(listing), [store.keys.signer])
             writer.add(archive, bundle.MANIFEST, [listing])
             writer.add(archive, bundle.SIGNATURE, [str(signature).encode()])
@@ -217,7 +217,7 @@ def _write(
 def _proofs(
     store: Store, read: Log, extracts: Sequence[Extract], since: Sequence[Checkpoint]
 ) -> tuple[Checkpoint, tuple[Chain, ...], tuple[Consistency, ...]]:
-    """A chain's leaves are proved as of the checkpoint, each earlier one given, and each retirement of keys."""
+    """Proves each chain's last leaf in the newest checkpoint, in each of `since`, and wherever a key was retired."""
     log, tree, checkpoint = read
     if checkpoint is None:
         raise RefusedError("the ledger has no checkpoint yet: run `provenance-es checkpoint`")
@@ -231,7 +231,6 @@ def _proofs(
         if leaf.chain in heads and leaf.version <= heads[leaf.chain].version:
             logged[leaf.chain].append((index, leaf))
     sizes = {checkpoint.size, *(held.size for held in since), *store.keyring.succession.retired.values()}
-
     end = checkpoint.size
 
     def described(window: str | None, folder: str, head: Leaf, withheld: Iterable[int] = ()) -> Chain:
@@ -252,7 +251,10 @@ def _proofs(
 def _run(
     log: Log, chains: Sequence[Chain], own: Checkpoint, since: Sequence[Checkpoint]
 ) -> tuple[list[Checkpoint], list[bytes]]:
-    """The checkpoints that a reader may hold, and the log from each window's last leaf in each of them on."""
+    """The checkpoints that a reader may hold, and the lines of `log.tsv`.
+
+    Those show that no window has a later leaf in any of these checkpoints than the one that is proved.
+    """
 
     def start_for(held: Checkpoint) -> int:
         return min(max((e.index for e in chain.leaves if e.index < held.size), default=0) for chain in chains[1:])
@@ -276,7 +278,10 @@ def _evidence(store: Store, extract: Extract) -> Iterator[bytes]:
         if piece not in page:
             page = store.evidence(extract.window, piece, _PAGE)
         if piece not in page:
-            raise RefusedError(f"nothing was exported: evidence {piece} is missing, or was erased just now")
+            raise RefusedError(
+                f"nothing was exported, since evidence {piece} is missing or was erased just now: "
+                "export again, and if that fails run `provenance-es verify`"
+            )
         yield bundle.evidence_line(piece, page[piece])
 
 

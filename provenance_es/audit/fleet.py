@@ -53,7 +53,7 @@ def run_jobs(
 
 
 def _size(jobs: Sequence[Job]) -> int:
-    """As far as checkpoints tell."""
+    """The work in some jobs, in events, as far as checkpoints tell."""
     return sum(_WINDOW_EVENTS + (job.leaves[-1].version if job.leaves else 0) for job in jobs)
 
 
@@ -74,7 +74,7 @@ def _batches(work: Sequence[Job], jobs: int) -> list[list[Job]]:
 def _spread(
     check: Check, batches: list[list[Job]], executor: Executor, most: int, wary: bool
 ) -> Generator[tuple[int, Outcome], None, None]:
-    """Each batch's place with its outcome. The largest go first, `most` at a time."""
+    """Each batch's place with its outcome. The largest go first, `most` at a time. If `wary`, long silence ends it."""
     sizes = list(map(_size, batches))
     waiting = sorted(range(len(batches)), key=lambda place: (sizes[place], -place))
     running: dict[Future[Outcome], int] = {}

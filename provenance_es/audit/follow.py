@@ -12,7 +12,7 @@ from provenance_es.record.streams import EVENTS, LEDGER, LOG, marks_of
 from provenance_es.store.store import Store
 from provenance_es.writer.aggregate import Record, records_of
 
-# A position is the number of a leaf in the log, and below it the record's version in its window.
+# A position is the number of a leaf in the log times this, plus the record's version in its window.
 _VERSIONS = 2**28
 
 
@@ -82,7 +82,7 @@ class Follower:
         number = max(0, after // _VERSIONS - 1)
         for row in self._store.database.rows(LOG, number, size):
             if row.version != (number := number + 1):
-                raise CorruptLedgerError(f"row {number} of the log is missing")
+                raise CorruptLedgerError(f"row {number} of the log is missing: run `provenance-es verify`")
             for record in self._covered_by(Leaf.parse(row.data.partition(b"\n")[0])):
                 if (position := number * _VERSIONS + record.version) > after:
                     yield Followed(position, *record)
@@ -101,5 +101,8 @@ class Follower:
         start = Leaf.parse(marks[0].data) if marks else Leaf(leaf.chain, 0, store.genesis(stream))
         window, commits = stream.removeprefix(EVENTS), list(store.read(stream, *start[1:], leaf.version))
         if not commits or commits[-1].head != leaf.head:
-            raise CorruptLedgerError(f"the events of window {window!r} up to {leaf.version} are not those checkpointed")
+            raise CorruptLedgerError(
+                f"the events of window {window!r} up to {leaf.version} are not those checkpointed: "
+                "run `provenance-es verify`"
+            )
         return [record for commit in commits for record in records_of(window, commit)]

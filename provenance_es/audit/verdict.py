@@ -25,7 +25,7 @@ KINDS = {
     "acknowledgement": "acknowledgement",
     "note": "one-turn note",
     "reworded-prompt": "reworded system prompt",
-    "erased": "erased message",
+    "erased": "erased protected message",
 }
 ROUTINE = ("request", "acknowledgement", "note", "reworded-prompt", "erased")
 WAYS = {

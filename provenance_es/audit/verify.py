@@ -105,7 +105,7 @@ def _held(given: CheckpointsGiven, anchors: Iterable[Anchor]) -> Held:
             continue
         if checkpoint and checkpoint not in held.checkpoints:
             held.checkpoints.append(checkpoint)
-        # A folder that need not hold anything is the one beside the ledger, which nobody named.
+        # The only anchor that is not `required` is the ledger's own keys folder, which the reader did not give.
         if checkpoint and (not isinstance(anchor, FolderAnchor) or anchor.required):
             held.readers.append(checkpoint)
         if checkpoint and isinstance(anchor, TimestampAnchor):

@@ -78,7 +78,7 @@ def _tally(found: Found, actor: str, reason: str, dry_run: bool) -> Tally:
 
 
 def erase_all(ledger: Ledger, found: Found, actor: str, reason: str, dry_run: bool, idle: bool = False) -> Result:
-    """Windows that were selected for being `idle` are kept if they are no longer so, and a hold is no failure."""
+    """With `idle`, as for `expire`, a window that was written to meanwhile is kept, and a legal hold is no failure."""
     tally, store = _tally(found, actor, reason, dry_run), ledger.catalogue.store
     left = [entry for entry in found.entries if not entry.erased]
     tally.held, tally.already = [entry.window for entry in left if entry.held], len(found.entries) - len(left)
@@ -94,7 +94,7 @@ def erase_all(ledger: Ledger, found: Found, actor: str, reason: str, dry_run: bo
     if not idle:
         tally.require_a_match(found)
     purge = " Run `provenance-es purge` to take it out of PostgreSQL's files too." * is_url(store.database.location)
-    return tally.result("Erased", "Would erase", int(bool(tally.held) and not idle), REMAINS + purge)
+    return tally.result("Erased", "Would erase", 1 if tally.held and not idle else 0, REMAINS + purge)
 
 
 def hold_all(ledger: Ledger, found: Found, held: bool, actor: str, reason: str, dry_run: bool) -> Result:

@@ -11,7 +11,6 @@ from provenance_es.cli.common import AnchorOption, KeysOption, LedgerArgument, R
 from provenance_es.cli.policy import ApproverOption, signer_in
 from provenance_es.cli.selectors import search
 from provenance_es.domain import events as ev
-from provenance_es.domain.state import POLICY_TEXT
 from provenance_es.errors import InputError
 from provenance_es.evidence.claims import name_of
 from provenance_es.ledger import Ledger
@@ -59,17 +58,13 @@ def escalations(
     return Result(data, f"Escalation {numbers[0]} of window {window!r} is {verb}. Still open there: {left}.")
 
 
-def _name(key: int) -> int | str:
-    return "policy" if key == POLICY_TEXT else name_of(key)
-
-
 def _open_in(window: Window) -> Iterator[dict[str, Any]]:
     waiting = window.escalations()
     for record in window.records() if waiting else ():
         if event := waiting.get(record.version):
             subjects: dict[str, list[int | str]] = {}
             for key, kind in event.subjects:
-                subjects.setdefault(kind, []).append(_name(key))
+                subjects.setdefault(kind, []).append(name_of(key))
             place = {"window": window.id, "escalation": record.version, "at": record.at.isoformat()}
             proposal = event.request and _proposal(window, event.request)
             yield {**place, "actor": record.actor, "cause": event.cause, "subjects": subjects, "proposal": proposal}
@@ -77,7 +72,7 @@ def _open_in(window: Window) -> Iterator[dict[str, Any]]:
 
 def _proposal(window: Window, request: ev.Request) -> dict[str, Any]:
     """All that approving would carry out."""
-    named = {action: list(map(_name, getattr(request, action))) for action in ("drop", "keep", "summarise")}
+    named = {action: list(map(name_of, getattr(request, action))) for action in ("drop", "keep", "summarise")}
     said = request.said and window.evidence(request.said)
     return {**named, "reason": request.reason and window.evidence(request.reason), "summary": said and "\n".join(said)}
 

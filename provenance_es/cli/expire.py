@@ -1,4 +1,4 @@
-"""`expire`."""
+"""`expire`: erases the windows that have been idle for too long."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""`export`."""
+"""`export`: writes windows as a signed bundle."""
 
 from pathlib import Path
 from typing import Annotated, cast

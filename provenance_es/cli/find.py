@@ -1,4 +1,4 @@
-"""`find`."""
+"""`find`: lists the windows that match some selectors."""
 
 from provenance_es.audit.catalogue.selection import Selection
 from provenance_es.cli.common import KeysOption, LedgerArgument, Result, command

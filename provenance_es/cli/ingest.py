@@ -13,6 +13,7 @@ import typer
 
 from provenance_es import limits
 from provenance_es.audit.compactions import compactions
+from provenance_es.audit.rehearsal import Rehearsal
 from provenance_es.cli.common import AnchorOption, KeysOption, Result, command, counted, progress, some
 from provenance_es.cli.compactions import described
 from provenance_es.cli.selectors import tags_given
@@ -52,7 +53,7 @@ def ingest(
     format: Annotated[str | None, typer.Option(help=f"{', '.join(FORMATS)}. Told from the content.")] = None,
     observe: Annotated[bool, typer.Option("--observe", help="Prune nothing: list what FILE's pruner lost.")] = False,
     final_turn: Annotated[bool, typer.Option("--final-turn", help="Take a turn for an unanswered ending.")] = False,
-    tag: Annotated[list[str] | None, typer.Option(metavar="K=V", help="A tag for each window. Repeatable.")] = None,
+    tag: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="Tags each window. Repeatable.")] = None,
     actor: Annotated[str | None, typer.Option(help="Who does this. It is recorded, and public.")] = None,
     keys: KeysOption = None,
     anchor: AnchorOption = None,
@@ -109,7 +110,7 @@ def _read_in_a_folder(path: Path, suffix: str) -> Log:
 
 @dataclass
 class _Run:
-    """The ledger is opened to write, and so created, only when there is something to store."""
+    """One run of `ingest`. The ledger is opened to write, and so created, only when there is something to store."""
 
     stack: ExitStack
     ledger: str
@@ -288,9 +289,10 @@ def _listed(skipped: Counter[str]) -> str:
 
 
 def _require_room(policy: Policy, form: Format, given: Session, final_turn: bool) -> None:
-    """A window keeps its policy, so none is created whose pins would overflow. A close case is rehearsed."""
-    from provenance_es.audit.rehearsal import Rehearsal
+    """Refuses a budget that the pinned text would overflow, before a window is created that would keep that budget.
 
+    Where an estimate cannot rule that out, the conversation is first played in memory.
+    """
     meter = Meter(form, Plugins().counter(policy.counter, READERS[policy.version].counters))
     pins = [said.message for said in given.said if said.message.get("role") in ("system", "developer")]
     frames = {dumps([each.system, each.tools, policy.instructions]) for each in given.script(False, True)}

@@ -37,6 +37,8 @@ from provenance_es.store.timestamps import TimestampAnchor
 from provenance_es.store.whereabouts import AnchorGiven, resolved, saved_keys
 from provenance_es.writer.tags import without_values
 
+NewKeysOption = Annotated[str | None, typer.Option(help="New keys that you have saved: a folder, or env:NAME.")]
+
 
 @command()
 def checkpoint(
@@ -97,7 +99,7 @@ def recover(
 def rotate(
     ledger: LedgerArgument,
     actor: ActorOption,
-    to: Annotated[str | None, typer.Option(help="New keys that you have saved: a folder, or env:NAME.")] = None,
+    to: NewKeysOption = None,
     anchor: AnchorOption = None,
     keys: KeysOption = None,
 ) -> Result:
@@ -113,7 +115,7 @@ def rotate(
 def rekey(
     ledger: LedgerArgument,
     actor: ActorOption,
-    to: Annotated[str | None, typer.Option(help="New keys that you have saved: a folder, or env:NAME.")] = None,
+    to: NewKeysOption = None,
     anchor: AnchorOption = None,
     keys: KeysOption = None,
 ) -> Result:

@@ -1,4 +1,4 @@
-"""`order`."""
+"""`order`: lists the prunes whose order mattered."""
 
 from provenance_es.cli.common import KeysOption, LedgerArgument, Result, WindowArgument, command, counted, opened, table
 from provenance_es.evidence.claims import name_of

@@ -151,11 +151,12 @@ def roll_out(
     with Ledger(ledger, keys, anchors=anchor or (), create=False) as store:
         number = store.roll_out(before, after, actor=actor, reason=reason, approver=signer)
     after, signed = after.under(before.version), str(signer.key) if signer else None
+    # If OLD names no version, the two may differ only for the windows that are still under version 1.
     changes = before.diff(after) or before.under(1).diff(after)
     lines = [
         f"Roll-out {number} is recorded. Each window of {old} is amended when it is next opened with {new}.",
         _changes(changes),
-        f"Signed by {signed}." if signed else "The actor is asserted, not authenticated.",
+        _authority(signed),
     ]
     return Result({"roll_out": number, "changes": _listed(changes), "approver": signed}, "\n".join(lines))
 
@@ -175,7 +176,7 @@ def keygen(
     """Make an approver's key, and print the public half for a policy's `approvers`."""
     signer = LocalSigner(name)
     if not out.parent.is_dir():
-        raise InputError(f"there is no folder {out.parent}")
+        raise InputError(f"there is no folder {out.parent} to write the key in: create it")
     if not publish(out, f"{signer.export()}\n"):
         raise InputError(f"{out} exists, and a key is never overwritten: name another file")
     return Result({"key": str(signer.key), "file": str(out)}, str(signer.key))
@@ -211,10 +212,14 @@ def _changes(changes: Changes, indent: str = "  ") -> str:
     return table([(name, f"{old} -> {new}") for name, old, new in changes], indent)
 
 
+def _authority(approver: str | None) -> str:
+    return f"Signed by {approver}." if approver else "The actor is asserted, not authenticated."
+
+
 def _amended(window: str, event: ev.Amended) -> Result:
-    new, signed = Policy(**json.loads(event.policy)).hash, event.approval and event.approval[0]
+    new, signed = Policy(**json.loads(event.policy)).hash, event.approval[0] if event.approval else None
     data = {"window": window, "hash": new, "parent": event.parent, "changes": _listed(event.diff), "approver": signed}
-    authority = f"Signed by {signed}." if signed else "The actor is asserted, not authenticated."
+    authority = _authority(signed)
     return Result(data, f"Window {window!r} is now pinned to policy {new}.\n{_changes(event.diff)}\n{authority}")
 
 

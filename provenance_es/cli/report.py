@@ -1,4 +1,4 @@
-"""`report`."""
+"""`report`: verifies a record, and draws it as one HTML page."""
 
 from contextlib import closing, suppress
 from pathlib import Path

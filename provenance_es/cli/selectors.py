@@ -55,7 +55,7 @@ def selecting(*policy_flags: str) -> Callable[[Command], Command]:
 def _selection(
     tag: list[str] | None, since: str | None, until: str | None, pinned: str | None, lost: bool, held: bool
 ) -> Selection | None:
-    """An empty value, as from a variable that was not set, is an error and never "any"."""
+    """An empty value, as from a shell variable that was not set, is an error: it must never select every window."""
     if not (tag or lost or held) and since is until is pinned is None:
         return None
     if pinned == "":

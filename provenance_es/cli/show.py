@@ -84,7 +84,7 @@ def explain(
 
 
 def _listed_facts(ledger: Ledger, entry: Entry) -> dict[str, Any]:
-    """A checkpoint changes what is unanchored, and is no change to the window."""
+    """An entry's facts. Its count of unanchored tokens may be out of date, since a checkpoint renews no entry."""
     if not entry.facts["unanchored"]:
         return entry.facts
     mark = ledger.catalogue.store.log.mark(EVENTS + entry.window)

@@ -1,4 +1,4 @@
-"""`whatif`."""
+"""`whatif`: tries another policy on a recorded conversation."""
 
 from collections.abc import Iterable
 from dataclasses import asdict

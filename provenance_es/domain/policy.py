@@ -43,7 +43,7 @@ def _whole(value: Any) -> Any:
 
 
 class _Table(dict[str, int]):
-    """A policy never changes under its hash, and so its one table cannot either."""
+    """The costs by tool, as a dict that cannot be changed, since a policy is known by its hash."""
 
     def _refuse(self, *arguments: Any, **options: Any) -> Any:
         raise InvalidPolicyError("a policy cannot be changed in place: use Policy.changed")
@@ -244,10 +244,12 @@ class Policy(_Section):
                 text = file.read(_LARGEST_FILE + 1)
             if len(text) > _LARGEST_FILE:
                 raise ValueError(f"it is longer than {_LARGEST_FILE:,} characters")
+            if not text.strip():
+                raise ValueError("it is empty, and a budget must be given")
             is_json = text.lstrip().startswith("{") or Path(path).suffix.lower() == ".json"
             fields = json.loads(text, object_pairs_hook=_no_repeats) if is_json else tomllib.loads(text)
             if not isinstance(fields, dict):
-                raise ValueError(f"expected an object, not {type(fields).__name__}")
+                raise ValueError(f"expected an object with a budget, not {type(fields).__name__}")
             return cls(**fields)
         except OSError as error:
             cause = error.strerror
@@ -264,7 +266,7 @@ class Policy(_Section):
 
     @model_serializer(mode="wrap")
     def _own_fields(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        """A field of a later version must not reach the stored text, which the pinned hash is of."""
+        """Leaves out the fields of later versions, which would change the stored text and so the policy's hash."""
         fields: dict[str, Any] = dump(self)
         for section, _, name in (each.rpartition(".") for each in _too_new(fields, self.version)):
             del (fields[section] if section else fields)[name]
@@ -282,7 +284,7 @@ class Policy(_Section):
         return type(self)(*unnamed, **_merged(chosen, fields))
 
     def under(self, version: int) -> Self:
-        """A policy that names no version, read as one of this version if it can be. Any other is itself."""
+        """This policy as one of `version`. It stays as it is if it names a version, or has a field that one lacks."""
         chosen = self.model_dump(mode="json", exclude_unset=True)
         return self if "version" in chosen or _too_new(chosen, version) else type(self)(**chosen, version=version)
 
@@ -337,7 +339,8 @@ def _cause(problem: Mapping[str, Any]) -> str:
     if problem["type"] == "missing":
         return f"{name} must be given"
     if problem["type"] != "extra_forbidden":
-        return f"{name}: {_EXPECTED.get(problem['type']) or problem['msg'].removeprefix('Value error, ')}"
+        said = problem["msg"].removeprefix("Value error, ").replace("Input should", "it must")
+        return f"{name}: {_EXPECTED.get(problem['type'], said)}"
     known = [*Policy.model_fields, *dict(_flat(Policy(budget=1).model_dump(mode="json")))]
     # In TOML, a key typed below a section's heading falls into that section.
     near = [each for each in known if each.split(".")[-1] == problem["loc"][-1]] or get_close_matches(name, known, 1)

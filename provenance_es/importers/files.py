@@ -46,7 +46,7 @@ def load(stream: IO[bytes]) -> Values:
         try:
             data = _whole(gzip.GzipFile(fileobj=io.BytesIO(data)))
         except (OSError, EOFError, zlib.error):
-            raise InputError("its gzip data is damaged or cut short") from None
+            raise InputError("its gzip data is damaged or cut short: copy the file again") from None
     return parse(data)
 
 
@@ -60,11 +60,11 @@ def _whole(stream: IO[bytes] | gzip.GzipFile) -> bytearray:
 
 def _require_within_limit(size: int) -> None:
     if size > LARGEST:
-        raise InputError(f"it is larger than the limit of {LARGEST:,} bytes")
+        raise InputError(f"it is larger than the limit of {LARGEST:,} bytes: split it")
 
 
 def parse(data: bytes | bytearray) -> Values:
-    """Takes JSON values in a row."""
+    """Reads one JSON value, or several in a row, as in JSON Lines."""
     for opening, kind in _OPENINGS.items():
         if data.startswith(opening):
             raise ForeignFileError(f"it seems to be {kind}")

@@ -67,7 +67,9 @@ def decoded(value: Any) -> Any:
 def _exchange(place: str, span: dict[str, Any], fields: dict[str, Any], skipped: Skipped) -> Exchange:
     given, replies = (decoded(fields.get(f"gen_ai.{side}.messages") or []) for side in ("input", "output"))
     if isinstance(given, str) or isinstance(replies, str):
-        raise InputError(f"{place}the messages are cut short: raise OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT")
+        raise InputError(
+            f"{place}the messages are not JSON. If they are cut short, raise OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT"
+        )
     system, tools = (decoded(fields.get(f"gen_ai.{name}")) for name in ("system_instructions", "tool.definitions"))
     opening = [
         {"role": "system", "parts": [{"type": "text", "content": system}] if isinstance(system, str) else system}

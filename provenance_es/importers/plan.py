@@ -41,7 +41,7 @@ class Job:
         items = [(said.place, said.message) for said in self.session.said]
         given = transcript.validated(Request("", items, {}), form)
         if len(given.messages) != len(items):
-            raise InvalidMessageError("it has a whole response where a message should be")
+            raise InvalidMessageError("it has a whole response where a message should be: give the response's message")
         for said in self.session.said:
             try:
                 jsontext.encode(said.claims)

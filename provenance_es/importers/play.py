@@ -69,7 +69,7 @@ def _require_mode(window: Window, observe: bool) -> None:
 
 
 class Player:
-    """Keys name places, so two runs at once write each commit once."""
+    """Each write has an idempotency key made of its place in the log, so two runs at once store it only once."""
 
     def __init__(self, window: Window, observe: bool, actor: str | None, source: str | None = None) -> None:
         _require_mode(window, observe)
@@ -115,6 +115,7 @@ class Player:
             raise _diverges(self.window, path[shared].place)
 
     def _rest_of_a_list(self, stops: list[Stop]) -> list[Stop]:
+        """The stops that are left to play in a bare list of messages, which can only have grown at its end."""
         held, path = self.past.held, stops[-1].at.path()
         self._require_same(held, path)
         self.held = list(path[: len(held)])
@@ -147,7 +148,7 @@ class Player:
         return ahead[best:]
 
     def _news(self, at: Position) -> list[Said]:
-        """Withdraws what is no part of a position's conversation, and gives what it has in addition."""
+        """Rewinds the window to where it parts from the conversation at `at`, and gives the messages to append."""
         held, said = self.held, at.tip
         while said and not (said.depth <= len(held) and held[said.depth - 1] is said):
             said = said.parent
@@ -172,7 +173,7 @@ class Player:
                 window.append(entries, actor=actor, key=f"ingest rest {place}")
             return
         turn = len(self.past.turns)
-        # None would leave the last turn's in place, as a bare list of messages means to.
+        # None keeps the last turn's system prompt and tools. That suits a bare list, but in a log None means none.
         system, tools = (stop.system, stop.tools) if plain else (stop.system or "", stop.tools or [])
         if self.observe:
             kept = (said.depth - 1 if said.depth else said.message for said in at.kept)

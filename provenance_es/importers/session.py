@@ -57,7 +57,10 @@ class Position(NamedTuple):
 
 
 class Stop(NamedTuple):
-    """A `turn` is a call of the model, and a `guess` one that a logged request only implies. An `end` ends a branch."""
+    """A point at which the window must act.
+
+    A `turn` is a call of the model, and a `guess` is a call that a logged request only implies. An `end` ends a branch.
+    """
 
     kind: Literal["turn", "guess", "end"]
     at: Position
@@ -122,7 +125,7 @@ class Session:
             self._last = self.at.tip
 
     def script(self, observe: bool, final_turn: bool) -> list[Stop]:
-        """The stops to play. A guess is no evidence of what another pruner sent."""
+        """The stops to play. To `observe`, guesses are left out, since nothing shows what the pruner sent for them."""
         stops = [stop for stop in self.stops if not (observe and stop.kind == "guess")]
         tip, taken = self.at.tip, bool(stops) and stops[-1].at == self.at
         if final_turn and tip and not taken and (not tip.reply or (observe and self.ends_compacted)):

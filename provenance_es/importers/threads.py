@@ -44,7 +44,7 @@ def _key(reading: Reading) -> str:
 
 
 def _said(block: Block) -> str:
-    """An id that a provider made stands in one conversation only, and is marked with a NUL."""
+    """A block's part of a key. A NUL marks a call's id that a provider made, which only one conversation can have."""
     if block.kind not in ("call", "result"):
         return f"{block.text.strip()}{block.cost or ''}"
     unique = len(block.call) >= _SHORTEST_ID and block.call != block.name
@@ -89,6 +89,8 @@ class _Call:
 
 
 class _Thread:
+    """One conversation, as it is put together from its calls."""
+
     def __init__(self, call: _Call, taken: set[str]) -> None:
         exchange = call.exchange
         self.conversation, self.trace = exchange.conversation, exchange.trace

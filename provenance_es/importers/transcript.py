@@ -154,7 +154,7 @@ def detect(requests: Sequence[Request]) -> str | None:
                 found.setdefault(name, f"{place} has {sign}")
     if len(found) > 1:
         signs = " and ".join(f"{name} ({sign})" for name, sign in found.items())
-        raise InputError(f"the format is ambiguous: it has signs of {signs}. Name the format")
+        raise InputError(f"the format is ambiguous: it has signs of {signs}. Name it with --format")
     return next(iter(found), None)
 
 

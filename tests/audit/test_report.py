@@ -6,7 +6,7 @@ import zipfile
 
 import pytest
 
-from provenance_es import Ledger, NotFoundError, Policy, report_page, verify
+from provenance_es import Ledger, Policy, report_page, verify
 from provenance_es.audit.report import render
 from provenance_es.audit.source import open_source
 from tests.support.command import run
@@ -77,11 +77,9 @@ def test_erased_text_is_in_no_page(claim):
 def test_a_bundled_page_gives_no_verdict_no_key_and_nothing_of_other_windows(claim):
     with editing(claim) as db:
         db.execute("DELETE FROM stored_events WHERE originator_id = 'w/neighbour-77' AND originator_version = 2")
-    report = verify(claim)
+    report = verify(claim, WINDOW)
     with open_source(claim) as (source, origin):
-        html, again = (render(source, origin, report, [WINDOW], bundled=True) for _ in range(2))
-        with pytest.raises(NotFoundError):
-            render(source, origin, report, ["claim-1"])
+        html, again = (render(source, origin, report, bundled=True) for _ in range(2))
     assert html == again
     assert "cannot vouch for it" in html
     assert [text for text in ("Verified", "neighbour-77", report.keys[0].split("+")[1]) if text in html] == []

@@ -115,6 +115,20 @@ def test_the_manual_gives_every_field_with_its_default():
     }.items() <= actual.items()
 
 
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (" ", "it is empty"),
+        ('budget = 9\nhalt_on = "load-bearing"', "halt_on: give a list"),
+        ("budget = 9\nfloor = 2.0", "floor: it must be less than or equal to 1"),
+    ],
+)
+def test_a_slip_in_a_file_is_named_in_the_files_own_terms(text, cause, tmp_path):
+    (tmp_path / "policy.toml").write_text(text)
+    with pytest.raises(InvalidPolicyError, match=cause):
+        Policy.load(tmp_path / "policy.toml")
+
+
 @pytest.mark.parametrize("call", [Policy, Policy.strict, Policy(budget=1).changed, Policy.load, Policy(budget=1).diff])
 @pytest.mark.parametrize("given", [8000, {"budget": 8000}, None])
 def test_a_value_without_its_name_is_told_how_to_be_given(call, given):

@@ -41,7 +41,7 @@ class Found(NamedTuple):
         for window, error in self.unreadable.items():
             others = f" and {len(self.unreadable) - 1:,} more" * (len(self.unreadable) > 1)
             raise type(error)(
-                f"window {window!r}{others} cannot be read, so the answer might be short: {error}",
+                f"window {window!r}{others} cannot be read, so a match may be missing: {error}",
                 found=[entry.window for entry in self.entries],
                 unreadable=list(self.unreadable),
             )
@@ -100,7 +100,7 @@ class Catalogue:
         return self._pages.read([ROOT]).get(ROOT) or None
 
     def _book(self, root: bytes | None) -> Book:
-        """What is in memory is dropped if it was laid over another book."""
+        """The stored catalogue. If it is not the one that the entries in memory add to, those are dropped."""
         self.store.keyring.follow()
         book = Book(self._pages, self.store.keys.cipher, f"{self.store.origin}\n{_SHAPE}", root)
         if (basis := (root, self._pages.epoch())) != self._basis:
@@ -133,7 +133,8 @@ class Catalogue:
 
     def _search(self, book: Book, asked: Selection) -> Found:
         tags = tag_terms(self.store.keys, asked.tags)
-        # Each is some terms under which all the matches are listed, and the least time that they have there.
+        # Each way to find the matches is some index terms that list them all, and the earliest time to take from those.
+        # The way with the fewest bytes to read is chosen.
         ways = [([term], 0) for term in (*tags, *["held"] * bool(asked.held), *["escalated"] * bool(asked.escalated))]
         ways += [(list(map(policy_term, asked.policies)), 0)] if asked.policies else []
         if asked.lost or asked.since > 0 or not ways:

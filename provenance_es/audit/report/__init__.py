@@ -15,7 +15,7 @@ from provenance_es.audit.report.chronicle import Chronicle
 from provenance_es.audit.report.outline import Outline, evidence, records
 from provenance_es.audit.source import open_source
 from provenance_es.audit.verify import verify
-from provenance_es.errors import CorruptLedgerError, InputError, LaterReleaseError, NotFoundError
+from provenance_es.errors import CorruptLedgerError, InputError, LaterReleaseError
 from provenance_es.record.note import Checkpoint
 from provenance_es.record.signing import b64
 from provenance_es.store.whereabouts import KeysGiven
@@ -54,7 +54,7 @@ def report_page(
     report = verify(location, window, keys=keys, **options)
     try:
         with open_source(location, keys) as (source, origin):
-            rows, details = _gather(source, origin, report, list(report.windows), text, megabytes)
+            rows, details = _gather(source, origin, report, text, megabytes)
     except (CorruptLedgerError, LaterReleaseError):
         if report.verdict == "verified":
             raise
@@ -65,39 +65,25 @@ def report_page(
     return page
 
 
-def render(
-    source: Source,
-    origin: str,
-    report: Report,
-    windows: Sequence[str] | None = None,
-    *,
-    bundled: bool = False,
-    text: bool = True,
-) -> str:
-    """The page, in ASCII, for some of the windows that a report covers, each up to the version that was checked.
+def render(source: Source, origin: str, report: Report, *, bundled: bool = False, text: bool = True) -> str:
+    """The page, in ASCII, for the windows that a report covers, each up to the version that was checked.
 
     Evidence that the source does not give is drawn as withheld. A `bundled` page travels with the record that
     it draws, so it gives no verdict and says nothing of the ledger at large.
     """
-    chosen = list(report.windows if windows is None else windows)
-    for window in chosen:
-        if window not in report.windows:
-            raise NotFoundError(f"the verification does not cover window {window!r}", window=window)
-    return _page(report, *_gather(source, origin, report, chosen, text, MEGABYTES), text=text, bundled=bundled)
+    return _page(report, *_gather(source, origin, report, text, MEGABYTES), text=text, bundled=bundled)
 
 
-def _gather(
-    source: Source, origin: str, report: Report, windows: Sequence[str], text: bool, megabytes: float
-) -> tuple[list[Row], list[str]]:
+def _gather(source: Source, origin: str, report: Report, text: bool, megabytes: float) -> tuple[list[Row], list[str]]:
     """A row for each window, the gravest first, and the whole of as many as fit, in that order and as JSON."""
 
     def chronicle(window: str) -> Chronicle:
         return Chronicle().read(records(source, origin, window, report.windows[window]))
 
     # A window on its own is sure to be held in full, so one fold serves for its row too.
-    only = chronicle(windows[0]) if len(windows) == 1 else None
+    only = chronicle(*report.windows) if len(report.windows) == 1 else None
     faulty, rows = {finding.window for finding in report.findings}, []
-    for window in windows:
+    for window in report.windows:
         outline = only or Outline().read(records(source, origin, window, report.windows[window]))
         row = outline.row(window, evidence(source, origin, window, text))
         broken = window in faulty or None in faulty
@@ -118,7 +104,7 @@ def _concern(row: Row) -> tuple[int, ...]:
 
 
 def _page(report: Report, rows: list[Row], details: list[str], *, text: bool, bundled: bool) -> str:
-    # Imported here, so that a process which only writes windows never loads it.
+    # Imported here, so that a process that only writes windows never loads it.
     import jinja2
 
     folder = files(__name__) / "page"

@@ -8,7 +8,7 @@ from provenance_es.audit.report.lives import Lives
 from provenance_es.domain import events as ev
 from provenance_es.domain import history as h
 from provenance_es.domain.observe import left_out
-from provenance_es.domain.state import POLICY_TEXT, State
+from provenance_es.domain.state import State
 from provenance_es.evidence.claims import name_of
 from provenance_es.writer.aggregate import Record
 
@@ -22,7 +22,7 @@ _ROUTINE = (
 
 
 def _names(keys: Iterable[int]) -> list[int | str]:
-    return ["policy" if key == POLICY_TEXT else name_of(key) for key in keys]
+    return list(map(name_of, keys))
 
 
 class Acts:
