@@ -7,7 +7,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 # The commit that released each version of the policy.
-COMMITS = {1: "a07af82", 2: "e8b27f1"}
+COMMITS = {1: "a07af82", 2: "c572b50"}
 
 
 def extract(version, folder):
