@@ -107,6 +107,13 @@ class History:
         """Whether there is such a message, and it lacks all of some traits."""
         return 0 <= number * WIDTH < len(self.cells) and not self.cells[number * WIDTH + _TRAITS] & traits
 
+    def lasting_before(self, segment: Segment) -> int:
+        """The last message before a segment that is no note for one turn, or -1."""
+        before = segment.prev
+        while before >= 0 and self.traits(before) & ONCE:
+            before = self[before].prev
+        return before
+
     def segment(self, number: int) -> Segment:
         """The whole segment that a message is in."""
         cells = self.cells

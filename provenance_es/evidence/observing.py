@@ -13,6 +13,7 @@ from provenance_es.domain.state import ADDED, WHOLE
 from provenance_es.evidence import intake
 from provenance_es.evidence.intake import Prepared
 from provenance_es.evidence.needles import Needles
+from provenance_es.evidence.texts import Texts
 from provenance_es.evidence.v1.reader import Reader
 from provenance_es.jsontext import Message
 
@@ -30,10 +31,7 @@ def record(reader: Reader, request: Sequence[Prepared], complete: bool) -> Decis
     first = len(state.history)
     yield from intake.append(reader, request[start:])
     numbers[start:] = range(first, len(state.history))
-    own: dict[str, list[int]] = {}
-    for slot in state.slots.values():
-        if slot.kind == ADDED and (stored := texts.get(slot.piece)):
-            own.setdefault(jsontext.canonical(stored[0]), []).append(key_of_piece(slot.piece))
+    own = own_messages(texts)
     returned = _Returned(reader, numbers)
     for place in reversed(range(start)):
         if numbers[place] is None:
@@ -43,6 +41,15 @@ def record(reader: Reader, request: Sequence[Prepared], complete: bool) -> Decis
     added = additions(reader, [p.message for p, n in zip(request, numbers, strict=True) if n is None], present)
     keys = (each.text.key for each in added)
     yield from observe.observe(state, tuple(next(keys) if n is None else n for n in numbers), added)
+
+
+def own_messages(texts: Texts) -> dict[str, list[int]]:
+    """The keys of the pruner's own messages in its last request, by their canonical JSON."""
+    own: dict[str, list[int]] = {}
+    for slot in texts.state.slots.values():
+        if slot.kind == ADDED and (stored := texts.get(slot.piece)):
+            own.setdefault(jsontext.canonical(stored[0]), []).append(key_of_piece(slot.piece))
+    return own
 
 
 def _known(reader: Reader, request: Sequence[str]) -> list[int | None]:

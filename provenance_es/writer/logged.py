@@ -6,7 +6,6 @@ from provenance_es import jsontext
 from provenance_es.domain import events as ev
 from provenance_es.domain import observe
 from provenance_es.domain.inputs import Decision
-from provenance_es.domain.state import ADDED
 from provenance_es.evidence import intake, observing
 from provenance_es.jsontext import Message
 from provenance_es.writer import calls
@@ -32,10 +31,7 @@ def observe_logged(
         yield from intake.append(reader, given.messages)
         yield from calls.record_answer(aggregate, given.answer)
         yield from intake.reframe(reader, given.system, given.tools)
-        numbers, own = conversation(state, 0), dict[str, list[int]]()
-        for slot in state.slots.values():
-            if slot.kind == ADDED and (stored := aggregate.texts.get(slot.piece)):
-                own.setdefault(jsontext.canonical(stored[0]), []).append(ev.key_of_piece(slot.piece))
+        numbers, own = conversation(state, 0), observing.own_messages(aggregate.texts)
         keys: list[int | Message] = []
         for each in sent:
             again = [numbers[each]] if isinstance(each, int) else own.get(jsontext.canonical(each))

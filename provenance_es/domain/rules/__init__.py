@@ -1,4 +1,4 @@
-"""What each policy version decides. This table is the only place where a decision asks for the version."""
+"""What each policy version decides. Elsewhere a command only asks whether the version has some feature yet."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Literal, NamedTuple

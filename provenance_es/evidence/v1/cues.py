@@ -109,7 +109,7 @@ _ERROR = re.compile(
     r"""|"(?:success|ok)": ?false|"status": ?"(?:error|failed)"|: command not found""",
     re.ASCII | re.IGNORECASE | re.MULTILINE,
 )
-_ERROR_LINE = re.compile(r"error|exception|fail|fatal|denied|not found|panic", re.ASCII | re.IGNORECASE)
+ERROR_LINE = re.compile(r"error|exception|fail|fatal|denied|not found|panic", re.ASCII | re.IGNORECASE)
 # It opens with one set of characters, which is far quicker to search for than three alternatives.
 _SENTENCE_END = re.compile(r"[.!?。！？\n](?:(?<=[.!?])[ \t\r\n]+|(?<=[。！？])[。！？]*|(?<=\n)\n*)")
 _LITERAL = re.compile(r"""(['"`])(?<![A-Za-z0-9].)[^'"` ]{1,40}\1""")
@@ -209,7 +209,7 @@ def _sentences_by_strength(text: str) -> list[tuple[int, int, int]]:
 
 
 def _error_line(text: str, size: int) -> list[tuple[int, int]]:
-    match = _ERROR_LINE.search(text, 0, _LONGEST) if is_error(text) else None
+    match = ERROR_LINE.search(text, 0, _LONGEST) if is_error(text) else None
     if match is None:
         return []
     start = max(text.rfind("\n", 0, match.start()) + 1, match.start() - size // 6)

@@ -53,16 +53,9 @@ def mended(texts: Texts, segment: Segment, bare: bool = True, form: Format | Non
     pairing = Pairing(
         segment.first, rename=bool(segment.traits & h.CLASH or erased), late=bool(segment.traits & h.LATE)
     )
-    messages = tombstone + form.repair(messages, pairing, opens=_opens(texts.state.history, segment) and not erased)
+    opens = texts.state.history.lasting_before(segment) < 0
+    messages = tombstone + form.repair(messages, pairing, opens=opens and not erased)
     return without_surrogates(messages) if segment.traits & h.SURROGATES else messages
-
-
-def _opens(history: h.History, segment: Segment) -> bool:
-    """Whether nothing comes before it but notes for one turn, which leave the view."""
-    before = segment.prev
-    while before >= 0 and history.traits(before) & h.ONCE:
-        before = history[before].prev
-    return before < 0
 
 
 def without_surrogates(messages: list[Message]) -> list[Message]:

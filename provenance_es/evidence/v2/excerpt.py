@@ -4,14 +4,13 @@ No cut is marked in the assistant's prose or inside its arguments, since models 
 out of its call whole, and pieces of it follow the call's result.
 """
 
-import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from provenance_es import jsontext
 from provenance_es.domain import history as h
 from provenance_es.evidence.plugins import Meter
-from provenance_es.evidence.v1.cues import assistant_traits, is_error, sentences, worth_keeping
+from provenance_es.evidence.v1.cues import ERROR_LINE, assistant_traits, is_error, sentences, worth_keeping
 from provenance_es.evidence.v2 import calls, speech, wording
 from provenance_es.formats.base import Block, Format, Reading
 from provenance_es.jsontext import Message
@@ -19,7 +18,6 @@ from provenance_es.jsontext import Message
 # In characters: an argument that always stays, the arguments of one call that do, and what is always shown of a text.
 _SHORT_ARGUMENT, _SHORT_ARGUMENTS, _HEAD, _HEAD_OF_WORDS = 160, 400, 60, 160
 _PIECE = 400
-_ERROR_LINE = re.compile(r"error|exception|fail|fatal|denied|not found|panic", re.ASCII | re.IGNORECASE)
 _PIECES_SEARCHED = 4000
 _TRIES = 6
 # What a piece gains for being text that a call wrote.
@@ -79,7 +77,7 @@ def _pieces(source: int, text: str, focus: Mapping[str, int]) -> list[_Piece]:
         spans.append((start, stop or start + _PIECE))
         start = spans[-1][1]
     searched = [text[start:stop] for start, stop in spans[:_PIECES_SEARCHED]]
-    matches = [400 if failed and _ERROR_LINE.search(piece) else 0 for piece in searched] + [0] * (
+    matches = [400 if failed and ERROR_LINE.search(piece) else 0 for piece in searched] + [0] * (
         len(spans) - len(searched) + 1
     )
     for name, weight in focus.items():
