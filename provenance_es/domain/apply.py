@@ -12,7 +12,6 @@ from provenance_es.domain.apply_message import appended, recounted, reread
 from provenance_es.domain.apply_recall import recalled
 from provenance_es.domain.calls import answered, asked
 from provenance_es.domain.changes import add_trait, edit, hold, insert, lay_out, mark_left, note_key
-from provenance_es.domain.history import History
 from provenance_es.domain.layout import is_of_a_recall, showing
 from provenance_es.domain.policy import Policy
 from provenance_es.domain.state import Frame, Line, Removal, Slot, State, Summary, Turn, blank
@@ -329,8 +328,7 @@ def _erased(state: State, event: ev.Erased) -> None:
     _count(state, losses.erased(state, numbers, with_prompt=event.messages is None))
     for number in numbers:
         kept = state.history.traits(number) & (h.RETRACTED | h.SYSTEM | h.USER | h.ASSISTANT | h.TOOL)
-        for name, value in (("traits", kept | h.ERASED), ("tokens", 0), ("thinking", 0), ("words", 0), ("brief", 0)):
-            state.put(state.history.cells, History.cell(number, name), value)
+        state.change_row(number, traits=kept | h.ERASED, tokens=0, thinking=0, words=0, brief=0)
     touched = {state.key(number) for number in numbers}
     if not state.observing:
         shown = dict.fromkeys(key for key in reversed(state.slots) if key in touched)

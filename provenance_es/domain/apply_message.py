@@ -73,8 +73,7 @@ def appended(state: State, event: ev.Appended) -> None:
 
 def reread(state: State, event: ev.Reread) -> None:
     old = state.history[event.message.number]
-    for place, value in enumerate(_row(state, event.message, old)):
-        state.put(state.history.cells, old.last * h.WIDTH + place, value)
+    state.change_row(old.last, **_row(state, event.message, old)._asdict())
     _link(state, event.message)
 
 

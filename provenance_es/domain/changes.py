@@ -6,7 +6,7 @@ from typing import get_args
 
 from provenance_es.domain import events as ev
 from provenance_es.domain import state as st
-from provenance_es.domain.history import History, Segment
+from provenance_es.domain.history import Segment
 from provenance_es.domain.layout import arrange
 from provenance_es.domain.state import Slot, State
 
@@ -65,4 +65,4 @@ def lay_out(state: State, layout: ev.Layout, extra: dict[int, Slot] | None = Non
 
 
 def add_trait(state: State, number: int, trait: int) -> None:
-    state.put(state.history.cells, History.cell(number, "traits"), state.history.traits(number) | trait)
+    state.change_row(number, traits=state.history.traits(number) | trait)

@@ -88,8 +88,8 @@ _ROW = Struct(f"{WIDTH}i")
 class History:
     """A table with one row a message. A row's `first` names its segment, and its `last` is its own number."""
 
-    def __init__(self, cells: bytes = b"") -> None:
-        self.cells = array("i", cells)
+    def __init__(self) -> None:
+        self.cells = array("i")
 
     def __len__(self) -> int:
         return len(self.cells) // WIDTH
@@ -122,10 +122,6 @@ class History:
         while following * WIDTH < len(cells) and cells[following * WIDTH] == first:
             segment, following = segment.joined(self[following]), following + 1
         return segment
-
-    @staticmethod
-    def cell(number: int, field: str) -> int:
-        return number * WIDTH + Segment._fields.index(field)
 
 
 def is_prose(segment: Segment) -> bool:

@@ -23,7 +23,7 @@ from provenance_es.domain.events import (
     TurnRefused,
 )
 from provenance_es.domain.gauge import Gauge
-from provenance_es.domain.history import ERASED, NEGATIVE, REPLY, RETRACTED, History, Segment, unspan
+from provenance_es.domain.history import ERASED, NEGATIVE, REPLY, RETRACTED, WIDTH, History, Segment, unspan
 from provenance_es.domain.policy import Policy, part
 from provenance_es.errors import ErasedError, NotFoundError, RefusedError
 from provenance_es.record.signing import b64
@@ -268,6 +268,11 @@ class State:
             del table[key]
         else:
             table[key] = value
+
+    def change_row(self, number: int, **fields: int) -> None:
+        """Sets some fields of a message's row in the history."""
+        for name, value in fields.items():
+            self.put(self.history.cells, number * WIDTH + Segment._fields.index(name), value)
 
     @property
     def policy(self) -> Policy:

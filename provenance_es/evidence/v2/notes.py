@@ -156,8 +156,10 @@ class Notes:
         return wording.steps(chosen, can_recall)
 
     def _calls(self, key: int) -> list[tuple[calls.Call, Block]]:
-        blocks = (b for reading in self._texts.readings(self._state.history.segment(key)) for b in reading.blocks)
-        return [(self._text_index.call(block), block) for block in blocks if block.kind == "call"]
+        """The results are not read: they are large, and those of old steps have left the cache."""
+        history = self._state.history
+        readings = [self._texts.reading(n) for n in history.segment(key).numbers if history.traits(n) & h.CALLS]
+        return [(self._text_index.call(b), b) for each in readings if each for b in each.blocks if b.kind == "call"]
 
     def _described(self, keys: Sequence[int]) -> list[str]:
         return list(dict.fromkeys(_gist(*each) for key in keys for each in self._calls(key)[:3]))
