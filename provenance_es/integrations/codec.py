@@ -12,10 +12,9 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 from pydantic_core import to_jsonable_python
 
-from provenance_es import jsontext
 from provenance_es.formats.v2.bound import CARRIERS
 from provenance_es.formats.v2.marks import MARK, unmarked
-from provenance_es.jsontext import Message
+from provenance_es.jsontext import Message, canonical
 from provenance_es.record.signing import b64
 
 N = TypeVar("N")
@@ -47,7 +46,7 @@ class Codec(ABC, Generic[N]):
 
     def digest(self, message: Message) -> int:
         """Two messages with one digest are the same message. It is never stored."""
-        return hash(jsontext.canonical(_comparable(message)))
+        return hash(_hashable(_comparable(message)))
 
     def attachment(self, native: N, message: Message) -> dict[str, Any]:
         dumped = self.dump(native)
@@ -92,6 +91,17 @@ class Codec(ABC, Generic[N]):
 
     def wrote(self, attachment: Any) -> bool:
         return isinstance(attachment, dict) and attachment.get("framework") == self.name
+
+
+def _hashable(value: Any) -> Any:
+    """Equal for values that are the same JSON. A string remembers its hash, so an old text is not read again."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, dict):
+        return frozenset(
+            [(key if isinstance(key, str) else canonical(key), _hashable(child)) for key, child in value.items()]
+        )
+    return tuple(map(_hashable, value)) if isinstance(value, list | tuple) else (None, canonical(value))
 
 
 def _comparable(message: Message) -> Message:

@@ -211,7 +211,7 @@ class _Thread:
     async def record(self, run: _Run, items: list[Any], report: Reply | None = None) -> None:
         run.reply += items
         if call := run.call:
-            await aio.run(lambda: self._conversation.reply(call, run.reply, report=report))
+            await aio.run(call.conversation.reply, call, run.reply, report=report)
         else:
             await aio.run(lambda: self._conversation.append(items, report, run.turn if report else None))
 

@@ -114,13 +114,13 @@ class Provenance(AbstractCapability[Any]):
     ) -> ModelResponse:
         if call := self._call:
             reply, report = [_filed(response, ctx, request_context)], self._take_report()
-            await aio.run(lambda: self._conversation(self._window).reply(call, reply, report=report))
+            await aio.run(call.conversation.reply, call, reply, report=report)
             self._answered = ctx.messages, len(ctx.messages)
         return response
 
     async def after_run(self, ctx: RunContext[Any], *, result: Any) -> Any:
         """The result of an output tool reaches no model, and another capability may have changed the reply."""
-        await aio.run(self._finish, result.all_messages())
+        await self._finish(result.all_messages())
         return result
 
     async def on_run_error(self, ctx: RunContext[Any], *, error: BaseException) -> NoReturn:
@@ -128,7 +128,7 @@ class Provenance(AbstractCapability[Any]):
         await aio.run(self._record_report)
         messages, count = self._answered or ([], 0)
         if len(messages) > count and isinstance(messages[-1], ModelRequest):
-            await aio.run(self._finish, messages)
+            await self._finish(messages)
         raise error
 
     def _conversation(self, window: str | None) -> Conversation[ModelMessage]:
@@ -154,12 +154,12 @@ class Provenance(AbstractCapability[Any]):
         self._conversation(self._window).follow(_apart(history)[1], starting=self._starting)
         self._starting = False
 
-    def _finish(self, messages: list[ModelMessage]) -> None:
+    async def _finish(self, messages: list[ModelMessage]) -> None:
         last = next((p for p in reversed(range(len(messages))) if isinstance(messages[p], ModelResponse)), 0)
         if self._call:
-            self._conversation(self._window).reply(self._call, split(messages[last:]))
+            await self._call.finish(split(messages[last:]))
         elif self._reconciler.observing:
-            self._conversation(self._window).follow(split(messages[last:]), pops=False)
+            await aio.run(lambda: self._conversation(self._window).follow(split(messages[last:]), pops=False))
 
     def _request(
         self, messages: list[ModelMessage], settings: Any, parameters: ModelRequestParameters, asked: dict[str, Any]

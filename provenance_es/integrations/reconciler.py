@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, Generic, Literal, TypeVar, get_args
 
+from provenance_es import aio
 from provenance_es.aio import AsyncLedger
 from provenance_es.calls.reply import Reply
 from provenance_es.domain.calls import TOKENS, cell
@@ -73,6 +74,12 @@ class Call(Generic[N]):
     pruned: bool
     items: list[Item]
     turn: int
+    conversation: "Conversation[N]"
+
+    async def finish(self, following: Sequence[N]) -> None:
+        """Records what followed by the end of a run. Most often that is only the reply, which is recorded already."""
+        if not self.conversation.has_reply(self, following):
+            await aio.run(self.conversation.reply, self, following)
 
 
 def refuse_server_history(*settings: Mapping[str, Any] | None) -> None:
@@ -190,7 +197,7 @@ class Conversation(Generic[N]):
             pairs = zip(numbers, items, strict=False)
             live = {n: item.native for n, item in pairs if self._mirror.seen(n).digest == item.digest}
             natives = self._natives(aggregate, view, int(framed), live)
-            return Call(natives, prompt, numbers, after, bool(aggregate.state.pruned_at), items, turn)
+            return Call(natives, prompt, numbers, after, bool(aggregate.state.pruned_at), items, turn, self)
 
         return self.take_turn(items, history, given, self._codec.name, taken)
 
@@ -276,6 +283,10 @@ class Conversation(Generic[N]):
             )
             if kept is not None:
                 self._recorded = [item.digest for item in self._items(kept) + items]
+
+    def has_reply(self, call: Call[N], messages: Sequence[N]) -> bool:
+        """Whether `reply` would find nothing to record. It does not block."""
+        return [item.digest for item in call.items + self._items(messages)] == self._recorded
 
     def _record(self, items: list[Item], history: History[N], answer: calls.Answer | None = None) -> None:
         digests = [item.digest for item in items]

@@ -133,7 +133,7 @@ class Provenance(Plugin):
         if event.agent in self._calls:
             call, count = self._calls.pop(event.agent)
             # A pruner that is observed may have cut the start of the history since.
-            await aio.run(call.finish, event.agent.messages[0 if self._reconciler.observing else count :])
+            await call.finish(event.agent.messages[0 if self._reconciler.observing else count :])
 
     def _tool(self, name: str, description: str, schema: dict[str, Any]) -> PythonAgentTool:
         def run(use: ToolUse, *_: Any, **state: Any) -> ToolResult:

@@ -53,19 +53,19 @@ class StreamedCall(ABC, Generic[N, E]):
             if not (await aio.run(self._ended, error) and retries and not has_begun):
                 raise
         else:
-            await aio.run(self._ended, None)
+            if not self._is_reported:
+                await aio.run(self._ended, None)
             return
         async with aclosing(self.events(system, tools, settings, retries - 1)) as again:
             async for event in again:
                 yield event
 
-    def finish(self, following: Sequence[N]) -> None:
+    async def finish(self, following: Sequence[N]) -> None:
         """Records what followed the history by the end of a run, such as a result that no model was sent."""
-        conversation = self._reconciler.conversation(self._window)
         if self._said and self._call:
-            conversation.reply(self._call, following)
+            await self._call.finish(following)
         elif self._said:
-            conversation.follow(following, pops=False)
+            await aio.run(lambda: self._reconciler.conversation(self._window).follow(following, pops=False))
 
     def _take_turn(self, system: Any, tools: list[Any], settings: Settings) -> None:
         conversation = self._reconciler.conversation(self._window)
