@@ -100,7 +100,7 @@ verify = _off_loop(_verify)
 
 
 class _Blocking(Window):
-    """`AsyncWindow.sync` is the blocking window, and calling it is the async `Window.sync`."""
+    """`AsyncWindow.sync` has two uses: it is the blocking window, and a call of it is the async `Window.sync`."""
 
     __call__ = _off_loop(Window.sync)
 

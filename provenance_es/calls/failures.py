@@ -41,7 +41,7 @@ def failure(error: Any, status: int | None = None) -> Reply:
     kind = type(error).__name__ if isinstance(error, BaseException) else None
     code = first(str, *_CODES, *_KINDS) or kind
     said = "\n".join(filter(None, [*(str(each)[:_MOST_READ] for each in chain), code, kind]))
-    # A rate limit speaks of tokens too, and passes by itself.
+    # A rate limit's error speaks of tokens too, but calls for no smaller view.
     is_throttled = status == 429 or "throttl" in str(code).lower()
     if is_throttled or not (status == 413 or _TOO_LONG.search(said)):
         is_cancelled = isinstance(error, BaseException) and not isinstance(error, Exception)
@@ -51,7 +51,7 @@ def failure(error: Any, status: int | None = None) -> Reply:
 
 
 def interrupted(partial: Reply, said: list[Any], error: BaseException | None) -> Reply:
-    """A stream that ended early, whose framework drops what it had `said`. That is kept, and never sent."""
+    """The report of a stream that ended early. The framework drops what was `said`, so that is kept as unfinished."""
     why = failure(error) if error else Reply(outcome="cut-off")
     outcome = "cut-off" if said and why.outcome == "error" else why.outcome
     ending: dict[str, Any] = {"outcome": outcome, "stop": why.stop, "status": why.status, "limit": why.limit}

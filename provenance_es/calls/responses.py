@@ -6,7 +6,14 @@ from typing import Any
 from provenance_es.calls.reply import Reply, found
 
 # The items of a Responses reply that the caller must answer. Any other call was the provider's own.
-_CLIENT_CALLS = ("function_call", "custom_tool_call", "computer_call", "shell_call", "local_shell_call")
+_CLIENT_CALLS = (
+    "function_call",
+    "custom_tool_call",
+    "computer_call",
+    "shell_call",
+    "local_shell_call",
+    "apply_patch_call",
+)
 
 
 def _total(holder: Any, *paths: str) -> int | None:
@@ -38,7 +45,7 @@ def _responses(response: Any) -> Reply | None:
         return None
     usage, status = found(response, "usage"), found(response, "status")
     calls = [kind for kind in _types(found(response, "output")) if kind.endswith("_call")]
-    asked = [kind for kind in calls if kind in _CLIENT_CALLS or kind == "apply_patch_call"]
+    asked = [kind for kind in calls if kind in _CLIENT_CALLS]
     return Reply(
         [response],
         found(response, "model"),
@@ -104,7 +111,7 @@ def _converse(response: Any) -> Reply | None:
     )
 
 
-# By format. Each gives None for what is no whole response, such as a message.
+# A reader for each format. It gives None for anything but a whole response, such as a bare message.
 READERS: dict[str, Callable[[Any], Reply | None]] = {
     "openai-chat": _chat,
     "openai-responses": _responses,

@@ -25,10 +25,10 @@ _SECRET = re.compile(
 _URL_SECRETS = re.compile(r"^(\w+://)(?:[^/?#]*@)?([^/?#]*)([^?#]*).*", re.DOTALL)
 # The parts of a tool's definition whose names its author chose, and so are no credentials whatever they are.
 _AUTHORED = re.compile(r"(function|declarations|parameters|properties|defs|schema|examples|configs|filters)$")
-# The turn records these.
+# The turn itself records these, so they are not kept as settings.
 _OF_THE_VIEW = _names("messages input contents system instructions systeminstruction tools")
 _MODELS = ("model", "modelid", "modelname")
-# Only these stand in the clear, as do the groups that hold them: any other name or number may be a person's.
+# Only the settings below go on the chain unencrypted. Any other name or number may be personal data.
 _GROUPS = _names(
     "reasoning thinking text responseformat format toolchoice streamoptions outputconfig config generationconfig "
     "thinkingconfig inferenceconfig additionalmodelrequestfields toolconfig functioncallingconfig extrabody "

@@ -293,7 +293,8 @@ class Stream:
                 self._assembly.add(chunk)
         except (AttributeError, LookupError, TypeError, ValueError, RecursionError):
             raise InvalidMessageError(
-                f"chunk {self._count - 1} is not one of a stream of {self._format}, or is out of order"
+                f"chunk {self._count - 1} is not one of a stream of {self._format}, or is out of order: give all of "
+                "the stream's chunks, as they came"
             ) from None
 
     def reply(self) -> Reply:
@@ -305,7 +306,9 @@ class Stream:
             parts = [part for part in parts if part not in unfinished]
             reply = READERS[self._format](assembly.response(parts)) or Reply()
         except (AttributeError, LookupError, TypeError):
-            raise InvalidMessageError(f"the chunks do not add up to a reply of {self._format}") from None
+            raise InvalidMessageError(
+                f"the chunks do not add up to a reply of {self._format}: give all of the stream's chunks, as they came"
+            ) from None
         if not assembly.ended:
             messages = reply.messages if parts else ()
             reply = replace(reply, messages=messages, stop=None, outcome="cut-off", unfinished=unfinished)

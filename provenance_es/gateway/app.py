@@ -28,8 +28,9 @@ _THREADS = 8
 # The bodies of all open requests may take this many times the limit of one.
 _LARGEST_AT_ONCE = 8
 _UNKNOWN = (
-    "it relays POST to chat/completions, responses, messages, :generateContent and :streamGenerateContent, and lists "
-    "of models, token counts and embeddings. It cannot record anything else, so send that to the provider itself"
+    "this path is not served. The gateway relays POST to chat/completions, responses, messages, "
+    ":generateContent and :streamGenerateContent, and lists of models, token counts and embeddings. Send anything "
+    "else to the provider itself"
 )
 
 
@@ -97,9 +98,11 @@ class _Gateway:
     async def _read(self, request: Request, held: list[bytes]) -> None:
         """Leaves the body in `held`, as its one item. Whatever is in there counts towards the bytes in memory."""
         most, size = self._options.most_bytes, 0
-        too_large = RefusalError(413, "request_too_large", f"a request may take at most {most:,} bytes")
+        too_large = RefusalError(
+            413, "request_too_large", f"the request is over {most:,} bytes: shorten it, or raise --max-megabytes"
+        )
         if request.headers.get("content-encoding", "identity") != "identity":
-            raise RefusalError(415, "compressed_request", "send the request without Content-Encoding")
+            raise RefusalError(415, "compressed_request", "the request is compressed: send it without Content-Encoding")
         if int(request.headers.get("content-length", 0)) > most:
             raise too_large
         try:
@@ -112,7 +115,9 @@ class _Gateway:
                     if self._bytes > most * _LARGEST_AT_ONCE:
                         raise RefusalError(503, "overloaded", "too many large requests are open: try again")
         except TimeoutError:
-            raise RefusalError(408, "request_timeout", "the request's body did not arrive in time") from None
+            raise RefusalError(
+                408, "request_timeout", "the request's body did not arrive in time: send it again"
+            ) from None
         held[:] = [b"".join(held)]
 
 

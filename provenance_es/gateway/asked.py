@@ -27,7 +27,7 @@ class RequestCodec(PlainCodec):
 
 
 class Asked:
-    """A request's conversation. `digests` leaves out the system messages that open it, which programs reword."""
+    """`items` are all its messages. `digests` leaves out the `lead` opening system messages, which programs reword."""
 
     def __init__(self, format: str, parts: Parts, owner: str) -> None:
         self.format, self.parts, self.items = format, parts, list[Item]()
@@ -35,7 +35,7 @@ class Asked:
         if len(_DIGESTS) > _MOST_DIGESTS:
             _DIGESTS.clear()
         for place, message in enumerate(parts.messages):
-            # With the owner in it, a request's speed tells nothing of what others have sent.
+            # The owner is part of the key, so that a caller cannot tell from the timing what others have sent.
             quick = hash((owner, format, marshal.dumps(message, 2)))
             if (digest := _DIGESTS.get(quick)) is None:
                 digest = _DIGESTS[quick] = _digest(codec, message, place)

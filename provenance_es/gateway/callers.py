@@ -5,7 +5,7 @@ import hmac
 import re
 from pathlib import Path
 from typing import Any, NamedTuple
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote
 
 from starlette.requests import Request
 
@@ -17,9 +17,10 @@ from provenance_es.gateway.options import Options
 from provenance_es.gateway.refusals import RefusalError
 from provenance_es.writer.tags import pairs_of
 
-# The gateway's own headers start so, and go no further. Its own tags start with `OUR_TAGS`.
+# How the names of the gateway's own headers and tags start. Those headers are not sent to the provider.
 OUR_HEADERS, OUR_TAGS = "x-provenance-", "gateway."
 LOOPBACK = re.compile(r"localhost|127(\.\d{1,3}){3}|::1")
+_LOCAL_PAGE = re.compile(rf"https?://\[?({LOOPBACK.pattern})\]?(:\d+)?")
 _TOKEN_LINE = re.compile(r"([\w-]{1,32})[ \t]*[ \t=][ \t]*([!-~]{16,})", re.ASCII)
 _NAME = re.compile(r"[ -~]{1,128}")
 
@@ -48,9 +49,9 @@ def read_tokens(file: Path) -> dict[bytes, str]:
                     "space and a token of at least 16 characters, in UTF-8"
                 )
             if callers.setdefault(_hashed(named[2]), named[1]) != named[1]:
-                raise InputError(f"{file}, line {number}: another caller has the same token")
+                raise InputError(f"{file}, line {number}: another caller has the same token: give each its own")
     if not callers:
-        raise InputError(f"{file} holds no token")
+        raise InputError(f"{file} holds no token: write a caller's name and its token on each line")
     return callers
 
 
@@ -63,11 +64,13 @@ def admit(request: Request, options: Options) -> str | None:
     headers = request.headers
     if options.callers:
         if not (name := options.callers.get(_hashed(headers.get(OUR_HEADERS + "token", "")))):
-            raise RefusalError(401, "invalid_token", "give one of the gateway's tokens in X-Provenance-Token")
+            raise RefusalError(
+                401, "invalid_token", "X-Provenance-Token is missing or wrong: give one of the gateway's tokens"
+            )
         return name
     # Any web page can make a browser on this machine post to loopback.
     origin = headers.get("origin", "")
-    if origin == "null" or (origin.startswith("http") and not LOOPBACK.fullmatch(urlsplit(origin).hostname or "")):
+    if origin == "null" or (origin.startswith("http") and not _LOCAL_PAGE.fullmatch(origin)):
         raise RefusalError(403, "foreign_origin", "a web page may call the gateway only with one of its tokens")
     return None
 
@@ -96,5 +99,5 @@ def _tags(request: Request) -> dict[str, str]:
 def checked(tags: dict[str, str]) -> dict[str, str]:
     pairs = pairs_of(tags)
     if any(name.startswith(OUR_TAGS) for name, _ in pairs):
-        raise InputError(f"tags that start with {OUR_TAGS!r} are the gateway's own")
+        raise InputError(f"tags that start with {OUR_TAGS!r} are the gateway's own: choose another name")
     return dict(pairs)

@@ -90,7 +90,7 @@ class Responses(Dialect):
         return Parts(messages, body.get("instructions"), body.get("tools"), body)
 
     def request(self, body: Message, messages: list[Message], system: Any) -> Message:
-        """A client that stores nothing with the provider takes the ids off its items, which it would not find."""
+        """An item is sent with its id only if the client sent that id, since the provider may not have stored it."""
         given = body["input"]
         if isinstance(given, list):
             ids = {item.get("id") for item in given if isinstance(item.get("id"), str)}
@@ -135,7 +135,7 @@ class Anthropic(Dialect):
         return {**body, "messages": messages, **({"system": system} if system else {})}
 
     def _billing(self, body: Message) -> list[Message]:
-        """Taken for part of the prompt, it would make each turn an edit, which costs the model its signed thinking."""
+        """Claude Code's billing block. In the prompt it would make each turn an edit, which drops signed thinking."""
         text = found(body, "system.0.text") if isinstance(body.get("system"), list) else None
         return body["system"][:1] if isinstance(text, str) and text.startswith(_BILLING) and "\n" not in text else []
 

@@ -31,7 +31,9 @@ def refusal_for(error: Exception) -> RefusalError:
         return RefusalError(400, "invalid_request" if isinstance(error, InputError) else "turn_refused", str(error))
     logger.error("a request failed: %s", cause_of(error))
     if isinstance(error, ProvenanceError):
-        return RefusalError(503, "ledger_unavailable", "the ledger cannot be written, so the request was not sent")
+        return RefusalError(
+            503, "ledger_unavailable", "the ledger cannot be written, so nothing was sent: see the gateway's log"
+        )
     return RefusalError(500, "internal_error", "an unexpected error stopped the request: see the gateway's log")
 
 

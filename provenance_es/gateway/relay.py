@@ -18,9 +18,9 @@ from provenance_es.gateway.replies import Listener
 from provenance_es.gateway.upstream import Upstream, passing, trouble
 
 T = TypeVar("T")
-# The server adds its own.
+# Headers of the provider's response that are left to our own server.
 _OF_THE_SERVER = (b"date", b"server")
-# An event of one token takes hundreds of bytes, of which only the token is held.
+# A stream may be this many times the limit on a reply, since most of its bytes are framing that is not kept.
 _STREAM_OVERHEAD = 4
 
 
@@ -62,7 +62,9 @@ class Relay:
             await carrying
         except asyncio.CancelledError:
             if self._is_stopping:
-                raise RefusalError(503, "shutting_down", "it is shutting down: send the request again") from None
+                raise RefusalError(
+                    503, "shutting_down", "this server is shutting down: send the request again"
+                ) from None
 
     async def _carry(self, given: bytes) -> None:
         stop: dict[str, Any] = {}
@@ -101,7 +103,9 @@ class Relay:
                 await self._start(response, [])
             async for chunk in response.content.iter_any():
                 if (size := size + len(chunk)) > self._options.most_bytes * (_STREAM_OVERHEAD if has_events else 1):
-                    raise RefusalError(502, "reply_too_large", "the provider's reply is past the gateway's limit")
+                    raise RefusalError(
+                        502, "reply_too_large", "the provider's reply is too large: raise --max-megabytes"
+                    )
                 listener.hear(chunk)
                 if not is_streamed:
                     held.append(chunk)

@@ -71,7 +71,7 @@ class Router:
                 self._ending.popitem(last=False)
 
     def _name(self, caller: Caller, asked: Asked) -> str:
-        """It is public and outlasts an erasure, so it is short: a great many first messages share each name."""
+        """A name made from the first message. It outlasts an erasure, so it is too short to identify that message."""
         opening = FORMATS[asked.format].read(asked.items[asked.lead].message).text()
         return digest(self._key, caller.owner, asked.format, opening)[:4]
 

@@ -29,7 +29,7 @@ def listen(host: str, port: int) -> socket.socket:
         listening = socket.create_server((host, port), family=family, backlog=_BACKLOG)
     except OSError as error:
         cause = str(error.strerror).partition(" (while")[0]
-        raise InputError(f"cannot listen on {host}, port {port}: {cause}") from None
+        raise InputError(f"cannot listen on {host}, port {port}: {cause}. Choose another --host or --port") from None
     listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listening
 

@@ -59,7 +59,7 @@ NEW = Fit(True, 0, 0, EDIT, (0, 0, -1))
 
 
 class Thread(Conversation[Message]):
-    """It holds only caches."""
+    """A window, with what the gateway has worked out about it. All of that is a cache, so a restart loses nothing."""
 
     def __init__(self, window: Window) -> None:
         super().__init__(window, RequestCodec(window.format))

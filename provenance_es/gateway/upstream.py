@@ -24,7 +24,7 @@ _CONNECT_SECONDS = 10
 
 
 def address(given: str) -> URL:
-    """It may hold a password, so no error repeats it."""
+    """The provider's URL, checked. What was given may hold a password, so no error repeats it."""
     try:
         url = URL(given.strip())
         is_plain = url.scheme in ("http", "https") and url.host and url.port and not (url.user or url.password)
@@ -103,8 +103,13 @@ class Upstream:
 def trouble(error: aiohttp.ClientError | TimeoutError) -> RefusalError:
     """The library's own message holds the URL, whose query may hold a key."""
     if isinstance(error, TimeoutError):
-        return RefusalError(504, "upstream_timeout", "the provider did not answer in time")
+        return RefusalError(
+            504, "upstream_timeout", "the provider did not answer in time: try again, or raise --timeout"
+        )
     if isinstance(error, aiohttp.ClientHttpProxyError | aiohttp.ClientProxyConnectionError):
         fault = f"answered {error.status}" if isinstance(error, aiohttp.ClientHttpProxyError) else "cannot be reached"
         return RefusalError(502, "proxy_failed", f"the proxy {fault}: check the gateway's HTTPS_PROXY or HTTP_PROXY")
-    return RefusalError(502, "upstream_failed", f"the connection to the provider failed ({type(error).__name__})")
+    kind = type(error).__name__
+    return RefusalError(
+        502, "upstream_failed", f"the connection to the provider failed ({kind}): try again, or check --upstream"
+    )

@@ -8,7 +8,7 @@ import json
 import math
 from abc import ABC, abstractmethod
 from base64 import b64decode
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar, cast
 
 from pydantic_core import to_jsonable_python
 
@@ -19,7 +19,7 @@ from provenance_es.record.signing import b64
 
 N = TypeVar("N")
 Path = list[str | int]
-# Saying where a shorter text stands takes as much room as the text.
+# A shorter text gets no hole, which would take as much room as the text.
 _SHORTEST = 24
 
 
@@ -31,18 +31,19 @@ class Codec(ABC, Generic[N]):
 
     @abstractmethod
     def message(self, native: N) -> Message:
-        """All that the model reads of it."""
+        """What the model reads of a framework's message, in the window's format."""
 
-    @abstractmethod
     def dump(self, native: N) -> Any:
-        """All of it, as dicts and lists, or None if the message is all."""
+        """The whole of it, as dicts and lists, or None if `message` leaves nothing out."""
+        return None
 
-    @abstractmethod
-    def load(self, dumped: Any) -> N: ...
+    def load(self, dumped: Any) -> N:
+        """Undoes `dump`."""
+        return cast(N, dumped)
 
     @abstractmethod
     def build(self, message: Message, like: N | None) -> N:
-        """For a message that the window wrote or changed. `like` is what it was made from, if that is known."""
+        """The framework's type for a message that the window wrote, or changed from the original `like`."""
 
     def digest(self, message: Message) -> int:
         """Two messages with one digest are the same message. It is never stored."""
@@ -74,7 +75,7 @@ class Codec(ABC, Generic[N]):
         return {"framework": self.name, "native": hollow(dumped, []), "holes": holes}
 
     def restore(self, message: Message, attachment: Any) -> N:
-        """Takes copies of its own. A message that was appended straight to the window has no attachment."""
+        """Fills the holes in place, so give it copies. A message appended straight to the window has no attachment."""
         if not self.wrote(attachment) or "native" not in attachment:
             return self.build(message, None)
         texts = _texts(message)
@@ -86,7 +87,7 @@ class Codec(ABC, Generic[N]):
         return self.load(attachment["native"])
 
     def owns(self, traits: int, attachment: Any) -> bool:
-        """Whether a history that lacks a stored message has taken it back."""
+        """Whether a stored message is the framework's, so that a history which lacks it has withdrawn it."""
         return self.wrote(attachment)
 
     def wrote(self, attachment: Any) -> bool:

@@ -16,11 +16,10 @@ from provenance_es.calls.reply import Reply
 from provenance_es.calls.responses import READERS
 from provenance_es.calls.settings import without_logins
 from provenance_es.domain.policy import Policy
-from provenance_es.errors import RefusedError
 from provenance_es.integrations import needs
 from provenance_es.integrations.codec import Codec
 from provenance_es.integrations.mirror import Keeps
-from provenance_es.integrations.reconciler import Call, History, Mode, Reconciler
+from provenance_es.integrations.reconciler import Call, History, Mode, Reconciler, history_refused
 from provenance_es.integrations.streamed import StreamedCall
 from provenance_es.jsontext import Message
 from provenance_es.ledger import Ledger
@@ -54,14 +53,8 @@ class _Codec(Codec[types.Content]):
     def message(self, native: types.Content) -> Message:
         return {"role": "user", "parts": [], **_plain(native)}
 
-    def dump(self, native: types.Content) -> None:
-        return None
-
-    def load(self, dumped: Any) -> types.Content:
-        return types.Content.model_validate(dumped)
-
     def build(self, message: Message, like: types.Content | None) -> types.Content:
-        return self.load(message)
+        return types.Content.model_validate(message)
 
 
 _CODEC = _Codec()
@@ -122,7 +115,7 @@ class Provenance:
 
     @staticmethod
     def window_id(session: Session, agent_name: str) -> str:
-        """The default. Two users may have sessions of one id, and a window's id is public, so it names neither."""
+        """The default id. Two users' sessions may share an id, so it ends in a hash of the user, who is not named."""
         owner = hashlib.sha256(jsontext.encode([session.app_name, session.user_id, session.id])).hexdigest()
         return f"{session.id}/{agent_name}/{owner[:16]}"
 
@@ -152,10 +145,7 @@ class Provenance:
             # It is no turn of the agent's: the framework's summariser, for one, borrows an agent's model.
             events = model.generate_content_async(llm_request, stream)
         elif getattr(model, "use_interactions_api", False):
-            raise RefusedError(
-                "with use_interactions_api the provider keeps the history, so what the model reads can be neither "
-                "controlled nor recorded: leave it unset"
-            )
+            raise history_refused("use_interactions_api")
         else:
             window, contents = self._window_of(context), llm_request.contents
             starting = not any(part.function_response for last in contents[-1:] for part in last.parts or ())
@@ -172,8 +162,7 @@ class Provenance:
                 yield event
 
     def _run_tool(self, context: ReadonlyContext, name: str, arguments: dict[str, Any]) -> dict[str, str]:
-        window = self._reconciler.conversation(self._window_of(context)).window
-        text, error = self._reconciler.tools.call(window, name, arguments)
+        text, error = self._reconciler.call_tool(self._window_of(context), name, arguments)
         return {"error" if error else "result": text}
 
 
@@ -202,7 +191,7 @@ class _Call(StreamedCall[types.Content, LlmResponse]):
     def send(self, view: Call[types.Content] | None) -> AsyncGenerator[LlmResponse]:
         request = self._request
         if view:
-            system = _CODEC.load(view.system) if isinstance(view.system, dict) else view.system
+            system = _CODEC.build(view.system, None) if isinstance(view.system, dict) else view.system
             config = request.config.model_copy(update={"system_instruction": system or None})
             # Models change their request in place, and these messages serve the next view too.
             contents = [message.model_copy() for message in view.messages]

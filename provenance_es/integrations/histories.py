@@ -36,12 +36,6 @@ class PlainCodec(Codec[Message]):
     def message(self, native: Message) -> Message:
         return native
 
-    def dump(self, native: Message) -> None:
-        return None
-
-    def load(self, dumped: Any) -> Any:
-        return dumped
-
     def build(self, message: Message, like: Message | None) -> Message:
         return message
 
@@ -72,13 +66,16 @@ def _content(block: Block) -> str:
 
 
 class _Follower:
-    """Keeps a copy of the settled start of the last history, so that one which only grew is read from there on."""
+    """Keeps a copy of the last history up to its last segment, which is the *settled* part.
+
+    A history that starts with the same messages is read only from there on.
+    """
 
     def __init__(self, window: Window) -> None:
         self._window, self._codec = window, PlainCodec(window.format)
         self._conversation, self._lock = Conversation(window, self._codec), threading.Lock()
         self._settled: list[Any] = []
-        # The number of the last message of those.
+        # The number in the window of the last settled message.
         self._after = -1
         # Whether the window has its system prompt as its first message already.
         self._holds_prompt: bool | None = None

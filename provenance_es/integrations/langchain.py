@@ -55,7 +55,7 @@ class _Step(NamedTuple):
     messages: list[Any]
     update: list[BaseMessage]
     turn: int
-    # A checkpointer's messages, if the request was made of others.
+    # The checkpointer's messages, if an earlier middleware gave the request different ones.
     kept: Messages | None = None
 
     @property
@@ -242,7 +242,7 @@ class ProvenanceMiddleware(AgentMiddleware[Any, Any, Any]):
         call = conversation.advance(history, prompt, definitions, settings)
         if call.system and call.system != prompt:
             system = SystemMessage(**{**(dict(system) if system else {}), "content": call.system})
-        # A subgraph's changes reach its parent's messages, all but its removals.
+        # A subgraph's state is not trimmed: its parent would get the marked messages, but not the removals.
         saved = _configured().get(_CHECKPOINTER)
         update = self._trimmed(conversation.window.id, state, history, call) if saved and not _parent() else []
         kept = state if saved and state != request else None
@@ -293,8 +293,7 @@ class ProvenanceMiddleware(AgentMiddleware[Any, Any, Any]):
 
     def _tool(self, name: str, description: str, schema: dict[str, Any]) -> BaseTool:
         def run(**arguments: Any) -> str:
-            window = self._reconciler.conversation(self._window_id(_graph_messages())[0]).window
-            result = self._reconciler.tools.call(window, name, arguments)
+            result = self._reconciler.call_tool(self._window_id(_graph_messages())[0], name, arguments)
             if result.error:
                 raise ToolException(result.text)
             return result.text

@@ -63,7 +63,7 @@ class Mirror:
 
     @contextmanager
     def of(self, aggregate: Aggregate) -> Iterator[None]:
-        """Catches up with the window, whoever wrote to it. It lets go again, so that the ledger can evict it."""
+        """Catches up with the window, whoever wrote to it. The aggregate is not kept, so the ledger can evict it."""
         self._aggregate = aggregate
         try:
             fresh, place = self._back_to_current(aggregate.state.tip)
@@ -84,7 +84,7 @@ class Mirror:
         return branch[::-1], 0
 
     def stored(self, number: int) -> tuple[Message | None, Any]:
-        """A message and its attachment, both shared."""
+        """A message and its attachment. They are the window's own objects, so do not change them."""
         texts, row = self._aggregate.texts, self._aggregate.state.history[number]
         return texts.message(number), texts.get(row.piece + 1) if row.traits & h.ATTACHED else None
 
@@ -107,7 +107,7 @@ class Mirror:
         return self._aggregate.texts.format.read(item.message).role
 
     def agree(self, items: Sequence[Item], place: int) -> tuple[list[int], int]:
-        """The places of the items that the conversation has from a place on, and where it goes another way."""
+        """Matches the items with the conversation from a place on. Gives their places, and where the two part."""
         last, size, start, known = len(items) - 1, len(self.numbers), place, self._seen.get
         # Most of a history is what it was at the last turn.
         for item, number in zip(items, self.numbers[start : start + len(items)], strict=False):
@@ -120,7 +120,8 @@ class Mirror:
             if index <= last and seen.digest == items[index].digest:
                 places.append(place)
             elif seen.digest is None and index <= last:
-                # The framework may still have what was erased. Its last item is being said anew, unless it is a retry.
+                # An item may be the framework's copy of an erased message. But the last item is new input, unless
+                # the erased message is the last too, as in a retry.
                 followed = place + 1 < size
                 if not (followed and self._at(place + 1).digest == items[index].digest):
                     if seen.role != self._role(items[index]) or (index == last and followed):
@@ -189,7 +190,10 @@ class Mirror:
         return state.key(number) in state.pins
 
     def _replace(self, items: Sequence[Item], places: list[int], end: int, opens: bool = False) -> Plan:
-        """Whatever is appended a second time keeps its pin, and stays erased if it was."""
+        """Withdraws the conversation from `end` on, and appends the items that have no place in it.
+
+        Whatever is appended a second time keeps its pin, and stays erased if it was.
+        """
         numbers, state, parting = self.numbers, self._aggregate.state, end
         if places and len(places) < len(items) and self._is_cut_off(items[len(places)], places[-1], end):
             end = places.pop()

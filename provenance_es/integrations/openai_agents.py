@@ -44,12 +44,6 @@ class _Items(Codec[Any]):
         message: Message = native if isinstance(native, dict) else native.model_dump(mode="json", exclude_unset=True)
         return message
 
-    def dump(self, native: Any) -> None:
-        return None
-
-    def load(self, dumped: Any) -> Any:
-        return dumped
-
     def build(self, message: Message, like: Any) -> Message:
         return message
 
@@ -90,7 +84,7 @@ class Provenance:
         keeps: Keeps = "nothing"
         if not isinstance(session, str):
             if not hasattr(session, "get_items"):
-                raise InputError(f"expected a session or a window id, not {type(session).__name__}")
+                raise InputError(f"wrap takes a session or a window id, not {type(session).__name__}")
             limit = getattr(getattr(session, "session_settings", None), "limit", None)
             session, keeps = session.session_id, "all" if limit is None else "tail"
         tags = dict(pairs_of(self._tags)) | dict(pairs_of(tags))
@@ -127,7 +121,7 @@ class _Thread:
         self._reconciler, self._provider, self._window, self._keeps = reconciler, provider, window, keeps
         self._wrapped: dict[int, tuple[Agent[Any], Agent[Any]]] = {}
         self._tools = [self._tool(*each) for each in reconciler.tools.specifications()]
-        # The newest first. One that fails never says so, and is pushed out in time.
+        # The newest first. No hook tells of a run that fails, so such a run stays until newer ones push it out.
         self._runs: deque[_Run] = deque(maxlen=_MOST_RUNS)
 
     @property
@@ -159,7 +153,7 @@ class _Thread:
 
     def _tool(self, name: str, description: str, schema: dict[str, Any]) -> FunctionTool:
         async def invoke(context: Any, arguments: str) -> str:
-            return await aio.run(lambda: self._reconciler.tools.call(self._conversation.window, name, arguments).text)
+            return (await aio.run(self._reconciler.call_tool, self._window, name, arguments)).text
 
         return FunctionTool(name, description, schema, invoke, strict_json_schema=False)
 
@@ -181,7 +175,7 @@ class _Thread:
             await aio.run(lambda: self._conversation.follow(context.turn_input, starting=True))
 
     def caller(self, given: Any) -> _Run:
-        """A model is not told whose call it is, so the input tells."""
+        """The run that is calling. The SDK does not tell a model, so it is found by its input."""
         if not self._runs:
             raise RefusedError("a wrapped agent needs its hooks: set your own before wrapping it, and use Runner")
         return max(self._runs, key=lambda run: (run.input == given, not run.called))

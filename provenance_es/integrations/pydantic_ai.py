@@ -60,7 +60,7 @@ class Provenance(AbstractCapability[Any]):
         self._reconciler = Reconciler(ledger, policy, _CODEC, mode, tools)
         self._keeps: Keeps = "nothing" if carry else "all"
         self._toolset = FunctionToolset([self._tool(*each) for each in self._reconciler.tools.specifications()])
-        # The rest is of one run, and is set on that run's copy.
+        # The attributes below belong to one run, and are set on the copy that `for_run` makes.
         self._window: str | None = None
         self._run = ""
         self._starting = True
@@ -104,9 +104,7 @@ class Provenance(AbstractCapability[Any]):
         response: ModelResponse = await handler(request_context)
         if self._reconciler.observing:
             reply, report = [_filed(response, ctx, request_context)], self._take_report()
-            await aio.run(
-                lambda: self._conversation(self._window).append(reply, report, self._turn if report else None)
-            )
+            await aio.run(lambda: self._conversation().append(reply, report, self._turn if report else None))
         return response
 
     async def after_model_request(
@@ -131,10 +129,8 @@ class Provenance(AbstractCapability[Any]):
             await self._finish(messages)
         raise error
 
-    def _conversation(self, window: str | None) -> Conversation[ModelMessage]:
-        if window is None:
-            raise InputError("there is no conversation to name the window: give the run a conversation_id")
-        return self._reconciler.conversation(window)
+    def _conversation(self) -> Conversation[ModelMessage]:
+        return self._reconciler.conversation(_window_id(self._window))
 
     def _take_report(self) -> Reply | None:
         report, self._report = self._report, None
@@ -146,12 +142,12 @@ class Provenance(AbstractCapability[Any]):
             self._failed(report)
 
     def _failed(self, error: BaseException | Reply) -> bool:
-        return self._conversation(self._window).failed(self._turn, error)
+        return self._conversation().failed(self._turn, error)
 
     def _follow(self, context: ModelRequestContext) -> None:
         """Sees the history before any processor does, as the model would have been sent it."""
         history = context.model.prepare_messages(list(context.messages), context.model_request_parameters)
-        self._conversation(self._window).follow(_apart(history)[1], starting=self._starting)
+        self._conversation().follow(_apart(history)[1], starting=self._starting)
         self._starting = False
 
     async def _finish(self, messages: list[ModelMessage]) -> None:
@@ -159,13 +155,13 @@ class Provenance(AbstractCapability[Any]):
         if self._call:
             await self._call.finish(split(messages[last:]))
         elif self._reconciler.observing:
-            await aio.run(lambda: self._conversation(self._window).follow(split(messages[last:]), pops=False))
+            await aio.run(lambda: self._conversation().follow(split(messages[last:]), pops=False))
 
     def _request(
         self, messages: list[ModelMessage], settings: Any, parameters: ModelRequestParameters, asked: dict[str, Any]
     ) -> Request:
         self._record_report()
-        conversation, (prompts, history) = self._conversation(self._window), _apart(messages)
+        conversation, (prompts, history) = self._conversation(), _apart(messages)
         instructions = parameters.instruction_parts or []
         texts = [_CODEC.message(prompt)["content"] for prompt in prompts] + [part.content for part in instructions]
         system = [{"type": "text", "text": text} for text in texts]
@@ -189,8 +185,7 @@ class Provenance(AbstractCapability[Any]):
 
     def _tool(self, name: str, description: str, schema: dict[str, Any]) -> Tool[Any]:
         async def run(ctx: RunContext[Any], /, **arguments: Any) -> str:
-            tools = self._reconciler.tools
-            result = await aio.run(lambda: tools.call(self._conversation(ctx.conversation_id).window, name, arguments))
+            result = await aio.run(self._reconciler.call_tool, _window_id(ctx.conversation_id), name, arguments)
             if result.error:
                 raise ToolFailed(result.text)
             return result.text
@@ -249,6 +244,12 @@ class _Model(WrapperModel):
                 else:
                     said = [_CODEC.message(response)] if response.parts else []
                     await aio.run(self._capability._failed, interrupted(_report(response), said, error))
+
+
+def _window_id(conversation: str | None) -> str:
+    if conversation is None:
+        raise InputError("there is no conversation to name the window: give the run a conversation_id")
+    return conversation
 
 
 def _report(response: ModelResponse) -> Reply:

@@ -27,7 +27,7 @@ from provenance_es.integrations.codec import Codec, N
 from provenance_es.integrations.mirror import Item, Keeps, Mirror, Plan
 from provenance_es.jsontext import Message, clone
 from provenance_es.ledger import Ledger
-from provenance_es.tools import DEFAULT, Tools
+from provenance_es.tools import DEFAULT, Result, Tools
 from provenance_es.window import Window
 from provenance_es.writer import calls, idempotency, turns
 from provenance_es.writer import messages as stored
@@ -85,16 +85,20 @@ class Call(Generic[N]):
 def refuse_server_history(*settings: Mapping[str, Any] | None) -> None:
     for name, value in (pair for each in settings for pair in (each or {}).items()):
         if name.endswith(_SERVER_HELD) and value:
-            raise RefusedError(
-                f"with {name} the provider keeps the history, so what the model reads can be neither controlled nor "
-                "recorded: leave it unset"
-            )
+            raise history_refused(name)
+
+
+def history_refused(cause: str) -> RefusedError:
+    return RefusedError(
+        f"with {cause} the provider keeps the history, so what the model reads can be neither controlled nor "
+        "recorded: do without it"
+    )
 
 
 class Conversation(Generic[N]):
     """One window as a framework sees it. It holds only caches, so a restart loses nothing."""
 
-    # What a rewind records.
+    # The reason that a rewind records.
     reason = "the framework's history no longer has these messages as they were"
 
     def __init__(self, window: Window, codec: Codec[N]) -> None:
@@ -103,7 +107,7 @@ class Conversation(Generic[N]):
         self._runs: dict[str, int] = {}
         # The framework's objects that were made for the last view, by number or by content.
         self._made: dict[int | str, N] = {}
-        # The digests of the history as it was recorded since the last turn, which the end of a run repeats.
+        # The digests of the history that was last recorded. The end of a run often brings the same again.
         self._recorded: list[int] = []
 
     def _read(self, look: Callable[[Aggregate], T]) -> T:
@@ -248,7 +252,7 @@ class Conversation(Generic[N]):
             return n in live and unmarked(message) == unmarked(aggregate.texts.message(n))
 
         def native(message: Message, n: int | None) -> N:
-            """The framework's own objects have their cache marks where it wants them now, so ours bring none."""
+            """The framework puts cache marks on its own objects, so a message that is built here loses its marks."""
             if n is not None and n not in edited and (n not in view.fitted or only_unmarked(message, n)):
                 return original(n)
             message = unmarked(message) if live and message is not view.messages[-1] else message
@@ -270,9 +274,9 @@ class Conversation(Generic[N]):
     ) -> None:
         """Records what followed a call. Doing so again, with more messages or others, duplicates nothing.
 
-        `kept` is the history that the framework keeps, if the call's was made from it and will be made again.
-        Recording it with this reply then changes nothing, where it would withdraw the call's. `report` is what the
-        provider reported, and goes in the same commit.
+        `report` is what the provider reported, and goes in the same commit. Give `kept` if the framework keeps
+        other messages than it sent, and derives each request from them. When the run ends with `kept` and this
+        reply, that is then not taken for an edit.
         """
         items = self._items(messages)
         with self._lock:
@@ -343,7 +347,9 @@ class Reconciler(Generic[N]):
     ) -> None:
         self._ledger = ledger.sync if isinstance(ledger, AsyncLedger) else ledger
         if not isinstance(self._ledger, Ledger) or not isinstance(policy, Policy):
-            raise InputError(f"expected a Ledger and a Policy, not {type(ledger).__name__} and {type(policy).__name__}")
+            raise InputError(
+                f"give a Ledger and then a Policy, not {type(ledger).__name__} and {type(policy).__name__}"
+            )
         if mode not in get_args(Mode):
             raise InputError(f"mode must be 'manage' or 'observe', not {mode!r}")
         self._policy, self._codec, self.observing = policy, codec, mode == "observe"
@@ -367,6 +373,10 @@ class Reconciler(Generic[N]):
         if tags:
             self._ledger.window(window, self._policy, self._codec.format, actor=self._codec.name, tags=tags)
 
+    def call_tool(self, window: str, name: str, arguments: Any) -> Result:
+        return self.tools.call(self.conversation(window).window, name, arguments)
+
     def messages(self, window: str) -> list[N]:
+        # An unknown id must raise, and not open a window.
         self._ledger.window(window)
         return self.conversation(window).messages()

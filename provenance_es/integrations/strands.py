@@ -11,12 +11,12 @@ from provenance_es.aio import AsyncLedger
 from provenance_es.calls.reply import Reply
 from provenance_es.calls.streams import Stream
 from provenance_es.domain.policy import Policy
-from provenance_es.errors import InputError, RefusedError
+from provenance_es.errors import InputError
 from provenance_es.formats.v2.bedrock import BedrockConverse
 from provenance_es.integrations import needs
 from provenance_es.integrations.codec import Codec
 from provenance_es.integrations.mirror import Keeps
-from provenance_es.integrations.reconciler import Call, History, Mode, Reconciler
+from provenance_es.integrations.reconciler import Call, History, Mode, Reconciler, history_refused
 from provenance_es.integrations.streamed import StreamedCall
 from provenance_es.jsontext import Message
 from provenance_es.ledger import Ledger
@@ -46,9 +46,6 @@ class _Codec(Codec[Any]):
 
     def dump(self, native: Any) -> Any:
         return native
-
-    def load(self, dumped: Any) -> Any:
-        return dumped
 
     def build(self, message: Message, like: Any) -> Any:
         return {**(like or {}), **_FORMAT.hand_back(message)}
@@ -115,9 +112,7 @@ class Provenance(Plugin):
 
     def _invoke(self, context: InvokeModelContext, send: Send) -> AsyncGenerator[Any]:
         if context.model.stateful:
-            raise RefusedError(
-                "a stateful model keeps the history, so what it reads can be neither controlled nor recorded"
-            )
+            raise history_refused("a stateful model")
         agent, messages = cast(Agent, context.agent), context.messages
         history = History(messages, self._keeps, run=self._runs.get(agent))
         starting = not any("toolResult" in block for last in messages[-1:] for block in last["content"])
@@ -137,8 +132,7 @@ class Provenance(Plugin):
 
     def _tool(self, name: str, description: str, schema: dict[str, Any]) -> PythonAgentTool:
         def run(use: ToolUse, *_: Any, **state: Any) -> ToolResult:
-            window = self._reconciler.conversation(self.window_id(state["agent"])).window
-            text, error = self._reconciler.tools.call(window, name, use["input"])
+            text, error = self._reconciler.call_tool(self.window_id(state["agent"]), name, use["input"])
             return {
                 "toolUseId": use["toolUseId"],
                 "status": "error" if error else "success",
@@ -151,7 +145,7 @@ class Provenance(Plugin):
 class _Call(StreamedCall[Any, Any]):
     def of(self, context: InvokeModelContext, send: Send) -> "_Call":
         self._context, self._send = context, send
-        # They are put together only if the reply is cut off.
+        # The stream's chunks, which are put together only if the reply is cut off.
         self._chunks: list[Any] = []
         return self
 

@@ -38,7 +38,7 @@ class StreamedCall(ABC, Generic[N, E]):
         """A reply that was not ended, with any messages that are not yet whole in the window's format."""
 
     async def events(self, system: Any, tools: list[Any], settings: Settings, retries: int = 1) -> AsyncGenerator[E]:
-        """Each message is recorded before the framework sees it. After a view that is too long comes a smaller."""
+        """Each message is recorded before the framework sees it. If a view is too long, a smaller one is tried."""
         await aio.run(self._take_turn, system, tools, settings)
         has_begun = False
         try:

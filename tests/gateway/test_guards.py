@@ -136,7 +136,8 @@ def test_one_callers_cookie_never_goes_with_anothers_request(path, provider):
 
 
 def test_web_page_cannot_use_a_gateway_that_has_no_token(gateway, provider):
-    assert gateway.ask(HELLO, headers={"origin": "https://page.example"}).status_code == 403
+    for origin in ("https://page.example", "http://localhost.example", "http://[", "null"):
+        assert gateway.ask(HELLO, headers={"origin": origin}).status_code == 403
     assert not provider.seen
     assert gateway.ask(HELLO, headers={"origin": "http://localhost:3000"}).status_code == 200
 

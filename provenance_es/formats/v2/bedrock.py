@@ -22,6 +22,7 @@ from provenance_es.formats.base import (
 from provenance_es.formats.memo import Memo
 from provenance_es.formats.v2.bound import signed
 from provenance_es.formats.v2.claude import system_after_user
+from provenance_es.formats.v2.marks import Allowance
 from provenance_es.formats.v2.parted import Parted, Paths, base64_of, media, require_speaker
 from provenance_es.jsontext import Message, dumps
 
@@ -137,21 +138,16 @@ class BedrockConverse(Parted):
             shown = [(self.say("user", OPENING), None), *shown]
         system, tools = frame
         framing = (*(system if isinstance(system, list) else ()), *self.tool_list(tools or ()))
-        room = _MOST_CACHE_POINTS - sum(isinstance(each, dict) and "cachePoint" in each for each in framing)
-        fitted, long_follows = list(system_after_user(shown)), False
+        used = sum(isinstance(each, dict) and "cachePoint" in each for each in framing)
+        allowance = Allowance(_MOST_CACHE_POINTS - used)
+        fitted = list(system_after_user(shown))
         for place, bare in reversed(list(enumerate(memo.each(_without_points, [message for message, _ in fitted])))):
-            (message, number), kept = fitted[place], []
-            if room <= 0 or bare is message:
+            message, number = fitted[place]
+            if allowance.room <= 0 or bare is message:
                 fitted[place] = bare, number
                 continue
-            for part in reversed(message["content"]):
-                if "cachePoint" in part:
-                    # One for five minutes may not precede one for an hour.
-                    is_long = part["cachePoint"].get("ttl") == "1h"
-                    if room <= 0 or (long_follows and not is_long):
-                        continue
-                    room, long_follows = room - 1, is_long
-                kept.append(part)
+            parts = reversed(message["content"])
+            kept = [part for part in parts if "cachePoint" not in part or allowance.keeps(part["cachePoint"])]
             if len(kept) < len(message["content"]):
                 fitted[place] = {**message, "content": kept[::-1]}, number
         return fitted
@@ -261,7 +257,7 @@ def _safe(call: str) -> str:
 
 
 def _short(call: str) -> str:
-    """What makes a renamed id unique stands at its end."""
+    """A long id is cut at its start, since the suffix that makes a renamed one unique is at its end."""
     return call[-_LONGEST_ID:]
 
 

@@ -14,7 +14,7 @@ _PARTS = ("content", "tool_calls")
 
 
 def marks_in(holder: Any) -> Iterator[Any]:
-    """Those in a message, a system prompt or a list of tools."""
+    """The marks in a message, a system prompt or a list of tools."""
     if isinstance(holder, list):
         for each in holder:
             yield from marks_in(each)
@@ -45,8 +45,22 @@ def has_marks(message: Message) -> bool:
     return any(marks_in(message))
 
 
-def _is_long(mark: Any) -> bool:
-    return isinstance(mark, dict) and mark.get("ttl") == "1h"
+class Allowance:
+    """Says which cache marks of a request may stay, when it is asked of each from the last to the first.
+
+    `room` is how many more the request takes.
+    """
+
+    def __init__(self, room: int) -> None:
+        self.room, self._long_follows = room, False
+
+    def keeps(self, mark: Any) -> bool:
+        """A mark for five minutes may not precede one for an hour."""
+        is_long = isinstance(mark, dict) and mark.get("ttl") == "1h"
+        if self.room <= 0 or (self._long_follows and not is_long):
+            return False
+        self.room, self._long_follows = self.room - 1, is_long
+        return True
 
 
 def _bare(message: Message) -> Message | None:
@@ -54,22 +68,14 @@ def _bare(message: Message) -> Message | None:
 
 
 def within_limit(shown: list[Shown], frame: list[Any], memo: Memo) -> list[Shown]:
-    """Keeps the newest marks that `frame` leaves room for. One for five minutes may not precede one for an hour."""
+    """Keeps the newest marks that `frame`, which is the system prompt and the tools, leaves room for."""
     marked = [(place, bare) for place, bare in enumerate(memo.each(_bare, [message for message, _ in shown])) if bare]
-    room, long_follows = _MOST - sum(1 for _ in marks_in(frame)) if marked else 0, False
-
-    def stays(mark: Any) -> bool:
-        nonlocal room, long_follows
-        if room <= 0 or (long_follows and not _is_long(mark)):
-            return False
-        room, long_follows = room - 1, _is_long(mark)
-        return True
-
+    allowance = Allowance(_MOST - len(list(marks_in(frame))) if marked else 0)
     fitted = list(shown)
     for place, bare in reversed(marked):
         message, number = shown[place]
-        if room <= 0:
+        if allowance.room <= 0:
             fitted[place] = bare, number
-        elif len(list(marks_in(fewer := unmarked(message, stays)))) < len(list(marks_in(message))):
+        elif len(list(marks_in(fewer := unmarked(message, allowance.keeps)))) < len(list(marks_in(message))):
             fitted[place] = fewer, number
     return fitted
