@@ -8,7 +8,7 @@ from contextlib import suppress
 from contextvars import copy_context
 from functools import cache, wraps
 from itertools import islice
-from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
+from typing import Any, Concatenate, Generic, Never, ParamSpec, Self, TypeVar
 
 from provenance_es.audit.follow import Followed
 from provenance_es.audit.verify import verify as _verify
@@ -189,8 +189,9 @@ class AsyncLedger(_Twin[Ledger]):
         *,
         actor: str | None = None,
         tags: Tags | None = None,
+        **unknown: Never,
     ) -> AsyncWindow:
-        return AsyncWindow(await run(self.sync.window, id, policy, format, actor=actor, tags=tags))
+        return AsyncWindow(await run(self.sync.window, id, policy, format, actor=actor, tags=tags, **unknown))
 
     async def follow(self, after: int | None = None) -> AsyncIterator[Followed]:
         """`async for record in await ledger.follow(after)`."""

@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Any, Self, cast
+from typing import Any, Never, Self, cast
 
 from provenance_es import limits
 from provenance_es.audit.catalogue import Catalogue
@@ -141,11 +141,17 @@ class Ledger:
         *,
         actor: str | None = None,
         tags: Tags | None = None,
+        **unknown: Never,
     ) -> Window:
         """Reopens a window, or with a policy creates it. A policy must be of its lineage, or rolled out to it.
 
-        `tags`, such as a customer's number, are added to those that it has.
+        `tags`, such as a customer's number, are added to those that it has. Any `unknown` argument is an error.
         """
+        if unknown:
+            raise InputError(
+                f"window() takes no {next(iter(unknown))}=. A budget and other limits go in a policy, as in "
+                "ledger.window(id, Policy(budget=8000))"
+            )
         return Window(open_window(self._windows, id, policy, format, actor, pairs_of(tags)))
 
     def find(

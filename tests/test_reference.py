@@ -36,7 +36,9 @@ def test_every_public_member_is_listed_with_its_arguments(owner):
     for name, *arguments in listed:
         member = getattr(owner, name)
         taken = list(inspect.signature(member).parameters)[1:] if callable(member) else []
-        assert arguments == [each for each in taken if each in arguments or each not in ("actor", "key")], name
+        assert arguments == [each for each in taken if each in arguments or each not in ("actor", "key", "unknown")], (
+            name
+        )
 
 
 def test_every_event_is_listed_once():

@@ -270,6 +270,8 @@ def test_what_was_erased_is_shown_as_erased(ledger, path):
     assert "Text was erased, including 2 protected messages that a view still held." in run("verify", path).out
 
 
-def test_a_bundle_in_the_wrong_place_is_told_where_it_goes(ledger, tmp_path):
+def test_a_budget_or_a_bundle_in_the_wrong_place_is_told_where_it_goes(ledger, tmp_path):
+    with pytest.raises(InputError, match=r"Policy\(budget=8000\)"):
+        ledger.window("w", budget=8000)
     chat(ledger, "w", {})
     assert "use `verify` or `report`" in run("show", ledger.export("w", tmp_path / "w.zip").path).err
