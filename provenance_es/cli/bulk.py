@@ -47,13 +47,6 @@ class Tally:
                 except (CorruptLedgerError, LaterReleaseError) as error:
                     self.failed[entry.window] = str(error)
 
-    def require_a_match(self, found: Found) -> None:
-        """After a mistyped tag, a script must not take the windows for held or erased."""
-        if not (found.entries or found.unreadable or self.dry_run):
-            raise NotFoundError(
-                "no window matches, so nothing was changed: check the selectors. An erased window has no tags"
-            )
-
     def result(self, did: str, would: str, status: int = 0, remark: str = "") -> Result:
         ids = [entry.window for entry in self.done]
         lines = [f"{would if self.dry_run else did} {counted(len(ids), 'window')}"]
@@ -91,15 +84,15 @@ def erase_all(ledger: Ledger, found: Found, actor: str, reason: str, dry_run: bo
         # An earlier run may have been stopped between a window's commit and these.
         store.require_purged("")
         ledger.catalogue.renew()
-    if not idle:
-        tally.require_a_match(found)
     purge = " Run `provenance-es purge` to take it out of PostgreSQL's files too." * is_url(store.database.location)
     return tally.result("Erased", "Would erase", 1 if tally.held and not idle else 0, REMAINS + purge)
 
 
 def hold_all(ledger: Ledger, found: Found, held: bool, actor: str, reason: str, dry_run: bool) -> Result:
     tally, left = _tally(found, actor, reason, dry_run), [entry for entry in found.entries if entry.held != held]
-    tally.require_a_match(found)
+    # After a mistyped tag, a script must not take the windows for held. An erasure that is run again matches none too.
+    if not (found.entries or found.unreadable or dry_run):
+        raise NotFoundError("no window matches, so nothing was changed: check the selectors")
     tally.already = len(found.entries) - len(left)
     tally.work("holding", left, lambda entry: ledger.window(entry.window).hold(held, actor=actor, reason=reason))
     if held:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from provenance_es.errors import ProvenanceError
+from provenance_es.errors import ProvenanceError, missing_extra
 
 
 class MissingExtraError(ProvenanceError, ImportError):
@@ -15,6 +15,4 @@ def needs(extra: str) -> Iterator[None]:
     try:
         yield
     except ImportError as error:
-        raise MissingExtraError(
-            f"{error}: in the folder of provenance-es's source, run `pip install '.[{extra}]'`"
-        ) from error
+        raise MissingExtraError(missing_extra(str(error), extra)) from error

@@ -326,7 +326,7 @@ class Conversation(Generic[N]):
 
         def look(aggregate: Aggregate) -> list[N]:
             state = aggregate.state
-            kept = (n for n in self._mirror.numbers if state.known(n) and not state.history[n].traits & ONCE)
+            kept = (n for n in self._mirror.numbers if state.known(n) and not state.history.traits(n) & ONCE)
             return list(map(self._restore, kept))
 
         with self._lock:

@@ -94,12 +94,12 @@ async def session_reads(session, batches, counts):
     return seconds
 
 
-def coding_turns(folder, budget):
+def coding_turns(folder, budget, conversations):
     """The seconds of our turns and of the peer's, in alternating rounds, and the messages in each view."""
     ours, theirs, counts = [], [], []
     forget_words()
     with Ledger(folder / f"coding-{budget}.db") as ledger, asyncio.Runner() as runner:
-        for number, batches in enumerate(coding_conversations()):
+        for number, batches in enumerate(conversations):
             window = ledger.window(f"c{number}", Policy(budget=budget), "anthropic")
             with closing(SQLiteSession(f"c{number}", folder / f"session-{budget}.db")) as session:
                 for first in range(0, len(batches), ROUND):
@@ -112,15 +112,26 @@ def coding_turns(folder, budget):
 
 
 def on_coding_conversations(folder):
-    rows, aims = [], []
-    for budget, least in ((16_000, 1.25), (128_000, 2)):
-        ours, theirs, counts = coding_turns(folder, budget)
-        times = (1000 * middle(each) for each in (ours, theirs) for middle in (mean, median))
-        rows.append((f"{budget:,}", f"{len(ours):,}", round(mean(counts)), *times))
-        name = f"Mean coding turn at {budget:,}: times as fast as `SQLiteSession`"
-        aims.append(Aim(name, mean(theirs) / mean(ours), least=least))
-    header = ("Budget", "Turns", "Messages in a view", "Mean ms", "Median ms", "`SQLiteSession`: mean ms", "Median ms")
-    table("On the coding conversations", header, rows)
+    """The aims are for the conversations as they are. Joined into one, they show a long session, whose view is full."""
+    rows, aims, apart = [], [], list(coding_conversations())
+    for conversations in (apart, [[batch for batches in apart for batch in batches]]):
+        (own := folder / str(len(conversations))).mkdir()
+        for budget, least in ((16_000, 1.25), (128_000, 2)):
+            ours, theirs, counts = coding_turns(own, budget, conversations)
+            times = (1000 * middle(each) for each in (ours, theirs) for middle in (mean, median))
+            rows.append((len(conversations), f"{budget:,}", round(mean(counts)), *times))
+            name = f"Mean coding turn at {budget:,}: times as fast as `SQLiteSession`"
+            aims += [Aim(name, mean(theirs) / mean(ours), least=least)] if conversations is apart else []
+    header = (
+        "Windows",
+        "Budget",
+        "Messages in a view",
+        "Mean ms",
+        "Median ms",
+        "`SQLiteSession`: mean ms",
+        "Median ms",
+    )
+    table(f"On the coding conversations, over {len(ours):,} turns", header, rows)
     return aims
 
 

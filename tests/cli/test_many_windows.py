@@ -85,7 +85,7 @@ def test_an_interrupted_erasure_is_finished_by_running_it_again(on, fleet):
     with mock.patch.object(bulk, "erase", once):
         assert on("erase", *ANN, *BY).status not in (0, None)
     assert ids(on("erase", *ANN, *BY, "--json")) == ["ann-2", "ann-3"]
-    assert (on("erase", *ANN, *BY).status, fleet.verify().verdict) == (2, "verified")
+    assert (on("erase", *ANN, *BY).status, fleet.verify().verdict) == (0, "verified")
 
 
 @pytest.mark.parametrize("location", ["sqlite"], indirect=True)
@@ -244,11 +244,13 @@ def test_the_copy_for_a_subject_holds_the_conversation_and_nothing_written_about
 
 
 @pytest.mark.parametrize("location", ["sqlite"], indirect=True)
-def test_a_selector_that_matches_nothing_fails_a_hold_and_an_erasure_and_no_expiry(on):
-    for command in (["hold"], ["hold", "--lift"], ["erase"]):
+def test_a_selector_that_matches_nothing_fails_a_hold_but_not_an_erasure_which_may_be_a_second_run(on):
+    for command in (["hold"], ["hold", "--lift"]):
         done = on(*command, "--tag", "customer=ann-471", *BY)
         assert done.status == 2 and "no window matches" in done.err
-    assert on("expire", "--older-than", "999d", *BY).status == 0
+    for command in (["erase", "--tag", "customer=ann-471"], ["expire", "--older-than", "999d"]):
+        done = on(*command, *BY)
+        assert done.status == 0 and "No window matches" in done.out
 
 
 def test_the_name_in_a_gateways_id_serves_to_read_if_one_window_has_it(ledger, path, tmp_path):

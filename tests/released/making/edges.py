@@ -8,7 +8,7 @@ from tests.released.making.texts import assistant, user
 REMINDER = {"role": "system", "content": "Be brief."}
 
 
-def _exchange(author, name, arguments, result):
+def tool_step(author, name, arguments, result):
     call = f"c{len(author.calls)}"
     return [*texts.calls(author.form, [(call, name, arguments)]), *texts.results(author.form, [(call, result)])]
 
@@ -32,12 +32,12 @@ def many_results(author):
     given = [(call, "Error: x" if arguments["n"] > 1021 else "ok") for call, _, arguments in made]
     author.turn(user("Run them all."), *texts.calls(author.form, made), *texts.results(author.form, given))
     for n in range(1022, 1026):
-        author.turn(*_exchange(author, "t", {"n": n}, "ok"))
+        author.turn(*tool_step(author, "t", {"n": n}, "ok"))
         author.do("protected", turn=author.view.turn, drop=[1])
     author.do("amend", [], False, budget=300)
     author.turn(user("Again."))
     for n in range(1022, 1026):
-        author.turn(*_exchange(author, "t", {"n": n}, "ok"))
+        author.turn(*tool_step(author, "t", {"n": n}, "ok"))
 
 
 def revisions(author):
@@ -88,7 +88,7 @@ def parts(author):
     author.turn(user("Begin here."))
     for lines in range(1, 25):
         result = "\n".join(author.prose.subject() for _ in range(lines))
-        author.turn(*_exchange(author, "read", {"n": lines}, result), assistant(author.prose.words(lines)), user("On"))
+        author.turn(*tool_step(author, "read", {"n": lines}, result), assistant(author.prose.words(lines)), user("On"))
         author.do("summarise", [_last(author) - 3, _last(author) - 1])
     for share in (0.001, 0.02, 0.021, 0.022, 0.03, 0.05):
         author.do("amend", [], False, shares={"part": share})
@@ -248,10 +248,10 @@ def built_on(author):
 def every_length(author):
     """Texts of each length in a row, so that one gains nothing from a cut, and arguments that are just too long."""
     texts_in_a_row = [texts.text(author.form, "." * length) for length in (*range(75, 136), 20_000)]
-    author.turn(*_exchange(author, "read", {}, texts_in_a_row))
+    author.turn(*tool_step(author, "read", {}, texts_in_a_row))
     author.do("amend", [], False, budget=290)
     for length in range(1, 30):
-        author.turn(*_exchange(author, "fill", {"n": [0] * 168, "m": 10**length}, "." * 2000))
+        author.turn(*tool_step(author, "fill", {"n": [0] * 168, "m": 10**length}, "." * 2000))
 
 
 def beginnings(author):
@@ -274,7 +274,7 @@ def kept_already(author):
     author.do("append", user("Go on"))
     author.do("propose", turn=-1, summarise=[0], summary=[{"text": author.prose.words(140)}])
     for _ in range(4):
-        author.turn(*_exchange(author, "run", {}, "Error: the table is locked by another job"))
-        author.turn(assistant(author.prose.words(200)), *_exchange(author, "run", {}, "Error: again"))
+        author.turn(*tool_step(author, "run", {}, "Error: the table is locked by another job"))
+        author.turn(assistant(author.prose.words(200)), *tool_step(author, "run", {}, "Error: again"))
         author.turn(assistant(author.prose.words(400)), {"message": user("Pin"), "pin": True}, REMINDER)
-        author.turn(assistant(author.prose.words(400)), *_exchange(author, "run", {}, "Error: again"))
+        author.turn(assistant(author.prose.words(400)), *tool_step(author, "run", {}, "Error: again"))

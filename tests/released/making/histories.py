@@ -3,7 +3,7 @@
 from functools import partial
 from pathlib import Path
 
-from tests.released.making import borrowed, edges, parted, texts
+from tests.released.making import borrowed, edges, edges_v2, parted, texts
 from tests.released.making.agents import ASKING, CODING, REASONING, REPORTING
 from tests.released.making.author import ANSWERS
 from tests.released.making.texts import ANTHROPIC, CHAT, RESPONSES, assistant, user
@@ -145,6 +145,15 @@ _NEW_IN_2 = {
     "calls-coding-12000": (ANTHROPIC, {"budget": 12_000, "alternate": True}, mixed(260, REPORTING, _LARGE)),
     "calls-reasoning-700": (CHAT, {"budget": 700}, mixed(120, REASONING, _LARGE)),
     "calls-reasoning-2000": (RESPONSES, {"budget": 2000}, mixed(120, REASONING)),
+    "calls-ageless-failures": (CHAT, {"budget": 900, "failure_turns": 0}, mixed(80, CODING)),
+    "calls-heavy-reasoning": (RESPONSES, {"budget": 1200}, edges_v2.heavy_reasoning),
+    "calls-every-budget": (
+        CHAT,
+        {"budget": 149, "counter": "chars/4", "shares": {"receipts": 0.12}},
+        edges_v2.every_budget,
+    ),
+    "calls-orphaned-results": (ANTHROPIC, {"budget": 2000}, edges_v2.orphaned_results),
+    "calls-long-errors": (parted.GEMINI, {"budget": 500}, edges_v2.long_errors),
     "calls-asking-500": (CHAT, {"budget": 500, "counter": "chars/4"}, mixed(200, ASKING, _SMALL)),
     "calls-asking-3000": (RESPONSES, {"budget": 3000}, mixed(200, ASKING, _LARGE)),
 }
