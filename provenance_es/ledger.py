@@ -226,7 +226,8 @@ class Ledger:
     ) -> Bundle:
         """Writes a bundle. It holds no text but `content`: "all", "conversation", or some messages of one window.
 
-        "conversation" is for the person who had it. It leaves out all reasons, such as a legal hold's, and the tags.
+        "conversation" is for the person who had it. It leaves out the window's tags and reasons, such as a legal
+        hold's. Every bundle has the reasons of roll-outs and recoveries, which are on the ledger's own chain.
         It proves that the ledger extends each `checkpoint`, for a reader who holds one.
         """
         ids = [self.window(each).id for each in ([windows] if isinstance(windows, str) else listed("windows", windows))]

@@ -34,7 +34,7 @@ from provenance_es.ledger import Ledger
 _LISTED = 20
 _TEXT = {
     "none": "none",
-    "conversation": "the conversation, without reasons or tags",
+    "conversation": "the conversation, without its reasons or tags",
     "all": "all, with every reason and tag",
 }
 

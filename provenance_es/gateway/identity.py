@@ -23,6 +23,7 @@ _NO_IDENTITY = re.compile(
     r".*(idempotency|cache|[cx]srf|user-agent|(request|correlation|trace|span)[-_]?id).*"
     r"|accept(-.*)?|content-.*|connection|keep-alive|expect|te|transfer-encoding|host|date|pragma|priority|referer"
     r"|sec-.*|trace(parent|state)|baggage|b3|x-b3-.*|sentry-trace|x-cloud-trace-context|x-(provenance|stainless)-.*"
+    r"|x-datadog-.*|newrelic|langsmith-trace|cf-ray|x-request-start|x-envoy-.*"
     r"|anthropic-(beta|version)|openai-beta|x-goog-api-client|x-server-timeout|x-(codex|claude-code)-.*"
     r"|x-openai-subagent|alt|beta|api-version|" + "|".join(clients.CONVERSATION_HEADERS)
 )

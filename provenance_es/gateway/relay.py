@@ -127,7 +127,9 @@ class Relay:
         return True
 
     async def _start(self, response: aiohttp.ClientResponse, ours: list[tuple[bytes, bytes]]) -> None:
-        headers = [pair for pair in passing(response.raw_headers) if pair[0] not in _OF_THE_SERVER] + ours
+        # Without tokens a cookie counts towards a window's owner, so one that the provider set would change the owner.
+        withheld = (*_OF_THE_SERVER, *(() if self._options.callers else [b"set-cookie"]))
+        headers = [pair for pair in passing(response.raw_headers) if pair[0] not in withheld] + ours
         if exchange := self._exchange:
             headers += [
                 (b"x-provenance-window", exchange.window.encode()),

@@ -34,7 +34,8 @@ from tests.support.drivers import FakeConverse, content, converse_events, run_ad
 from tests.support.talk import assistant, user
 
 POLICY = Policy(budget=BUDGET)
-TURNS, WARM_UP, ROUND = 300, 40, 20
+# A full garbage collection takes as long as a hundred turns, and falls on any one agent, so there must be many turns.
+TURNS, WARM_UP, ROUND = 1500, 40, 20
 agents.set_tracing_disabled(True)
 # The ADK warns of each reply that comes with no usage, and no fake model here reports any.
 logging.getLogger("google_adk").setLevel(logging.ERROR)

@@ -64,3 +64,20 @@ def test_a_conversation_that_fits_is_indexed_only_when_it_is_searched(path, keys
         assert [window.recall(name, as_text=True).segments[:1] for name in ("barge", "lorry")] == [(), (10,)]
         assert 5 in window.recall("crate_2x", as_text=True).segments
         assert ledger.verify().verdict == "verified"
+
+
+def test_a_history_that_had_to_be_indexed_again_is_not_indexed_at_every_opening(path, keys, monkeypatch):
+    with Ledger(path, keys) as ledger:
+        window = ledger.window("w", Policy(budget=4000))
+        for n in range(40):
+            window.advance(assistant(f"crate_{n}x is fine. {filler(n, 8000)}"), user(f"And crate_{n + 1}x?"))
+        ledger.erase("w", [10], actor="dpo", reason="Asked for.")
+        window.hold(True, actor="dpo", reason="A dispute.")
+    added, add, counts = [], Index.add, []
+    monkeypatch.setattr(Index, "add", lambda self, key, terms: added.append(key) or add(self, key, terms))
+    for n in range(2):
+        added.clear()
+        with Ledger(path, keys) as ledger:
+            ledger.window("w").advance(user(f"What did you say of crate_{n}x and crate_9x?"))
+        counts.append(len(set(added)))
+    assert counts[0] > 80 and counts[1] <= 2

@@ -8,6 +8,7 @@ import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx2
 import pytest
 
 from provenance_es.formats import FORMATS
@@ -73,6 +74,7 @@ def test_whatever_may_identify_a_sender_tells_owners_apart(gateway, key):
 @pytest.mark.parametrize("key", [{}, {"authorization": "Bearer shared"}], ids=["no key", "one key"])
 def test_what_changes_between_one_senders_requests_keeps_the_owner(gateway, key):
     names = "idempotency-key x-request-id traceparent x-stainless-retry-count user-agent x-codex-turn-metadata"
+    names += " x-datadog-parent-id newrelic cf-ray"
     ways = [f"header {name} *" for name in names.split()]
     ways += ["header cookie sid=1; __cf_bm=*; AWSALB=*", "query alt *", "body model *", "body prompt_cache_key *"]
     ways += ["header x-acme *", "body user *"] if key else []
@@ -125,6 +127,15 @@ def test_no_request_changes_the_upstream(path, provider):
         assert redirected.status_code == 502 and "location" not in redirected.headers
     assert not other.seen
     assert {seen.url for seen in provider.seen} <= {"/api/v1/chat/completions", f"/api/v1/@{there}/chat/completions"}
+
+
+def test_a_cookie_that_the_provider_sets_does_not_split_a_conversation(gateway, provider):
+    provider.script.append(Fail(500, {}, {"set-cookie": "route=7"}))
+    with httpx2.Client(base_url=gateway.url, trust_env=False) as client:
+        body = {"model": "m", "messages": [{"role": "user", "content": "Hello."}]}
+        replies = [client.post("/v1/chat/completions", json=body) for _ in range(2)]
+    assert [reply.status_code for reply in replies] == [500, 200]
+    assert replies[0].headers["x-provenance-window"] == replies[1].headers["x-provenance-window"]
 
 
 def test_one_callers_cookie_never_goes_with_anothers_request(path, provider):

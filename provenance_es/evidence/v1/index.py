@@ -95,6 +95,7 @@ class Index:
         """The segments whose terms weigh at least `least`, with that weight. It reads `most` postings of each term.
 
         The heaviest terms come first. Once those that are left weigh too little, only what was found is followed up.
+        That could start just below `least`, but a little later most of what was found can be dropped at once.
         """
         found, left = dict[int, int](), sum(weights.values())
         for term, weight in sorted(weights.items(), key=itemgetter(1), reverse=True):

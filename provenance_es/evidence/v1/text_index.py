@@ -63,8 +63,9 @@ class TextIndex:
 
     def __init__(self, texts: Texts) -> None:
         self._texts, self._state = texts, texts.state
-        # The index and how many messages it holds; and how to take out those that a commit in hand brought.
-        self._index, self._indexed = self.index_type(), 0
+        # The index holds the first `_indexed` messages. The last snapshot knew of the first `_saved`.
+        self._index, self._indexed, self._saved = self.index_type(), 0, 0
+        # For each message of the commit in hand, what takes it out of the index again if the commit is undone.
         self._uncommitted: dict[int, dict[bytes, bytes]] = {}
         # A fingerprint, and the first message or result that had it; or a call id's, and the message that holds it.
         self.seen: dict[int, int] = {}
@@ -75,7 +76,7 @@ class TextIndex:
         # How many messages were met, and how many of them had no text.
         self.messages = self.unread = 0
         self._terms_kept = self._terms_added = 0
-        # The bytes of the messages met since the last `dump` or `load`, which a reopening would have to read again.
+        # The bytes of the messages read since the last `dump` or `load`, which a reopening would have to read again.
         self.unsaved_bytes = 0
         # The messages of the segment that was last joined, and what they add up to.
         self._open = range(0), SoFar()
@@ -83,7 +84,7 @@ class TextIndex:
 
     @property
     def index(self) -> Index:
-        """It catches up only when asked for, since a conversation that fits its budget is never searched."""
+        """It catches up only when it is asked for, since most conversations that fit their budget never need it."""
         if self._indexed < self.messages:
             self.index_all()
         return self._index
@@ -95,6 +96,7 @@ class TextIndex:
             if number in self._uncommitted:
                 self._uncommitted[number] = earlier
             self._indexed = number + 1
+            self.unsaved_bytes += self._texts.size(number) if number < self._saved else 0
 
     def catch_up(self, upto: int | None = None) -> None:
         history = self._state.history
@@ -110,13 +112,14 @@ class TextIndex:
 
     def dump(self) -> list[bytes]:
         """What a snapshot keeps, once every message has been met."""
-        self.unsaved_bytes = 0
+        self.unsaved_bytes, self._saved = 0, self.messages
         return [*self._index.dump(), b"%d" % self._indexed, packed(self.seen)]
 
     def load(self, sections: Sequence[bytes]) -> None:
         *postings, indexed, seen = sections
         self._index.load(*postings)
-        self._indexed, self.seen, self.messages = int(indexed), unpacked(seen), len(self._state.history)
+        self._indexed, self.seen = int(indexed), unpacked(seen)
+        self.messages = self._saved = len(self._state.history)
 
     def so_far(self, segment: Segment | None) -> SoFar:
         """What a segment's messages add up to. While it grows, each is read once. The result must not be changed."""

@@ -16,9 +16,9 @@ def heavy_reasoning(author):
 def every_budget(author):
     """A loop of tools under each budget in a row, so that the room for each note and each mark is once exact."""
     author.turn(user("Tidy the shop."))
-    for budget in range(150, 620):
+    for budget in [*range(50, 110), *range(110, 620, 2)]:
         author.do("amend", [], False, budget=budget)
-        lines = "\n".join(f"line_{budget}_{n} of lib/f{budget % 7}.py" for n in range(12 + 60 * (budget % 2)))
+        lines = "\n".join(f"line_{budget}_{n} of lib/f{budget % 7}.py" for n in range(12 + 60 * (budget // 2 % 2)))
         author.turn(*tool_step(author, author.choice(("read", "edit")), {"path": f"lib/f{budget % 7}.py"}, lines))
 
 

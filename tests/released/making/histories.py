@@ -149,7 +149,7 @@ _NEW_IN_2 = {
     "calls-heavy-reasoning": (RESPONSES, {"budget": 1200}, edges_v2.heavy_reasoning),
     "calls-every-budget": (
         CHAT,
-        {"budget": 149, "counter": "chars/4", "shares": {"receipts": 0.12}},
+        {"budget": 49, "counter": "chars/4", "shares": {"receipts": 0.12}},
         edges_v2.every_budget,
     ),
     "calls-orphaned-results": (ANTHROPIC, {"budget": 2000}, edges_v2.orphaned_results),
