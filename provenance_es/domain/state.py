@@ -33,6 +33,8 @@ WHOLE, REPAIRED, EXCERPT, SUMMARY, PART, ADDED, RECEIPT, GAP, RECALL_START, RECA
 # From version 2 on: an answer's opening sentence; a recalled copy, with its call ids or under others; and a note of
 # ours at the end of the result before it.
 OPENING, COPY, RENAMED, ANNOTATION = range(10, 14)
+# The kinds that are made of the messages themselves, and have no evidence of their own.
+FROM_MESSAGES = WHOLE, OPENING, COPY, RENAMED
 # Slots without content are keyed from here down.
 NOTES = -(2**40)
 # What a proposal names when it targets the system prompt or the policy's instructions.
@@ -409,7 +411,7 @@ class State:
         identity = _IDENTITY.pack(kind, bare, segment.first, segment.last)
         if piece >= 0:
             identity += self.commitment(piece)
-        elif kind in (WHOLE, OPENING, COPY, RENAMED):
+        elif kind in FROM_MESSAGES:
             identity += self.commitment(segment.piece)
             if segment.first < segment.last:
                 identity += b"".join([self.commitment(self.history[n].piece) for n in segment.numbers[1:]])

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from provenance_es import jsontext
 from provenance_es.domain.events import Denominator, Numbers, Piece, Residues, TurnTaken, piece_of_key
 from provenance_es.domain.history import ERASED, Segment
-from provenance_es.domain.state import WHOLE, State
+from provenance_es.domain.state import FROM_MESSAGES, State
 from provenance_es.errors import CorruptLedgerError
 from provenance_es.formats import BY_VERSION
 from provenance_es.formats.base import Format, Reading
@@ -121,7 +121,7 @@ class Texts:
         """The pieces that the view shows and that are not at hand."""
         slots = self.state.slots.values()
         shown = {slot.piece for slot in slots if slot.piece >= 0}
-        shown.update(self.state.history[n].piece for s in slots if s.kind == WHOLE for n in s.segment.numbers)
+        shown.update(self.state.history[n].piece for s in slots if s.kind in FROM_MESSAGES for n in s.segment.numbers)
         return shown - {*self.pending, *self._recent}
 
     def _load(self, piece: int, ahead: int) -> _Cached | None:

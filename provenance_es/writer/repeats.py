@@ -23,6 +23,8 @@ _GROUPED = re.compile(r"(?<![0-9])[0-9]++(?:[ ().-]{1,2}[0-9]++)*+")
 _WORD_WITH_DIGIT = re.compile(r"\b(?=\w{4,64}\b)\w*?\d\w*")
 # An escape in JSON that is itself held as text, as a call's arguments are.
 _ESCAPE = re.compile(r"\\(?:u([0-9a-fA-F]{4})|[nrt])")
+# An image or a document, in which an identifier could only stand by chance.
+_FILE = re.compile(r"(?:data:[^,]{0,200},)?[A-Za-z0-9+/_-]{1000,}+={0,2}")
 _KINDS: dict[type[ev.Event], Kind] = {
     **dict.fromkeys((ev.Released, ev.Rewound, ev.Resolved, ev.Justified, ev.Amended, ev.HoldSet), "reason"),
     ev.Erased: "reason",
@@ -51,6 +53,11 @@ def _strings(value: Any) -> Iterator[str]:
             yield from _strings(each)
     elif value is not None:
         yield str(value)
+
+
+def _without_files(value: Any, prose: str) -> list[str]:
+    """Its strings. What looks like a file stays if it is also text that the model reads."""
+    return [each for each in _strings(value) if not _FILE.fullmatch(each) or each in prose]
 
 
 def _unescaped(text: str) -> str:
@@ -103,7 +110,7 @@ class Erased:
                 reading = texts.reading(event.number, ahead=256)
                 prose = "\n".join(block.text for block in reading.blocks) if reading else ""
                 attachment = event.attachment and texts.get(event.attachment.n)
-                if reading and self.is_in([texts.get(event.text.n), attachment], prose):
+                if reading and self.is_in(_without_files([texts.get(event.text.n), attachment], prose), prose):
                     found[Repeat("message", event.number)] = [event.text.n]
                 continue
             if isinstance(event, ev.Opened | ev.Drafted | ev.Amended) and event.policy:

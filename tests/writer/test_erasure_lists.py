@@ -117,3 +117,13 @@ def test_under_version_1_honest_scores_and_recalls_are_within_the_bounds_of_any_
     for _ in range(3):
         ledger.erase("w", rng.sample(range(80), 2), **WHY)
         assert ledger.verify().verdict == "verified"
+
+
+def test_the_bytes_of_an_image_repeat_nothing_but_its_address_and_a_long_text_do(ledger):
+    def image(url):
+        return user([{"type": "image_url", "image_url": {"url": url}}])
+
+    window, encoded = ledger.window("w", Policy(budget=8000)), f"{'AAAA' * 300}/acct4410/AA"
+    window.append(user("Mine is acct4410."))
+    window.append(image(f"data:image/png;base64,{encoded}"), image("https://example.org/acct4410.png"), user(encoded))
+    assert ledger.erase("w", 0, **WHY).repeated_in == (2, 3)
