@@ -44,3 +44,23 @@ def long_errors(author):
             {"role": "model", "parts": [{"functionCall": {"name": key, "args": {}}}]},
             {"role": "user", "parts": [{"functionResponse": {"name": key, "response": response}}]},
         )
+
+
+def routed_reasoning(author):
+    """Reasoning as OpenRouter carries it, of each kind and maker, before and after a prune."""
+    author.turn(user("Begin here."))
+    for kind in ("reasoning.text", "reasoning.encrypted", "reasoning.summary"):
+        for maker in ("anthropic-claude-v1", "google-gemini-v1", "unknown", ""):
+            detail = {"type": kind, "format": maker, "text": author.prose.words(30), "signature": "c2ln" * 90}
+            author.turn(assistant(author.prose.words(60)) | {"reasoning_details": [detail]}, user("Go on"))
+
+
+def cited_results(author):
+    """A reply cites a search result that a tool returned, while that is in the view and once it has left."""
+    author.turn(user("Look it up."))
+    for step in range(8):
+        found = {"type": "search_result", "source": "a", "title": "b", "content": [texts.text(author.form, "c " * 200)]}
+        author.turn(*tool_step(author, "search", {"n": step}, [found]))
+        for index in (0, step):
+            cited = {"type": "search_result_location", "search_result_index": index}
+            author.turn(assistant([texts.text(author.form, "So it says.") | {"citations": [cited]}]), user("Go on"))

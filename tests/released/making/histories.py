@@ -154,6 +154,8 @@ _NEW_IN_2 = {
     ),
     "calls-orphaned-results": (ANTHROPIC, {"budget": 2000}, edges_v2.orphaned_results),
     "calls-long-errors": (parted.GEMINI, {"budget": 500}, edges_v2.long_errors),
+    "calls-routed-reasoning": (CHAT, {"budget": 600}, edges_v2.routed_reasoning),
+    "calls-cited-results": (ANTHROPIC, {"budget": 900}, edges_v2.cited_results),
     "calls-asking-500": (CHAT, {"budget": 500, "counter": "chars/4"}, mixed(200, ASKING, _SMALL)),
     "calls-asking-3000": (RESPONSES, {"budget": 3000}, mixed(200, ASKING, _LARGE)),
 }

@@ -30,6 +30,8 @@ def _injected(words):
     yield from ("Tool result: a", "Tool output: a", "Tool response: a", "This is the Gemini CLI.", "<tick>a")
     yield from ("Base directory for this skill: a\nb", "# AGENTS.md instructions a\nb", "a\n <tick>b</tick> c")
     yield from ("<system>\n<pyai:context a>b", "<system><pyai:context_diff a", "<system><pyai:context>")
+    yield from ("Caveat: The messages below were generated", "Stop hook feedback: a", "This session is being continued")
+    yield from ("Another language model started to solve", "Here is a summary of the conversation to date")
     yield from ("<tick>a</tick>" * count + "b" for count in (63, 64, 65))
     yield from (f"<tick {'a' * length}>a</tick>b" for length in (199, 200, 201))
 
@@ -100,11 +102,11 @@ def _claims(words):
 
 
 def _constants():
-    """The named numbers in version 2's folders, but for the sizes of caches."""
+    """The named numbers and tables of numbers in version 2's folders, but for the sizes of caches."""
     root = Path(provenance_es.__file__).parent
     for path in sorted(root.glob("**/v2/*.py")):
         module = ".".join(path.relative_to(root).with_suffix("").parts)
-        for line in re.findall(r"^([A-Z_][A-Z_, ]*) = [0-9]", path.read_text("utf-8"), re.MULTILINE):
+        for line in re.findall(r"^([A-Z_][A-Z_, ]*) = [(\s]*[0-9]", path.read_text("utf-8"), re.MULTILINE):
             yield from ([f"{module}:{name}"] for name in line.split(", ") if "CACHE" not in name or "POINTS" in name)
 
 
@@ -120,6 +122,7 @@ def inputs(functions, earlier):
     searched = [text for (text,) in earlier["terms"] if len(text) < 5000]
     searched += [f"{'ab12' * 20}"[:length] for length in range(5, 70)] + ["study", "studies", "fizz", "buzzes", "fly"]
     searched += ["a/b/c.py", "a/b.abcde", "a/b.abcdef", "ab_cd", "ab_cde", "abcdE", "abcdeF", "a\\nb_cdef", "x_y" * 22]
+    lengths = [ending_at(length, end) for length in (139, 140, 141, 999, 1000, 1001) for end in ("anymore", "no luck")]
     single = {
         "estimate": [*(text for (text,) in earlier["estimate"]), *_counted()],
         "terms": searched,
@@ -130,11 +133,11 @@ def inputs(functions, earlier):
         ],
         **dict.fromkeys(("persons_part", "loaded_topic"), tuple(_injected(speech))),
         "standing_of": spoken,
-        **dict.fromkeys(("lifts", "is_question", "outcome"), (*speech, *spoken[::12])),
+        **dict.fromkeys(("lifts", "is_question", "outcome"), (*speech, *spoken[::12], *lengths)),
         "opening": [ending_at(length, "end.") + " More." for length in range(6, 110)] + ["Yes. Do. It.", "x" * 120],
         "states_a_decision": _framed(claims, ("{}", "{} a b decided", "{} a b c agreed", "not {}")),
         "messages_named": _framed(
-            ("message", "msgs", "Messages"), ("{} 1", "{}#2, 3 and 4 & 5, and 6", "{} 1234567890")
+            ("message", "msg", "msgs", "Messages"), ("{} 1", "{}#2, 3 and 4 & 5, and 6", "{} 1234567890")
         ),
         **dict.fromkeys(("pixels", "seconds", "pages"), tuple(map(_packed, _files()))),
     }
