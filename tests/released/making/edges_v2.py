@@ -61,6 +61,6 @@ def cited_results(author):
     for step in range(8):
         found = {"type": "search_result", "source": "a", "title": "b", "content": [texts.text(author.form, "c " * 200)]}
         author.turn(*tool_step(author, "search", {"n": step}, [found]))
-        for index in (0, step):
+        for index in range(4):
             cited = {"type": "search_result_location", "search_result_index": index}
             author.turn(assistant([texts.text(author.form, "So it says.") | {"citations": [cited]}]), user("Go on"))

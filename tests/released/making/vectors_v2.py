@@ -106,7 +106,7 @@ def _constants():
     root = Path(provenance_es.__file__).parent
     for path in sorted(root.glob("**/v2/*.py")):
         module = ".".join(path.relative_to(root).with_suffix("").parts)
-        for line in re.findall(r"^([A-Z_][A-Z_, ]*) = [(\s]*[0-9]", path.read_text("utf-8"), re.MULTILINE):
+        for line in re.findall(r"^([A-Z_][A-Z0-9_, ]*) = (?:[(\s]|#.*\n)*[0-9]", path.read_text("utf-8"), re.MULTILINE):
             yield from ([f"{module}:{name}"] for name in line.split(", ") if "CACHE" not in name or "POINTS" in name)
 
 
