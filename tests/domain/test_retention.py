@@ -337,4 +337,4 @@ def test_a_missing_premise_names_the_prune_the_query_and_the_denominator(opened)
     window.require(number)
     story = str(window.explain(number))
     assert story.index("arrived") < story.index("was pruned") < story.index("recalled")
-    assert f"had {error.denominator[number]} " in story
+    assert f"({error.denominator[number]:,} of {sum(error.denominator.values()):,})" in story
