@@ -105,7 +105,7 @@ def _listing(ledger: Ledger, entries: list[Entry]) -> Result:
 
 def _erased(aggregate: Aggregate) -> list[int]:
     history = aggregate.state.history
-    return [number for number in range(len(history)) if history[number].traits & ERASED]
+    return [number for number in range(len(history)) if history.traits(number) & ERASED]
 
 
 def _window(window: Window) -> Result:

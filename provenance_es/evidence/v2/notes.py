@@ -156,10 +156,8 @@ class Notes:
         return wording.steps(chosen, can_recall)
 
     def _calls(self, key: int) -> list[tuple[calls.Call, Block]]:
-        """The results are not read: they are large, and those of old steps have left the cache."""
-        history = self._state.history
-        readings = [self._texts.reading(n) for n in history.segment(key).numbers if history.traits(n) & h.CALLS]
-        return [(self._text_index.call(b), b) for each in readings if each for b in each.blocks if b.kind == "call"]
+        numbers = self._state.history.segment(key).numbers
+        return [each for number in numbers for each in self._text_index.calls_in(number)]
 
     def _described(self, keys: Sequence[int]) -> list[str]:
         return list(dict.fromkeys(_gist(*each) for key in keys for each in self._calls(key)[:3]))

@@ -49,9 +49,7 @@ class Scores(scores.Scores):
 
     def _files(self, number: int) -> list[tuple[str, str]]:
         """Those that a message's calls name."""
-        reading = self.texts.reading(number) if self.state.history.traits(number) & h.CALLS else None
-        made = [self.text_index.call(block) for block in reading.blocks if block.kind == "call"] if reading else []
-        return [place for call in made for place in call.places if "." in place[1]]
+        return [place for call, _ in self.text_index.calls_in(number) for place in call.places if "." in place[1]]
 
     def score(self, keys: Numbers, kept: frozenset[int]) -> Scoring:
         state, horizon = self.state, relevance.horizon(self.state)
@@ -93,10 +91,10 @@ class Scores(scores.Scores):
     def _is_superseded(self, key: int, segment: Segment) -> bool:
         """Whether the same content came again, or its one call was made again."""
         only_read = segment.traits & (h.FROM_TOOL | h.EFFECT) == h.FROM_TOOL
-        later = map(self.state.history.segment, outdating(self.state, key)) if only_read else None
-        again = later and any(segment.traits & h.NEGATIVE or not s.traits & h.EFFECT for s in later)
+        later = map(self.state.history.segment, outdating(self.state, key)) if only_read else ()
+        again = any(segment.traits & h.NEGATIVE or not s.traits & h.EFFECT for s in later)
         one = again and sum(len(reading.ids("call")) for reading in self.texts.readings(segment)) == 1
-        return bool(one) or relevance.superseded(self.state, segment)
+        return one or relevance.superseded(self.state, segment)
 
     def _score(self, key: int, focus: _Focus) -> int:
         state = self.state

@@ -91,6 +91,11 @@ class TextIndex(text_index.TextIndex):
             self._calls[key] = calls.read_call(block, self._state.policy.tools)
         return self._calls[key]
 
+    def calls_in(self, number: int) -> list[tuple[calls.Call, Block]]:
+        """A message that makes no call is not read: results are large, and those of old steps have left the cache."""
+        reading = self._texts.reading(number) if self._state.history.traits(number) & h.CALLS else None
+        return [(self.call(block), block) for block in reading.blocks if block.kind == "call"] if reading else []
+
     def _terms_of(self, reading: Reading) -> set[bytes]:
         """In a call's arguments a line break or a tab is an escape, whose letter is no part of the next word."""
         blocks = [b._replace(text=_ESCAPE.sub(" ", b.text)) if b.kind == "call" else b for b in reading.blocks]
