@@ -384,7 +384,7 @@ def test_a_folder_is_read_whole_and_each_file_is_accounted_for(path, tmp_path):
         (b'{"theme": "dark", "size": 3}', "has the keys 'theme', 'size'. ingest takes"),
         (b"PK\x03\x04\xff", "it seems to be a zip file"),
         (b"role,content\nuser,Hello\n", "ingest takes"),
-        (gzip.compress(b"[]")[:-6], "gzip data is damaged"),
+        (gzip.compress(b"[]", mtime=0)[:-6], "gzip data is damaged"),
         (lines([{"type": "user", "uuid": "a", "parentUuid": None}]).encode(), "line 1 is not as Claude Code writes it"),
         (lines(logs.claude_code()).replace('"user"', '"User "', 1).encode(), "Claude Code spells otherwise"),
         (lines(logs.atif()).replace('"user"', '"person"', 1).encode(), "step 1 has the source 'person'"),
